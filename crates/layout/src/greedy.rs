@@ -4,12 +4,13 @@
 //! everything calls. So a chain with many neighbours is rescored lazily: a proposal stays queued at its old gain,
 //! and is checked when it reaches the front.
 
-use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
-use std::{cmp::Reverse, mem};
+use std::mem;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use crate::queue::Queue;
 
 /// A merge that gains no more than this is not made.
 const MIN_GAIN: f64 = 1e-8;
@@ -36,8 +37,8 @@ pub(crate) fn merge_chains(objective: &mut impl Objective, chains: usize, arcs: 
     for link in 0..graph.links.len() as u32 {
         graph.propose(link);
     }
-    while let Some((gain, Reverse(link), serial)) = graph.queue.pop() {
-        if graph.links[link as usize].serial == serial && graph.keeps_turn(link, f64::from_bits(gain)) {
+    while let Some((gain, (link, serial))) = graph.queue.pop() {
+        if graph.links[link as usize].serial == serial && graph.keeps_turn(link, gain) {
             graph.contract(link);
         }
     }
@@ -68,8 +69,8 @@ struct Graph<'a, O: Objective> {
     links: Vec<Link<O::Merge>>,
     link_between: FxHashMap<[u32; 2], u32>,
     chains: Vec<Neighbours>,
-    /// A gain's bits, which order as positive floats do, then the link and its serial.
-    queue: BinaryHeap<(u64, Reverse<u32>, u32)>,
+    /// Links with their serials, by gain.
+    queue: Queue<(u32, u32)>,
     merges: u32,
 }
 
@@ -93,7 +94,7 @@ impl<'a, O: Objective> Graph<'a, O> {
             links.push(Link { ends, arcs, best: None, scored_at: 0, serial: 0 });
         }
         let link_between = links.iter().map(|link| link.ends).zip(0..).collect();
-        Self { objective, links, link_between, chains, queue: BinaryHeap::new(), merges: 0 }
+        Self { objective, links, link_between, chains, queue: Queue::new(), merges: 0 }
     }
 
     /// Computes the link's best merge afresh, and returns its gain if it is worth making.
@@ -107,7 +108,7 @@ impl<'a, O: Objective> Graph<'a, O> {
     }
 
     fn enqueue(&mut self, link: u32, gain: f64) {
-        self.queue.push((gain.to_bits(), Reverse(link), self.links[link as usize].serial));
+        self.queue.push(gain, (link, self.links[link as usize].serial));
     }
 
     fn propose(&mut self, link: u32) {
@@ -141,9 +142,12 @@ impl<'a, O: Objective> Graph<'a, O> {
 
         let mut changed = mem::take(&mut self.chains[gone as usize].links);
         changed.retain(|link| !self.links[*link as usize].arcs.is_empty());
-        for link in &mut changed {
-            *link = self.hand_over(*link, gone, kept);
-        }
+        let eager = changed.len() <= MAX_EAGER_NEIGHBOURS as usize;
+        changed.retain(|link| {
+            // A link that took over the arcs of another may gain more than it promised.
+            let holder = self.hand_over(*link, gone, kept);
+            mem::replace(link, holder) != holder || eager
+        });
         let chain = &mut self.chains[kept as usize];
         chain.changed_at = self.merges;
         if chain.live <= MAX_EAGER_NEIGHBOURS {

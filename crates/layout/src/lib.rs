@@ -6,6 +6,7 @@ mod blocks;
 mod chains;
 mod functions;
 mod greedy;
+mod queue;
 
 pub use blocks::order_blocks;
 pub use functions::order_functions;
