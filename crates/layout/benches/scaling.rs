@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use hotfold_base::Random;
-use hotfold_layout::{Call, Edge, Node, order_blocks, order_functions};
+use hotfold_layout::{Call, Edge, FlowBlock, FlowEdge, Node, infer_flow, order_blocks, order_functions};
 
 fn nodes(random: &mut Random, length: usize, max_size: usize) -> Vec<Node> {
     (0..length).map(|_| Node { size: 2 + random.below(max_size) as u32, count: 100 }).collect()
@@ -40,6 +40,18 @@ fn call_graph(random: &mut Random, functions: usize) -> (Vec<Node>, Vec<Call>) {
     (nodes(random, functions, 800), calls)
 }
 
+/// A graph in which half the edges have counts, and those do not add up.
+fn half_known(random: &mut Random, blocks: usize, edges: &[Edge]) -> (Vec<FlowBlock>, Vec<FlowEdge>) {
+    let edge = |&Edge { from, to, count, .. }| FlowEdge {
+        from,
+        to,
+        count: random.one_in(2).then_some(count),
+        likelihood: 0.5,
+    };
+    let block = |index| FlowBlock { count: None, is_entry: index == 0, is_exit: index % 50 == 49 };
+    ((0..blocks).map(block).collect(), edges.iter().map(edge).collect())
+}
+
 fn time<T>(what: &str, work: impl FnOnce() -> T) {
     let start = Instant::now();
     black_box(work());
@@ -53,6 +65,8 @@ fn main() {
     for size in [20_000, 200_000] {
         let (nodes, edges) = function(random, size);
         time(&format!("order {size} blocks"), || order_blocks(&nodes, &edges));
+        let (blocks, edges) = half_known(random, size, &edges);
+        time(&format!("infer the flow of {size} blocks"), || infer_flow(&blocks, &edges));
         let (nodes, calls) = call_graph(random, size);
         time(&format!("order {size} functions"), || order_functions(&nodes, &calls));
     }

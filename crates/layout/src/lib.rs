@@ -4,11 +4,13 @@
 
 mod blocks;
 mod chains;
+mod flow;
 mod functions;
 mod greedy;
 mod queue;
 
 pub use blocks::order_blocks;
+pub use flow::{Flow, FlowBlock, FlowEdge, infer_flow};
 pub use functions::order_functions;
 
 /// A block or a function.
