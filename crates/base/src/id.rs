@@ -1,4 +1,5 @@
 /// Declares a 32-bit index into slices of one element type, so that indices of different things cannot mix.
+/// The element type may borrow for `'a`.
 #[macro_export]
 macro_rules! id {
     ($(#[$attribute:meta])* $visibility:vis $name:ident indexes $element:ty) => {
@@ -18,7 +19,7 @@ macro_rules! id {
             }
         }
 
-        impl std::ops::Index<$name> for Vec<$element> {
+        impl<'a> std::ops::Index<$name> for Vec<$element> {
             type Output = $element;
             #[inline]
             fn index(&self, id: $name) -> &$element {
@@ -26,7 +27,7 @@ macro_rules! id {
             }
         }
 
-        impl std::ops::IndexMut<$name> for Vec<$element> {
+        impl<'a> std::ops::IndexMut<$name> for Vec<$element> {
             #[inline]
             fn index_mut(&mut self, id: $name) -> &mut $element {
                 &mut self[id.index()]

@@ -1,0 +1,17 @@
+//! Reads an ELF image, and writes it again with additions. Knows nothing of instructions or profiles.
+
+mod dynamic;
+mod error;
+mod headers;
+mod image;
+mod symbols;
+pub mod unwind;
+pub mod write;
+
+pub use dynamic::{Dynamic, Relocation, RelocationKind};
+pub use error::Error;
+pub use headers::{Section, Segment};
+pub use image::{Image, Note};
+/// The constants of the ELF specification.
+pub use object::elf as abi;
+pub use symbols::Symbol;

@@ -1,0 +1,17 @@
+//! `.eh_frame`, its index, and the exception tables that it points to.
+//!
+//! Not gimli: the writer needs to know where each pointer of an entry lies, and AArch64 needs augmentations that gimli
+//! refuses.
+
+mod frames;
+mod lsda;
+mod pointer;
+mod row_writer;
+mod rows;
+mod table_writer;
+
+pub use frames::{Cie, CieId, Fde, Frames};
+pub use lsda::{CallSite, EncodedLsda, Lsda};
+pub use row_writer::RowWriter;
+pub use rows::{Cfa, Row, Rows, Rule};
+pub use table_writer::{NewFde, Tables, write_tables};

@@ -1,0 +1,133 @@
+//! The addresses of everything that is added.
+
+use std::borrow::Cow;
+
+use hotfold_base::{Addr, Machine, Span};
+
+use super::headroom::Headroom;
+use crate::{Dynamic, Error, Image, abi};
+
+/// What must be known before the new code can have an address.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Growth {
+    /// The size of the zero-filled, writable memory to add.
+    pub counter_bytes: u64,
+    /// Whether [`Additions::init`](super::Additions::init) will be set.
+    pub needs_init: bool,
+}
+
+/// Where an image will grow.
+#[derive(Debug)]
+pub struct Extension {
+    /// Whole pages, which a file can be mapped over.
+    pub counters: Span,
+    pub code: Addr,
+    pub(super) page: u64,
+    pub(super) headroom: Headroom,
+    /// The new place of a dynamic section that has no room for `DT_INIT`.
+    pub(super) dynamic: Option<Span>,
+}
+
+impl Extension {
+    /// The largest page size that a kernel for `machine` may use.
+    pub fn page_size(machine: Machine) -> u64 {
+        match machine {
+            Machine::X86_64 => 0x1000,
+            Machine::Aarch64 => 0x1_0000,
+        }
+    }
+
+    pub fn plan(image: &Image, growth: Growth) -> Result<Self, Error> {
+        if image.sections.is_empty() {
+            return Err(Error::Unsupported("it has no section headers; give the file before they are removed".into()));
+        }
+        let page = Self::page_size(image.machine);
+        let start = image.span().end.align_up(page);
+        let needs_slot = growth.needs_init && image.dynamic.value(abi::DT_INIT).is_none();
+        let grown_size = (image.dynamic.entries.len() as u64 + 2) * Dynamic::ENTRY_SIZE;
+        let outgrown = image.segment(abi::PT_DYNAMIC).is_some_and(|old| needs_slot && old.file_size < grown_size);
+        let dynamic = outgrown.then(|| Span::sized(start, grown_size));
+        let counters = Span::sized(dynamic.map_or(start, |span| span.end.align_up(page)), growth.counter_bytes);
+
+        let lacks = [image.segment(abi::PT_GNU_EH_FRAME).is_none(), image.build_id().is_none()];
+        let added_headers = 2 + usize::from(counters.end > start) + lacks.into_iter().filter(|&lacks| lacks).count();
+        let headroom = Headroom::find(image, added_headers)?;
+        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic })
+    }
+
+    /// The new writable segment. Empty if there is none.
+    pub(super) fn writable(&self) -> Span {
+        Span::new(self.dynamic.unwrap_or(self.counters).start, self.counters.end)
+    }
+
+    /// Opens the read-only segment, which follows code of this size.
+    pub fn read_only<'a>(&self, image: &Image<'a>, code_size: u64) -> ReadOnly<'a> {
+        let start = (self.code + code_size).align_up(self.page);
+        let mut segment = ReadOnly { span: Span::sized(start, 0), tables: Vec::new() };
+        if let Headroom::Slide { evicted, .. } = &self.headroom {
+            for &index in evicted {
+                segment.push(Role::Evicted(index), image.contents(&image.sections[index]).into());
+            }
+        }
+        if image.build_id().is_none() {
+            let header = [4, NEW_BUILD_ID_SIZE as u32, abi::NT_GNU_BUILD_ID.0].map(u32::to_le_bytes);
+            segment.push(Role::BuildId, [header.as_flattened(), b"GNU\0", &[0; NEW_BUILD_ID_SIZE]].concat().into());
+        }
+        segment
+    }
+}
+
+pub(super) const NEW_BUILD_ID_SIZE: usize = 16;
+
+/// The new read-only segment, filled one table at a time.
+pub struct ReadOnly<'a> {
+    pub(super) span: Span,
+    pub(super) tables: Vec<Table<'a>>,
+}
+
+pub(super) struct Table<'a> {
+    pub role: Role,
+    pub addr: Addr,
+    pub bytes: Cow<'a, [u8]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// The section of the input with this index.
+    Evicted(usize),
+    BuildId,
+    /// A new section. One of the input that has this name gives it up.
+    New(&'static str),
+}
+
+impl Table<'_> {
+    pub fn span(&self) -> Span {
+        Span::sized(self.addr, self.bytes.len() as u64)
+    }
+}
+
+impl<'a> ReadOnly<'a> {
+    pub(super) const ALIGN: u64 = 8;
+
+    /// The address that the next section will get.
+    pub fn next_addr(&self) -> Addr {
+        self.span.end.align_up(Self::ALIGN)
+    }
+
+    /// Adds a section, unless it is empty.
+    pub fn add(&mut self, name: &'static str, bytes: Vec<u8>) {
+        if !bytes.is_empty() {
+            self.push(Role::New(name), bytes.into());
+        }
+    }
+
+    fn push(&mut self, role: Role, bytes: Cow<'a, [u8]>) {
+        let table = Table { role, addr: self.next_addr(), bytes };
+        self.span.end = table.span().end;
+        self.tables.push(table);
+    }
+
+    pub(super) fn find(&self, role: Role) -> Option<&Table<'a>> {
+        self.tables.iter().find(|table| table.role == role)
+    }
+}

@@ -1,0 +1,47 @@
+//! Writes an image again with new segments, so that it looks as if a linker had written it.
+//!
+//! ```text
+//! headers | old segments | writable (counters) | code | read-only | unloaded sections | section headers
+//! ```
+//!
+//! The old segments keep their addresses. Addresses come first, since the new bytes depend on them: [`Extension`]
+//! places the writable data and the code, [`ReadOnly`] places each table as it is added, and [`write`] joins them.
+
+mod assemble;
+mod extension;
+mod headroom;
+mod sections;
+mod symbols;
+
+use hotfold_base::{Addr, Span};
+
+pub use assemble::write;
+pub use extension::{Extension, Growth, ReadOnly};
+pub use sections::{CODE_SECTION, COUNTERS_SECTION};
+
+/// What an output holds that its input did not.
+pub struct Additions<'a> {
+    /// To be loaded at [`Extension::code`].
+    pub code: Vec<u8>,
+    pub read_only: ReadOnly<'a>,
+    /// New contents for loaded bytes of the input.
+    pub patches: Vec<(Addr, Vec<u8>)>,
+    pub entry: Option<Addr>,
+    /// A new `DT_INIT`. [`Growth::needs_init`] must have asked for it.
+    pub init: Option<Addr>,
+    /// Sorted by the original's address.
+    pub copies: Vec<CopiedFunction>,
+    /// Generated code, by name.
+    pub routines: Vec<(&'static str, Span)>,
+}
+
+/// Where the symbols of a function go.
+pub struct CopiedFunction {
+    pub original: Span,
+    /// The copy of its entry, which takes its name.
+    pub main: Option<Span>,
+    /// Copies of other parts of it.
+    pub others: Vec<Span>,
+    /// Whether the old entry now jumps to the copy.
+    pub redirected: bool,
+}
