@@ -1,0 +1,106 @@
+//! Facts about instruction sets. No other crate knows an encoding.
+//!
+//! A backend states facts: what an instruction does, how far each form of a branch reaches, how a field is patched.
+//! The algorithms that use them are written once, elsewhere.
+
+mod code;
+mod effect;
+mod insn;
+pub mod routine;
+mod x86;
+
+use std::ops::RangeInclusive;
+
+pub use code::{Code, Field, Fixup, OutOfReach, Target};
+pub use effect::{Effect, Extend, Memory, Operation, Reg, RegSet};
+use hotfold_base::{Addr, Machine};
+pub use insn::{FlagUse, Flow, Insn, Reference, Role};
+
+/// The backend for `machine`, if there is one.
+pub fn for_machine(machine: Machine) -> Option<&'static dyn Isa> {
+    match machine {
+        Machine::X86_64 => Some(&x86::X86),
+        Machine::Aarch64 => None,
+    }
+}
+
+/// One encoding of a jump or a conditional branch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Form {
+    pub size: u8,
+    /// The distances from its first byte that it can express.
+    pub reach: RangeInclusive<i64>,
+}
+
+/// Facts that need no computing.
+#[derive(Debug)]
+pub struct Conventions {
+    /// Every instruction's address is a multiple of this.
+    pub instruction_align: u64,
+    /// An instruction that traps, as long as `instruction_align`.
+    pub trap: &'static [u8],
+    /// The forms of an unconditional jump, by rising reach. The last one reaches any copy.
+    pub jumps: &'static [Form],
+    /// The DWARF number of the stack pointer.
+    pub dwarf_stack_pointer: u16,
+    /// How far the canonical frame address lies above the stack pointer when a function is entered.
+    pub entry_frame_size: i64,
+    /// The registers that the ABI lets a callee overwrite. Compilers keep values in them across some calls all the
+    /// same, so this may make an analysis more precise but never proves a register free.
+    pub scratch: RegSet,
+}
+
+/// How a counter must behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterStyle {
+    pub keep_flags: bool,
+    pub atomic: bool,
+}
+
+/// In every method, `bytes` are those of `insn`.
+pub trait Isa: Sync {
+    fn conventions(&self) -> &'static Conventions;
+
+    /// Decodes all of `bytes`, which are loaded at `addr`. What is no instruction comes out as [`Flow::Invalid`].
+    fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>);
+
+    /// What `insn` does to the general registers. Far slower than decoding.
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect;
+
+    /// A hash of `insn` without the addresses in it. Profiles store it, so it must never change.
+    fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64;
+
+    /// The slot that the import stub which starts with `insns` jumps through.
+    fn import_slot(&self, insns: &[Insn], bytes: &[u8]) -> Option<Addr>;
+
+    /// Appends an instruction, other than a direct jump or branch, so that it refers to what it did before.
+    /// A call goes to its callee's copy.
+    fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code);
+
+    /// Appends the jump with this index in [`Conventions::jumps`].
+    fn jump(&self, form: usize, target: Target, code: &mut Code);
+
+    /// The forms of a conditional branch, by rising reach.
+    fn branch_forms(&self, bytes: &[u8]) -> &'static [Form];
+
+    /// Whether a conditional branch has an opposite.
+    fn can_invert(&self, bytes: &[u8]) -> bool;
+
+    fn branch(&self, bytes: &[u8], form: usize, inverted: bool, target: Target, code: &mut Code);
+
+    /// Appends `size` bytes of no-ops.
+    fn pad(&self, size: u32, code: &mut Code);
+
+    /// Makes the field at the start of `bytes`, which is loaded at `at`, refer to `target`.
+    fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach>;
+
+    /// Appends code that increments a 64-bit counter, and keeps every register and the stack's red zone.
+    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code);
+
+    /// Appends code that passes `site` and the target of the indirect call `insn` to [`Target::Recorder`].
+    /// It may change the flags. Appends nothing for a call whose target cannot be had.
+    fn probe_target(&self, insn: &Insn, bytes: &[u8], site: u32, code: &mut Code);
+
+    /// Appends a routine that restores every register which it uses.
+    fn routine(&self, routine: &routine::Routine, code: &mut Code);
+}

@@ -1,0 +1,155 @@
+use hotfold_base::Addr;
+
+use crate::{Code, CounterStyle, Field, Flow, Form, Insn, OutOfReach, Reference, Target};
+
+/// A 32-bit distance from the end of the instruction. The number is how many bytes of it follow the field.
+pub(super) const REL32: Field = Field(0);
+const REL8: Field = Field(u8::MAX);
+
+const fn short(size: u8) -> Form {
+    Form { size, reach: i8::MIN as i64 + size as i64..=i8::MAX as i64 + size as i64 }
+}
+
+const fn near(size: u8) -> Form {
+    Form { size, reach: i32::MIN as i64 + size as i64..=i32::MAX as i64 + size as i64 }
+}
+
+pub(super) const JUMPS: [Form; 2] = [short(2), near(5)];
+
+pub(super) fn copy(insn: &Insn, bytes: &[u8], code: &mut Code) {
+    let target = match insn.reference {
+        Reference::Access | Reference::Address => Target::Fixed(insn.target),
+        _ if insn.flow == Flow::Call => Target::Code(insn.target),
+        _ => return code.put(bytes),
+    };
+    let (before, after) = (&bytes[..insn.field.into()], &bytes[usize::from(insn.field) + 4..]);
+    code.put(before);
+    code.put_field(4, Field(after.len() as u8), target);
+    code.put(after);
+}
+
+pub(super) fn jump(form: usize, target: Target, code: &mut Code) {
+    match form {
+        0 => with_rel8(&[0xeb], target, code),
+        _ => with_rel32(&[0xe9], target, code),
+    }
+}
+
+fn with_rel8(opcode: &[u8], target: Target, code: &mut Code) {
+    code.put(opcode);
+    code.put_field(1, REL8, target);
+}
+
+pub(super) fn with_rel32(opcode: &[u8], target: Target, code: &mut Code) {
+    code.put(opcode);
+    code.put_field(4, REL32, target);
+}
+
+/// The index of the opcode, which follows the legacy and REX prefixes.
+fn opcode_index(bytes: &[u8]) -> usize {
+    let is_prefix =
+        |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    bytes.iter().take_while(is_prefix).count()
+}
+
+/// The condition of a `jcc`; `None` for `jrcxz`, the `loop` family and `xbegin`, which have one form and no opposite.
+pub(super) fn condition(bytes: &[u8]) -> Option<u8> {
+    match bytes[opcode_index(bytes)..] {
+        [opcode @ 0x70..=0x7f, ..] | [0x0f, opcode, ..] => Some(opcode & 0x0f),
+        _ => None,
+    }
+}
+
+pub(super) fn branch_forms(bytes: &[u8]) -> &'static [Form] {
+    match (condition(bytes), bytes.len()) {
+        (Some(_), _) => const { &[short(2), near(6)] },
+        (None, 2) => const { &[short(2)] },
+        (None, 3) => const { &[short(3)] },
+        (None, _) => const { &[near(6)] },
+    }
+}
+
+pub(super) fn branch(bytes: &[u8], form: usize, inverted: bool, target: Target, code: &mut Code) {
+    match (condition(bytes).map(|condition| condition ^ u8::from(inverted)), form) {
+        (Some(condition), 0) => with_rel8(&[0x70 | condition], target, code),
+        (Some(condition), _) => with_rel32(&[0x0f, 0x80 | condition], target, code),
+        (None, _) if bytes.len() <= 3 => with_rel8(&bytes[..bytes.len() - 1], target, code),
+        (None, _) => with_rel32(&bytes[..bytes.len() - 4], target, code),
+    }
+}
+
+pub(super) fn pad(size: u32, code: &mut Code) {
+    const NOPS: [&[u8]; 10] = [
+        &[0x90],
+        &[0x66, 0x90],
+        &[0x0f, 0x1f, 0x00],
+        &[0x0f, 0x1f, 0x40, 0],
+        &[0x0f, 0x1f, 0x44, 0, 0],
+        &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+        &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        &[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+    ];
+    let mut left = size as usize;
+    while left > 0 {
+        let nop = NOPS[left.min(NOPS.len()) - 1];
+        code.put(nop);
+        left -= nop.len();
+    }
+}
+
+pub(super) fn patch(field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach> {
+    if field == REL8 {
+        bytes[0] = i8::try_from(target.relative_to(at + 1)).map_err(|_| OutOfReach)? as u8;
+    } else {
+        let distance = i32::try_from(target.relative_to(at + 4 + u64::from(field.0))).map_err(|_| OutOfReach)?;
+        bytes[..4].copy_from_slice(&distance.to_le_bytes());
+    }
+    Ok(())
+}
+
+/// The bytes below the stack pointer that a leaf function may use.
+const RED_ZONE: u32 = 128;
+
+pub(super) fn count(counter: Target, style: CounterStyle, code: &mut Code) {
+    let increment: &[u8] = if style.atomic { &[0xf0, 0x48, 0xff, 0x05] } else { &[0x48, 0xff, 0x05] };
+    if !style.keep_flags {
+        return with_rel32(increment, counter, code);
+    }
+    code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
+    code.set_stack_depth(RED_ZONE);
+    code.put(if style.atomic { &[0x9c] } else { &[0x51] }); // pushf, or push rcx
+    code.set_stack_depth(RED_ZONE + 8);
+    if style.atomic {
+        with_rel32(increment, counter, code);
+    } else {
+        // Several times faster than saving the flags.
+        with_rel32(&[0x48, 0x8b, 0x0d], counter, code); // mov rcx, [counter]
+        code.put(&[0x48, 0x8d, 0x49, 0x01]); // lea rcx, [rcx + 1]
+        with_rel32(&[0x48, 0x89, 0x0d], counter, code); // mov [counter], rcx
+    }
+    code.put(if style.atomic { &[0x9d] } else { &[0x59] }); // popf, or pop rcx
+    code.set_stack_depth(RED_ZONE);
+    code.put(&[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]); // lea rsp, [rsp + 128]
+    code.set_stack_depth(0);
+}
+
+/// `push target; push site; call recorder`, in the red zone: the callee is about to overwrite that anyway.
+pub(super) fn probe_target(insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
+    const CALL_TO_PUSH: u8 = (2 ^ 6) << 3;
+    let opcode = opcode_index(bytes);
+    // Other prefixes may mean something else on a push.
+    if !bytes[..opcode].iter().all(|prefix| matches!(prefix, 0x40..=0x4f)) {
+        return;
+    }
+    let start = code.bytes.len();
+    copy(insn, bytes, code);
+    code.bytes[start + opcode + 1] ^= CALL_TO_PUSH;
+    code.set_stack_depth(8);
+    code.put(&[0x68]);
+    code.put(&site.to_le_bytes());
+    code.set_stack_depth(16);
+    with_rel32(&[0xe8], Target::Recorder, code);
+    code.set_stack_depth(0);
+}

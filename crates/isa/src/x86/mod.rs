@@ -1,0 +1,90 @@
+//! x86-64. Instructions are copied byte for byte and patched, never encoded again.
+
+mod decode;
+mod effect;
+mod emit;
+mod routine;
+
+use hotfold_base::Addr;
+
+use crate::routine::Routine;
+use crate::{
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role, Target,
+};
+
+pub(crate) struct X86;
+
+static CONVENTIONS: Conventions = Conventions {
+    instruction_align: 1,
+    trap: &[0xcc],
+    jumps: &emit::JUMPS,
+    dwarf_stack_pointer: 7,
+    entry_frame_size: 8,
+    // rax, rcx, rdx, rsi, rdi and r8 to r11.
+    scratch: RegSet(0b1111_1100_0111),
+};
+
+impl Isa for X86 {
+    fn conventions(&self) -> &'static Conventions {
+        &CONVENTIONS
+    }
+
+    fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+        decode::decode(bytes, addr, out);
+    }
+
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
+        effect::effect(insn, bytes)
+    }
+
+    fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64 {
+        decode::fingerprint(insn, bytes)
+    }
+
+    fn import_slot(&self, insns: &[Insn], _bytes: &[u8]) -> Option<Addr> {
+        // A stub may start with a marker, and mold's with the number of its relocation.
+        let skipped = insns.iter().take_while(|insn| insn.role == Role::Marker).count();
+        let jump = insns[skipped..].iter().take(2).find(|insn| insn.flow != Flow::Next)?;
+        (jump.flow == Flow::IndirectJump && jump.reference == Reference::Access).then_some(jump.target)
+    }
+
+    fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {
+        emit::copy(insn, bytes, code);
+    }
+
+    fn jump(&self, form: usize, target: Target, code: &mut Code) {
+        emit::jump(form, target, code);
+    }
+
+    fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {
+        emit::branch_forms(bytes)
+    }
+
+    fn can_invert(&self, bytes: &[u8]) -> bool {
+        emit::condition(bytes).is_some()
+    }
+
+    fn branch(&self, bytes: &[u8], form: usize, inverted: bool, target: Target, code: &mut Code) {
+        emit::branch(bytes, form, inverted, target, code);
+    }
+
+    fn pad(&self, size: u32, code: &mut Code) {
+        emit::pad(size, code);
+    }
+
+    fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach> {
+        emit::patch(field, bytes, at, target)
+    }
+
+    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code) {
+        emit::count(counter, style, code);
+    }
+
+    fn probe_target(&self, insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
+        emit::probe_target(insn, bytes, site, code);
+    }
+
+    fn routine(&self, routine: &Routine, code: &mut Code) {
+        routine::lower(routine, code);
+    }
+}
