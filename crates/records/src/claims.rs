@@ -1,0 +1,238 @@
+//! What each new or changed byte of an output claims to be.
+//!
+//! The verifier checks the claims, and they are also the table from new addresses to old.
+
+use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+
+use crate::{Error, read_preamble};
+
+const MAGIC: &[u8; 8] = b"HFCLAIMS";
+const VERSION: u32 = 1;
+
+/// A run of new code. At its first byte, the machine is in the state that the original has at `of`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub span: Span,
+    pub kind: ClaimKind,
+    pub of: Addr,
+    /// The original call that this code replaces, if it belongs to an inlined callee.
+    pub inlined_at: Option<Addr>,
+}
+
+/// The order of the variants is part of the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimKind {
+    /// The instructions from `of` on, each at its original length, so that offsets carry over. Only fields that hold
+    /// a relative address differ. None is a direct jump or branch.
+    Copy,
+    /// The one instruction at `of`, in another encoding or as a sequence with the same effect.
+    Rewritten,
+    /// The conditional branch at `of`, in any of its forms, and perhaps with the opposite condition.
+    Branch,
+    /// A jump to code that stands for `of`. If the original has a jump at `of`, this is its copy.
+    Jump,
+    /// No-ops.
+    Padding,
+    /// Increments a counter, and changes nothing else that is live.
+    Counter,
+    /// Passes the target of the indirect call at `of` to the recorder.
+    TargetProbe,
+    /// The routine that tallies indirect calls. `of` is null.
+    Recorder,
+    /// Maps the counts file, restores every register and goes on to `of`; or returns, if `of` is null.
+    Startup,
+}
+
+impl ClaimKind {
+    const ALL: [Self; 9] = [
+        Self::Copy,
+        Self::Rewritten,
+        Self::Branch,
+        Self::Jump,
+        Self::Padding,
+        Self::Counter,
+        Self::TargetProbe,
+        Self::Recorder,
+        Self::Startup,
+    ];
+}
+
+const INLINED_BIT: u8 = 0x80;
+
+impl Claim {
+    /// The address in the original that `addr`, which lies in this claim, stands for.
+    pub fn original(&self, addr: Addr) -> Addr {
+        if self.kind == ClaimKind::Copy { self.of + (addr - self.span.start) } else { self.of }
+    }
+
+    /// Encodes the claims of a fragment of `function`. They must follow one another without a gap.
+    pub fn encode_all(claims: &[Self], function: Addr) -> Vec<u8> {
+        let (mut out, mut expected) = (Vec::with_capacity(claims.len() * 4), function);
+        for claim in claims {
+            out.push(claim.kind as u8 | if claim.inlined_at.is_some() { INLINED_BIT } else { 0 });
+            out.uleb(claim.span.len());
+            out.sleb(claim.of.relative_to(expected));
+            claim.inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
+            expected = claim.original(claim.span.end);
+        }
+        out
+    }
+}
+
+/// Contiguous new code with one unwind entry. Traps fill the gaps between fragments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fragment<'a> {
+    pub span: Span,
+    /// The start of the original function; null for generated routines.
+    pub function: Addr,
+    /// From [`Claim::encode_all`]. Left encoded, since a large program has millions.
+    pub encoded_claims: &'a [u8],
+}
+
+impl Fragment<'_> {
+    /// Its claims in address order. They cover it exactly.
+    pub fn claims(&self) -> Result<Vec<Claim>, Malformed> {
+        let (mut reader, mut claims) = (Reader::new(self.encoded_claims), Vec::new());
+        let (mut start, mut expected) = (self.span.start, self.function);
+        while let Ok(tag) = reader.u8() {
+            let kind =
+                ClaimKind::ALL.get(usize::from(tag & !INLINED_BIT)).ok_or(Malformed("a claim has no known kind"))?;
+            let (span, of) = (Span::sized(start, reader.uleb()?), expected.offset(reader.sleb()?));
+            let inlined_at = if tag & INLINED_BIT != 0 { Some(self.function.offset(reader.sleb()?)) } else { None };
+            let claim = Claim { span, kind: *kind, of, inlined_at };
+            (start, expected) = (span.end, claim.original(span.end));
+            claims.push(claim);
+        }
+        if start == self.span.end { Ok(claims) } else { Err(Malformed("the claims of a fragment do not cover it")) }
+    }
+}
+
+/// A change to the old bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edit<'a> {
+    pub at: Addr,
+    pub kind: EditKind,
+    /// What the input holds there, and so the length of the edit.
+    pub original: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EditKind {
+    /// A jump to code that stands for `at`: an entry jump or an on-ramp.
+    Redirect,
+    /// A 32-bit entry of a switch table, counted from `base`, that now leads to code which stands for its old target.
+    TableEntry { base: Addr },
+    /// A 64-bit code address, in data or in a relocation, that now leads to code which stands for its old value.
+    Label,
+    /// Traps, over code that nothing should reach any more.
+    Trap,
+}
+
+impl Edit<'_> {
+    pub fn span(&self) -> Span {
+        Span::sized(self.at, self.original.len() as u64)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims<'a> {
+    /// The build id of the input, or the hash that stands in for one.
+    pub original_id: &'a [u8],
+    /// Ascending and disjoint, as are the edits.
+    pub fragments: Vec<Fragment<'a>>,
+    pub edits: Vec<Edit<'a>>,
+}
+
+impl<'a> Claims<'a> {
+    pub const SECTION: &'static str = ".hotfold.claims";
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = MAGIC.to_vec();
+        out.u32(VERSION);
+        out.blob(self.original_id);
+        let mut end = Addr(0);
+        out.list(&self.fragments, |out, fragment| {
+            out.uleb(fragment.span.start - std::mem::replace(&mut end, fragment.span.end));
+            out.uleb(fragment.span.len());
+            out.uleb(fragment.function.0);
+            out.blob(fragment.encoded_claims);
+        });
+        let mut end = Addr(0);
+        out.list(&self.edits, |out, edit| {
+            out.uleb(edit.at - std::mem::replace(&mut end, edit.span().end));
+            out.blob(edit.original);
+            match edit.kind {
+                EditKind::Redirect => out.push(0),
+                EditKind::Label => out.push(1),
+                EditKind::Trap => out.push(2),
+                EditKind::TableEntry { base } => {
+                    out.push(3);
+                    out.sleb(base.relative_to(edit.at));
+                }
+            }
+        });
+        out
+    }
+
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut reader = Reader::new(bytes);
+        read_preamble(&mut reader, MAGIC, VERSION)?;
+        let original_id = reader.blob()?;
+        let mut end = Addr(0);
+        let fragments = reader.list(|reader| {
+            let span = Span::sized(Span::sized(end, reader.uleb()?).end, reader.uleb()?);
+            end = span.end;
+            Ok(Fragment { span, function: Addr(reader.uleb()?), encoded_claims: reader.blob()? })
+        })?;
+        let mut end = Addr(0);
+        let edits = reader.list(|reader| {
+            let (at, original) = (Span::sized(end, reader.uleb()?).end, reader.blob()?);
+            end = Span::sized(at, original.len() as u64).end;
+            let kind = match reader.u8()? {
+                0 => EditKind::Redirect,
+                1 => EditKind::Label,
+                2 => EditKind::Trap,
+                3 => EditKind::TableEntry { base: at.offset(reader.sleb()?) },
+                _ => return Err(Malformed("an edit has no known kind")),
+            };
+            Ok(Edit { at, kind, original })
+        })?;
+        Ok(Self { original_id, fragments, edits })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Random;
+
+    use super::*;
+
+    #[test]
+    fn claims_round_trip() {
+        let (mut random, function, start) = (Random::new(7), Addr(0x4000), Addr(0x9_0000));
+        let mut end = start;
+        let claims = ClaimKind::ALL.repeat(20).into_iter().map(|kind| {
+            let span = Span::sized(end, 1 + random.below(300) as u64);
+            end = span.end;
+            let inlined_at = random.one_in(4).then(|| function + random.below(500) as u64);
+            Claim { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at }
+        });
+        let claims: Vec<_> = claims.collect();
+        let encoded_claims = &Claim::encode_all(&claims, function);
+        let kinds = [EditKind::Redirect, EditKind::TableEntry { base: Addr(8) }, EditKind::Label, EditKind::Trap];
+        let edits =
+            kinds.into_iter().zip(1..).map(|(kind, index)| Edit { at: Addr(index * 16), kind, original: b"abcd" });
+        let fragments = vec![Fragment { span: Span::new(start, end), function, encoded_claims }];
+        let record = Claims { original_id: b"id", fragments, edits: edits.collect() };
+
+        assert_eq!(Claims::parse(&record.encode()), Ok(record.clone()));
+        assert_eq!(record.fragments[0].claims(), Ok(claims));
+    }
+
+    #[test]
+    fn a_later_version_is_named() {
+        let mut bytes = Claims::default().encode();
+        bytes[8] += 1;
+        assert_eq!(Claims::parse(&bytes), Err(Error::TooNew { found: VERSION + 1, known: VERSION }));
+    }
+}

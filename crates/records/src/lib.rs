@@ -1,0 +1,32 @@
+//! What hotfold stores in an output. Every format here is versioned, and `docs/formats.md` describes each.
+//!
+//! The records are loaded sections, since no other kind survives every strip tool. They hold no paths or times.
+
+mod claims;
+pub mod counts;
+mod shape;
+mod stats;
+
+pub use claims::{Claim, ClaimKind, Claims, Edit, EditKind, Fragment};
+use hotfold_base::{Malformed, Reader};
+pub use shape::{BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tally};
+pub use stats::Stats;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it is damaged: {0}")]
+    Malformed(#[from] Malformed),
+    #[error("it is in format {found}, and this hotfold reads up to {known}; upgrade hotfold")]
+    TooNew { found: u32, known: u32 },
+}
+
+/// Reads the magic number and the version that open a stored format, and returns the version.
+pub fn read_preamble(reader: &mut Reader, magic: &[u8; 8], known: u32) -> Result<u32, Error> {
+    if reader.array()? != *magic {
+        return Err(Malformed("it does not start with its magic number").into());
+    }
+    match reader.u32()? {
+        found if found > known => Err(Error::TooNew { found, known }),
+        found => Ok(found),
+    }
+}
