@@ -1,0 +1,144 @@
+//! The kernel's records, decoded.
+
+use hotfold_base::{Malformed, Reader};
+
+use super::abi::{MAX_BUILD_ID_SIZE, branch, misc, read, record, sample};
+use super::attr::{Attr, Attrs, Fitness, Stack};
+use super::container::Header;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Sample(Sample),
+    Map(Box<Mapping>),
+    /// A new process, not a new thread.
+    Fork {
+        parent: u32,
+        child: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    /// The end of a process's first thread.
+    Exit {
+        pid: u32,
+    },
+    /// This many records did not fit the kernel's buffer.
+    Lost(u64),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub pid: u32,
+    pub ip: u64,
+    pub fitness: Fitness,
+    /// Innermost first, with the kernel's context markers.
+    pub call_chain: Box<[u64]>,
+    pub stack: Stack,
+    /// Newest first.
+    pub branches: Box<[Branch]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Branch {
+    pub from: u64,
+    pub to: u64,
+    pub flags: u64,
+}
+
+impl Branch {
+    /// False for an unused slot, and for a branch on a path that the processor took back.
+    pub(super) fn was_executed(&self) -> bool {
+        const WRONG_PATH: u64 = 1;
+        (self.from, self.to) != (0, 0) && self.flags >> 24 & 3 != WRONG_PATH
+    }
+}
+
+/// Executable memory of a process, or of the kernel if the pid is -1.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mapping {
+    pub pid: u32,
+    pub start: u64,
+    pub length: u64,
+    pub file_offset: u64,
+    pub path: String,
+    /// Empty if unknown.
+    pub build_id: Vec<u8>,
+}
+
+/// Decodes a record and its time, unless it is of no interest.
+pub(super) fn decode(header: Header, body: &[u8], attrs: &Attrs) -> Result<Option<(u64, Event)>, Malformed> {
+    let Header { kind, misc: flags, .. } = header;
+    // A virtual machine's addresses mean nothing among those of its host.
+    if matches!(flags & misc::MODE, misc::GUEST_KERNEL | misc::GUEST_USER) {
+        return Ok(None);
+    }
+    let mut reader = Reader::new(body);
+    let event = match kind {
+        record::SAMPLE => return decode_sample(&mut reader, attrs.of_sample(body)?).map(Some),
+        record::MMAP | record::MMAP2 if flags & misc::MMAP_DATA == 0 => {
+            Event::Map(Box::new(decode_mapping(&mut reader, kind, flags)?))
+        }
+        record::COMM if flags & misc::COMM_EXEC != 0 => Event::Exec { pid: reader.u32()? },
+        record::FORK | record::EXIT => match (reader.u32()?, reader.u32()?, reader.u32()?) {
+            (pid, _, thread) if pid != thread => return Ok(None),
+            (pid, ..) if kind == record::EXIT => Event::Exit { pid },
+            (child, parent, _) if flags & misc::FORK_EXEC == 0 && child != parent => Event::Fork { parent, child },
+            _ => return Ok(None),
+        },
+        record::LOST => reader.u64().and_then(|_id| reader.u64()).map(Event::Lost)?,
+        _ => return Ok(None),
+    };
+    Ok(Some((attrs.time_of(body), event)))
+}
+
+fn decode_mapping(reader: &mut Reader, kind: u32, flags: u16) -> Result<Mapping, Malformed> {
+    let (pid, _thread) = (reader.u32()?, reader.u32()?);
+    let (start, length, file_offset) = (reader.u64()?, reader.u64()?, reader.u64()?);
+    let mut build_id = Vec::new();
+    if kind == record::MMAP2 {
+        let identity: [u8; 4 + MAX_BUILD_ID_SIZE] = reader.array()?;
+        let _protection_and_flags = reader.u64()?;
+        if flags & misc::MMAP_BUILD_ID != 0 {
+            build_id.extend(identity[4..].iter().take(identity[0].into()));
+        }
+    }
+    Ok(Mapping { pid, start, length, file_offset, path: String::from_utf8_lossy(reader.c_string()?).into(), build_id })
+}
+
+/// Takes `count` items of `N` words each.
+fn words<'a, const N: usize>(
+    reader: &mut Reader<'a>,
+    count: u64,
+) -> Result<impl Iterator<Item = [u64; N]> + use<'a, N>, Malformed> {
+    let words = reader.take(count.saturating_mul(8 * N as u64))?.as_chunks().0;
+    Ok(words.as_chunks::<N>().0.iter().map(|item| item.map(u64::from_le_bytes)))
+}
+
+fn decode_sample(reader: &mut Reader, attr: &Attr) -> Result<(u64, Event), Malformed> {
+    let word = |reader: &mut Reader, field| if attr.fields(field) > 0 { reader.u64() } else { Ok(0) };
+    word(reader, sample::IDENTIFIER)?;
+    let (ip, pid, time) = (word(reader, sample::IP)?, word(reader, sample::TID)? as u32, word(reader, sample::TIME)?);
+    reader.take(8 * attr.fields(sample::ADDR | sample::ID | sample::STREAM_ID | sample::CPU | sample::PERIOD))?;
+    if attr.fields(sample::READ) > 0 {
+        skip_counter_values(reader, attr.read_format)?;
+    }
+    let depth = word(reader, sample::CALLCHAIN)?;
+    let call_chain = words(reader, depth)?.map(|[address]| address).collect();
+    if attr.fields(sample::RAW) > 0 {
+        let size = reader.u32()?;
+        reader.take(size.into())?;
+    }
+    let depth = word(reader, sample::BRANCH_STACK)?;
+    if attr.branch_sample_type & branch::HW_INDEX != 0 {
+        word(reader, sample::BRANCH_STACK)?;
+    }
+    let branches = words(reader, depth)?.map(|[from, to, flags]| Branch { from, to, flags }).collect();
+    Ok((time, Event::Sample(Sample { pid, ip, fitness: attr.fitness(), call_chain, stack: attr.stack(), branches })))
+}
+
+fn skip_counter_values(reader: &mut Reader, format: u64) -> Result<(), Malformed> {
+    let size = |mask: u64| 8 * u64::from((format & mask).count_ones());
+    let counters = if format & read::GROUP != 0 { reader.u64()? } else { 1 };
+    reader.take(size(read::TIMES))?;
+    reader.take(counters.saturating_mul(8 + size(read::ID | read::LOST))).map(drop)
+}

@@ -1,0 +1,79 @@
+//! What was seen at the addresses of one binary, before anything is known of its functions.
+
+use std::hash::Hash;
+
+use hotfold_base::Addr;
+use rustc_hash::FxHashMap;
+
+/// Stands for any address in another file, in the kernel or in no file at all.
+pub const OUTSIDE: Addr = Addr(u64::MAX);
+
+/// Counts that only ever add up, and saturate, so that the order in which they are added does not matter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counter<K: Hash + Eq>(FxHashMap<K, u64>);
+
+impl<K: Hash + Eq> Default for Counter<K> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Hash + Ord + Copy> Counter<K> {
+    pub fn add(&mut self, key: K, count: u64) {
+        if count > 0 {
+            let total = self.0.entry(key).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.values().fold(0, |total, &count| total.saturating_add(count))
+    }
+
+    pub fn sorted(&self) -> Vec<(K, u64)> {
+        let mut entries: Vec<_> = self.0.iter().map(|(&key, &count)| (key, count)).collect();
+        entries.sort_unstable();
+        entries
+    }
+
+    /// Adds the entries of `other`, under the keys that `map` gives them.
+    pub fn add_mapped<Other: Hash + Eq + Copy>(&mut self, other: &Counter<Other>, map: impl Fn(Other) -> Option<K>) {
+        for (key, &count) in other.0.iter().filter_map(|(&key, count)| Some((map(key)?, count))) {
+            self.add(key, count);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Instructions that were interrupted.
+    pub samples: Counter<Addr>,
+    /// From call chains: an address within a call instruction, and one within the function that was running below it.
+    pub frames: Counter<(Addr, Addr)>,
+    /// Transfers of control, from an instruction to an instruction. Either may be [`OUTSIDE`].
+    pub branches: Counter<(Addr, Addr)>,
+    /// The first and the last instruction of a stretch that ran without a taken branch.
+    pub runs: Counter<(Addr, Addr)>,
+}
+
+impl Tally {
+    pub fn is_empty(&self) -> bool {
+        self.samples.is_empty() && self.frames.is_empty() && self.branches.is_empty() && self.runs.is_empty()
+    }
+
+    /// Adds `other`, with each address replaced by what `map` gives. One for which it gives nothing is outside.
+    pub fn add_mapped(&mut self, other: &Self, map: impl Fn(Addr) -> Option<Addr>) {
+        let inside = |addr| Some(addr).filter(|&addr| addr != OUTSIDE).and_then(&map);
+        let anywhere = |addr| inside(addr).unwrap_or(OUTSIDE);
+        self.samples.add_mapped(&other.samples, inside);
+        self.frames.add_mapped(&other.frames, |(site, callee)| Some((inside(site)?, anywhere(callee))));
+        self.runs.add_mapped(&other.runs, |(first, last)| Some((inside(first)?, inside(last)?)));
+        self.branches.add_mapped(&other.branches, |(from, to)| {
+            Some((anywhere(from), anywhere(to))).filter(|&ends| ends != (OUTSIDE, OUTSIDE))
+        });
+    }
+}
