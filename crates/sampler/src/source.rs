@@ -1,0 +1,117 @@
+//! Choosing the best thing to sample that the machine offers.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+use std::{fmt, io};
+
+use hotfold_formats::perf::Attr;
+use hotfold_formats::perf::abi::{branch, event, flag, sample};
+
+use crate::Error;
+
+/// Above this value of `kernel.perf_event_paranoid`, users cannot sample even their own programs.
+const MAX_USABLE_PARANOIA: i32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    BranchStacks,
+    Cycles,
+    Timer,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::BranchStacks => "the processor's branch records",
+            Self::Cycles => "the cycle counter (this machine has no branch records)",
+            Self::Timer => "the timer (this machine has no hardware counters)",
+        })
+    }
+}
+
+impl Source {
+    const BEST_FIRST: [Self; 3] = [Self::BranchStacks, Self::Cycles, Self::Timer];
+
+    fn attr(self, frequency: u32, extra_flags: u64) -> Attr {
+        const USER_CODE: u64 = flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
+        const PROCESS_EVENTS: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
+        let cycles = Attr {
+            kind: event::HARDWARE,
+            config: event::CYCLES,
+            period: frequency.into(),
+            sample_type: sample::IP | sample::TID | sample::TIME,
+            flags: USER_CODE | PROCESS_EVENTS | flag::FREQUENCY | flag::INHERIT | flag::SAMPLE_ID_ALL | extra_flags,
+            ..Attr::default()
+        };
+        match self {
+            Self::BranchStacks => Attr {
+                sample_type: cycles.sample_type | sample::BRANCH_STACK,
+                branch_sample_type: branch::USER | branch::ANY,
+                ..cycles
+            },
+            Self::Cycles => cycles,
+            Self::Timer => Attr { kind: event::SOFTWARE, config: event::CPU_CLOCK, ..cycles },
+        }
+    }
+}
+
+/// Offers each source to `open`, best first, and returns the first that it accepts, or else the last refusal.
+pub(crate) fn choose<T>(
+    frequency: u32,
+    flags: u64,
+    mut open: impl FnMut(&Attr) -> io::Result<T>,
+) -> io::Result<(Source, Attr, T)> {
+    let mut refusal = io::ErrorKind::Unsupported.into();
+    for source in Source::BEST_FIRST {
+        // Linux reports the build ids of mappings from 5.12 on, and rejects the request before.
+        for attr in [flags | flag::BUILD_ID, flags].map(|flags| source.attr(frequency, flags)) {
+            match open(&attr) {
+                Ok(opened) => return Ok((source, attr, opened)),
+                Err(error) => refusal = error,
+            }
+        }
+    }
+    Err(refusal)
+}
+
+pub(crate) fn explain_refusal(refusal: io::Error, paranoia: Option<i32>) -> Error {
+    match (refusal.kind(), paranoia) {
+        (io::ErrorKind::PermissionDenied, Some(level)) if level > MAX_USABLE_PARANOIA => Error::Paranoid(level),
+        (io::ErrorKind::PermissionDenied, _) => Error::Forbidden,
+        _ => Error::Unsupported(refusal),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is chosen on a machine whose kernel accepts the attributes for which `accepts` holds.
+    fn chosen(accepts: impl Fn(&Attr) -> bool) -> (Source, bool) {
+        let open = |attr: &Attr| if accepts(attr) { Ok(()) } else { Err(io::ErrorKind::InvalidInput.into()) };
+        let (source, attr, ()) = choose(1000, 0, open).unwrap();
+        (source, attr.flags & flag::BUILD_ID != 0)
+    }
+
+    #[test]
+    fn the_best_source_that_opens_is_chosen() {
+        assert_eq!(chosen(|_| true), (Source::BranchStacks, true));
+        assert_eq!(chosen(|attr| attr.sample_type & sample::BRANCH_STACK == 0), (Source::Cycles, true));
+        assert_eq!(chosen(|attr| attr.kind == event::SOFTWARE), (Source::Timer, true));
+    }
+
+    #[test]
+    fn an_old_kernel_keeps_its_branch_records() {
+        assert_eq!(chosen(|attr| attr.flags & flag::BUILD_ID == 0), (Source::BranchStacks, false));
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        let message = |kind: io::ErrorKind, paranoia| {
+            let refusal = choose::<()>(1000, 0, |_| Err(kind.into())).unwrap_err();
+            explain_refusal(refusal, Some(paranoia)).to_string()
+        };
+        assert!(message(io::ErrorKind::PermissionDenied, 4).contains("perf_event_paranoid is 4"));
+        assert!(message(io::ErrorKind::PermissionDenied, 2).contains("CAP_PERFMON"));
+        assert!(message(io::ErrorKind::Unsupported, 4).contains("hotfold instrument"));
+    }
+}
