@@ -3,6 +3,7 @@
 //! A backend states facts: what an instruction does, how far each form of a branch reaches, how a field is patched.
 //! The algorithms that use them are written once, elsewhere.
 
+pub mod check;
 mod code;
 mod effect;
 mod insn;

@@ -89,21 +89,60 @@ pub struct Fragment<'a> {
     pub encoded_claims: &'a [u8],
 }
 
-impl Fragment<'_> {
+impl<'a> Fragment<'a> {
     /// Its claims in address order. They cover it exactly.
     pub fn claims(&self) -> Result<Vec<Claim>, Malformed> {
-        let (mut reader, mut claims) = (Reader::new(self.encoded_claims), Vec::new());
-        let (mut start, mut expected) = (self.span.start, self.function);
-        while let Ok(tag) = reader.u8() {
-            let kind =
-                ClaimKind::ALL.get(usize::from(tag & !INLINED_BIT)).ok_or(Malformed("a claim has no known kind"))?;
-            let (span, of) = (Span::sized(start, reader.uleb()?), expected.offset(reader.sleb()?));
-            let inlined_at = if tag & INLINED_BIT != 0 { Some(self.function.offset(reader.sleb()?)) } else { None };
-            let claim = Claim { span, kind: *kind, of, inlined_at };
-            (start, expected) = (span.end, claim.original(span.end));
-            claims.push(claim);
+        let (mut cursor, mut claims) = (self.cursor(), Vec::with_capacity(self.encoded_claims.len() / 3));
+        for claim in &mut cursor {
+            claims.push(claim?);
         }
-        if start == self.span.end { Ok(claims) } else { Err(Malformed("the claims of a fragment do not cover it")) }
+        if cursor.addr == self.span.end {
+            Ok(claims)
+        } else {
+            Err(Malformed("the claims of a fragment do not cover it"))
+        }
+    }
+
+    pub fn cursor(&self) -> ClaimCursor<'a> {
+        let function = self.function;
+        ClaimCursor { reader: Reader::new(self.encoded_claims), function, addr: self.span.start, expected: function }
+    }
+}
+
+/// Decodes the claims of a fragment one at a time. A clone is a place to come back to.
+#[derive(Clone)]
+pub struct ClaimCursor<'a> {
+    reader: Reader<'a>,
+    function: Addr,
+    addr: Addr,
+    expected: Addr,
+}
+
+impl ClaimCursor<'_> {
+    /// Where the next claim starts.
+    pub fn addr(&self) -> Addr {
+        self.addr
+    }
+
+    #[inline]
+    fn read(&mut self, tag: u8) -> Result<Claim, Malformed> {
+        let Self { reader, function, addr, expected } = self;
+        let kind = ClaimKind::ALL.get(usize::from(tag & !INLINED_BIT)).ok_or(Malformed("a claim has no known kind"))?;
+        let (span, of) = (Span::sized(*addr, reader.uleb()?), expected.offset(reader.sleb()?));
+        let inlined_at = if tag & INLINED_BIT != 0 { Some(function.offset(reader.sleb()?)) } else { None };
+        let claim = Claim { span, kind: *kind, of, inlined_at };
+        (*addr, *expected) = (span.end, claim.original(span.end));
+        Ok(claim)
+    }
+}
+
+impl Iterator for ClaimCursor<'_> {
+    type Item = Result<Claim, Malformed>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let tag = self.reader.u8().ok()?;
+        Some(self.read(tag))
     }
 }
 

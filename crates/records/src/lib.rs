@@ -7,7 +7,7 @@ pub mod counts;
 mod shape;
 mod stats;
 
-pub use claims::{Claim, ClaimKind, Claims, Edit, EditKind, Fragment};
+pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
 use hotfold_base::{Malformed, Reader};
 pub use shape::{BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tally};
 pub use stats::Stats;

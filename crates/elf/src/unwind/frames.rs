@@ -34,7 +34,7 @@ pub struct Fde<'a> {
     pub addr: Addr,
     pub(super) bytes: &'a [u8],
     pub(super) lsda: Option<Pointer>,
-    pub(super) instructions: &'a [u8],
+    pub instructions: &'a [u8],
 }
 
 /// The unwind entries of an image.
@@ -156,6 +156,16 @@ impl<'a> Cie<'a> {
     /// The personality routine, or the slot that holds it.
     pub fn personality(&self) -> Option<Addr> {
         self.personality.map(|pointer| pointer.target)
+    }
+
+    /// Whether an FDE means the same under this CIE as under `other`.
+    pub fn means_the_same_as(&self, other: &Cie) -> bool {
+        let numbers = |cie: &Cie| {
+            let personality = cie.personality.map(|pointer| (pointer.target, pointer.encoding));
+            (cie.return_register, cie.code_scale, cie.data_scale, cie.lsda_encoding, personality)
+        };
+        (self.augmentation, self.instructions, numbers(self))
+            == (other.augmentation, other.instructions, numbers(other))
     }
 
     pub(super) fn has_augmentation_data(&self) -> bool {

@@ -20,9 +20,12 @@ pub(super) fn decoder(bytes: &[u8], addr: Addr) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, addr.0, DecoderOptions::NONE)
 }
 
-pub(super) fn decode(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Insn> {
     let (mut decoder, mut raw, opcodes) = (decoder(bytes, addr), Instruction::default(), &*OPCODES);
-    while decoder.can_decode() {
+    std::iter::from_fn(move || {
+        if !decoder.can_decode() {
+            return None;
+        }
         decoder.decode_out(&mut raw);
         let flow = flow(&raw);
         // A branch may be inverted by any change to the source, so all count as one operation.
@@ -49,8 +52,8 @@ pub(super) fn decode(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
         } else if raw.memory_displ_size() >= 4 && raw.memory_displacement64() as i64 >= LOWEST_ADDRESS as i64 {
             (insn.target, insn.reference) = (Addr(raw.memory_displacement64()), Reference::Displacement);
         }
-        out.push(insn);
-    }
+        Some(insn)
+    })
 }
 
 fn flow(raw: &Instruction) -> Flow {

@@ -1,10 +1,12 @@
 //! x86-64. Instructions are copied byte for byte and patched, never encoded again.
 
+mod check;
 mod decode;
 mod effect;
 mod emit;
 mod routine;
 
+pub(crate) use check::Checker;
 use hotfold_base::Addr;
 
 use crate::routine::Routine;
@@ -30,7 +32,7 @@ impl Isa for X86 {
     }
 
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-        decode::decode(bytes, addr, out);
+        out.extend(decode::instructions(bytes, addr));
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {

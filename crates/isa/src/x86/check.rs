@@ -1,0 +1,109 @@
+use hotfold_base::Addr;
+use iced_x86::{Code, Instruction, OpKind, Register};
+use smallvec::{SmallVec, smallvec};
+
+use super::decode::{decoder, instructions};
+use crate::check::{Branch, Check, Loaded, Stub};
+use crate::{Flow, Insn, Reference};
+
+/// The System V ABI lets a function keep data this far below the stack pointer.
+const RED_ZONE: i64 = 128;
+
+pub(crate) struct Checker;
+
+impl Check for Checker {
+    fn first(&self, code: Loaded) -> Option<Insn> {
+        instructions(code.bytes, code.addr).next()
+    }
+
+    fn copy(&self, old: &Insn, old_bytes: &[u8], new: Loaded) -> Option<Addr> {
+        if old.flow != Flow::Call && !matches!(old.reference, Reference::Access | Reference::Address) {
+            return (old_bytes == new.bytes).then_some(old.target);
+        }
+        let (before, rest) = new.bytes.split_at_checked(old.field.into())?;
+        let (distance, after) = rest.split_first_chunk()?;
+        let equal = old_bytes.starts_with(before) && old_bytes.get(before.len() + 4..) == Some(after);
+        equal.then(|| (new.addr + u64::from(old.len)).offset(i32::from_le_bytes(*distance).into()))
+    }
+
+    fn branch(&self, old: Loaded, new: Loaded) -> Option<Branch> {
+        let (mut old, length) = (decoder(old.bytes, old.addr).decode(), new.bytes.len());
+        let new = Some(decoder(new.bytes, new.addr).decode()).filter(|new| new.len() == length)?;
+        let target = Addr(new.near_branch_target());
+        if new.code().as_near_branch() == old.code().as_near_branch() {
+            return Some(Branch { target, inverted: false });
+        }
+        let has_opposite = old.is_jcc_short_or_near();
+        old.negate_condition_code();
+        let opposite = has_opposite && new.code().as_near_branch() == old.code().as_near_branch();
+        opposite.then_some(Branch { target, inverted: true })
+    }
+
+    fn counter(&self, new: Loaded) -> Option<Stub> {
+        let all: SmallVec<[Instruction; 7]> = decoder(new.bytes, new.addr).into_iter().collect();
+        let [lower, save, body @ .., restore, raise] = &all[..] else {
+            let [only] = &all[..] else { return None };
+            return Some(Stub { target: increment(only)?, changes_flags: true, ..Stub::default() });
+        };
+        let target = match (save.code(), body, restore.code()) {
+            (Code::Pushfq, [only], Code::Popfq) => increment(only)?,
+            (Code::Push_r64, [load, add, store], Code::Pop_r64) if save.op0_register() == restore.op0_register() => {
+                increment_through(save.op0_register(), load, add, store)?
+            }
+            _ => return None,
+        };
+        let skipped = adds(raise, Register::RSP).filter(|&skipped| skipped >= RED_ZONE)?;
+        let depth = u32::try_from(skipped).ok().filter(|_| adds(lower, Register::RSP) == Some(-skipped))?;
+        let stack_depths =
+            smallvec![after(lower, depth), after(save, depth + 8), after(restore, depth), after(raise, 0)];
+        Some(Stub { target, changes_flags: false, stack_depths })
+    }
+
+    /// The probe may overwrite the red zone, as the call is about to. The recorder pops its two arguments.
+    fn probe(&self, old: Loaded, new: Loaded) -> Option<Stub> {
+        let old = decoder(old.bytes, old.addr).decode();
+        let all: SmallVec<[Instruction; 3]> = decoder(new.bytes, new.addr).into_iter().collect();
+        let [target, site, call] = &all[..] else { return None };
+        let expected = [Code::Push_rm64, Code::Pushq_imm32, Code::Call_rel32_64];
+        ([target, site, call].map(Instruction::code) == expected && operand(target) == operand(&old)).then(|| Stub {
+            target: Addr(call.near_branch_target()),
+            changes_flags: true,
+            stack_depths: smallvec![after(target, 8), after(site, 16), after(call, 0)],
+        })
+    }
+}
+
+fn after(raw: &Instruction, depth: u32) -> (Addr, u32) {
+    (Addr(raw.next_ip()), depth)
+}
+
+/// Everything that tells one first operand from another.
+fn operand(raw: &Instruction) -> impl PartialEq {
+    let registers = [raw.op0_register(), raw.segment_prefix(), raw.memory_base(), raw.memory_index()];
+    (raw.op0_kind(), registers, raw.memory_index_scale(), raw.memory_displacement64())
+}
+
+/// The address of the memory operand of a `code` instruction, if it is relative to the program counter.
+fn relative(raw: &Instruction, code: Code) -> Option<Addr> {
+    let plain = raw.code() == code && raw.memory_base() == Register::RIP && !raw.has_segment_prefix();
+    plain.then(|| Addr(raw.memory_displacement64()))
+}
+
+fn increment(raw: &Instruction) -> Option<Addr> {
+    relative(raw, Code::Inc_rm64)
+}
+
+/// What a `lea` adds to `register`.
+fn adds(raw: &Instruction, register: Register) -> Option<i64> {
+    let in_place = raw.op0_register() == register && raw.memory_base() == register;
+    let plain =
+        raw.code() == Code::Lea_r64_m && raw.op1_kind() == OpKind::Memory && raw.memory_index() == Register::None;
+    (plain && in_place).then(|| raw.memory_displacement64() as i64)
+}
+
+fn increment_through(spilled: Register, load: &Instruction, add: &Instruction, store: &Instruction) -> Option<Addr> {
+    let counter = relative(load, Code::Mov_r64_rm64)?;
+    let uses_spilled = spilled != Register::RSP && load.op0_register() == spilled && store.op1_register() == spilled;
+    let adds_one = adds(add, spilled) == Some(1) && relative(store, Code::Mov_rm64_r64) == Some(counter);
+    (uses_spilled && adds_one).then_some(counter)
+}

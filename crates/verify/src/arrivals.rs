@@ -1,0 +1,70 @@
+//! Looks for ways by which the original could arrive in the middle of a redirect.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::unwind::{Frames, Lsda};
+use hotfold_elf::{RelocationKind, Symbol};
+use hotfold_isa::Flow;
+use hotfold_records::{Edit, EditKind};
+
+use crate::{Error, Files, Rule, each, require};
+
+pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<(), Error> {
+    let align = files.isa.conventions().instruction_align;
+    let redirects = edits.iter().filter(|edit| edit.kind == EditKind::Redirect);
+    let mut middles: Vec<_> = redirects.map(|edit| Span::new(edit.at + align, edit.span().end)).collect();
+    middles.retain(|middle| !middle.is_empty());
+    if middles.is_empty() {
+        return Ok(());
+    }
+    let avoid = |addr, what| require(!is_inside(&middles, addr), addr, Rule::IntoRedirect(what));
+
+    let mut symbols = [files.input.symbols(), files.input.dynamic_symbols()].concat();
+    symbols.retain(Symbol::is_located);
+    each(&symbols, |symbol| avoid(symbol.addr, "a symbol"))?;
+    each(&files.input.relocations()?, |relocation| match relocation.kind {
+        RelocationKind::Relative | RelocationKind::Resolver => avoid(Addr(relocation.addend), "a relocation"),
+        _ => Ok(()),
+    })?;
+    each(&frames.fdes, |fde| {
+        let sites = Lsda::parse(files.input, fde).ok().flatten().map(|lsda| lsda.call_sites).unwrap_or_default();
+        sites.iter().filter_map(|site| site.landing_pad).try_for_each(|pad| avoid(pad, "a landing pad"))
+    })?;
+
+    let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
+    let pieces = pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
+    drop(symbols);
+    each(&pieces, |&piece| sweep(files, piece, &middles, edits))
+}
+
+fn is_inside(spans: &[Span], addr: Addr) -> bool {
+    Span::find(spans, addr, |&span| span).is_some()
+}
+
+/// Cuts `code` at each of `starts`, where an instruction is known to begin.
+fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
+    starts.extend(code.iter().map(|span| span.start));
+    starts.sort_unstable();
+    starts.dedup();
+    let cut = |span: &Span| {
+        let starts = span.select(&starts, |&start| start);
+        let ends = starts.iter().copied().skip(1).chain([span.end]);
+        starts.iter().zip(ends).map(|(&start, end)| Span::new(start, end))
+    };
+    code.iter().flat_map(cut).collect()
+}
+
+/// Checks the direct branches of `piece`, up to the first bytes that are no instruction: what follows may be data.
+fn sweep(files: &Files, piece: Span, middles: &[Span], edits: &[Edit]) -> Result<(), Error> {
+    let bytes = files.input.read(piece).unwrap_or_default();
+    let mut insns = Vec::with_capacity(bytes.len() / 3);
+    files.isa.decode(bytes, piece.start, &mut insns);
+    let own = piece.select(middles, |middle| middle.start);
+    for insn in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
+        let Some(target) = insn.destination() else { continue };
+        if is_inside(if piece.contains(target) { own } else { middles }, target) {
+            let overwritten = Span::find(edits, insn.addr, Edit::span).is_some();
+            require(overwritten, insn.addr, Rule::IntoRedirect("a branch of the old code"))?;
+        }
+    }
+    Ok(())
+}

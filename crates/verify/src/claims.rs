@@ -1,0 +1,203 @@
+//! The rule of each kind of claim.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::check::{Loaded, Stub};
+use hotfold_isa::{Flow, Insn, Role};
+use hotfold_records::{Claim, ClaimKind, Fragment};
+
+use crate::flags::Flags;
+use crate::handlers::Handlers;
+use crate::rows::RowCheck;
+use crate::{Error, Files, Layout, Positions, Require, Rule, Unwinding, require, routines};
+
+const COUNTER_SIZE: u64 = 8;
+
+/// Checks every claim of `fragment`, and returns how many instructions it compared.
+pub(crate) fn check(
+    positions: &Positions,
+    unwinding: &Unwinding,
+    layout: &Layout,
+    fragment: &Fragment,
+) -> Result<usize, Error> {
+    let files = positions.files;
+    let claims = fragment.claims().map_err(hotfold_records::Error::from)?;
+    let bytes = files.output.read(fragment.span).or_break(fragment.span.start, Rule::Misplaced)?;
+    if fragment.function == Addr(0) {
+        return claims.iter().try_for_each(|claim| routines::check(positions, claim)).map(|()| 0);
+    }
+    let entries = unwinding.entries(fragment)?;
+    let mut checker = Checker {
+        files,
+        positions,
+        counters: layout.counters,
+        span: fragment.span,
+        bytes,
+        claims: &claims,
+        rows: RowCheck::new(unwinding, entries, files.isa.conventions().dwarf_stack_pointer)?,
+        handlers: entries.map(|entries| Handlers::new(&files, entries)).transpose()?.flatten(),
+        flags: Flags::default(),
+        insns: Vec::new(),
+        compared: 0,
+    };
+    for (index, claim) in claims.iter().enumerate() {
+        if let Some(expected) = checker.claim(claim)? {
+            let next = claims.get(index + 1).or_break(claim.span.start, Rule::RunsOff)?;
+            positions.require_claim(claim.span.start, next, expected)?;
+        }
+    }
+    Ok(checker.compared)
+}
+
+/// The position of the original at which control falls out of a claim's end, if it can.
+type FallsTo = Option<Addr>;
+
+struct Checker<'a> {
+    files: Files<'a>,
+    positions: &'a Positions<'a>,
+    counters: Span,
+    span: Span,
+    bytes: &'a [u8],
+    claims: &'a [Claim],
+    rows: RowCheck<'a>,
+    handlers: Option<Handlers<'a>>,
+    flags: Flags,
+    /// A buffer for decoding.
+    insns: Vec<Insn>,
+    compared: usize,
+}
+
+impl<'a> Checker<'a> {
+    fn claim(&mut self, claim: &Claim) -> Result<FallsTo, Error> {
+        let at = claim.span.start;
+        require(!claim.span.is_empty(), at, Rule::Misplaced)?;
+        require(claim.inlined_at.is_none(), at, Rule::Unsupported)?;
+        let bytes = &self.bytes[(at - self.span.start) as usize..][..claim.span.len() as usize];
+        let new = Loaded { addr: at, bytes };
+        match claim.kind {
+            ClaimKind::Copy => self.copy(claim.of, new),
+            ClaimKind::Branch => self.branch(claim.of, new),
+            ClaimKind::Jump => self.jump(claim.of, new),
+            ClaimKind::Padding => self.padding(claim.of, new),
+            ClaimKind::Counter => self.counter(claim.of, new),
+            ClaimKind::TargetProbe => self.probe(claim.of, new),
+            ClaimKind::Rewritten | ClaimKind::Recorder | ClaimKind::Startup => {
+                Err(Error::Broken { at, rule: Rule::Unsupported })
+            }
+        }
+    }
+
+    fn copy(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let original = Span::sized(of, new.bytes.len() as u64);
+        let old_bytes = self.files.input.read(original).or_break(new.addr, Rule::Instruction)?;
+        let mut insns = std::mem::take(&mut self.insns);
+        insns.clear();
+        self.files.isa.decode(old_bytes, of, &mut insns);
+        for old in &insns {
+            let offset = old.addr - of;
+            let range = offset as usize..offset as usize + usize::from(old.len);
+            let copy = Loaded { addr: new.addr + offset, bytes: &new.bytes[range.clone()] };
+            let movable = !matches!(old.flow, Flow::Jump | Flow::Branch | Flow::Invalid);
+            let found = self.files.check.copy(old, &old_bytes[range], copy).filter(|_| movable);
+            self.same_effect(old, span(copy), found.or_break(copy.addr, Rule::Instruction)?)?;
+        }
+        self.rows.copy(original, new.addr)?;
+        let falls_to = insns.last().and_then(falls_to);
+        self.insns = insns;
+        Ok(falls_to)
+    }
+
+    /// Checks what surrounds the operation of `old`, which the code at `new` performs on `target`.
+    fn same_effect(&mut self, old: &Insn, new: Span, target: Addr) -> Result<(), Error> {
+        self.compared += 1;
+        if old.flow == Flow::Call {
+            self.successor(new.start, target, old.target)?;
+        } else {
+            require(target == old.target, new.start, Rule::Reference { found: target, expected: old.target })?;
+        }
+        if let Some(handlers) = &mut self.handlers
+            && let Some((found, expected)) = handlers.instruction(old.span(), new)?
+        {
+            self.successor(new.start, found, expected)?;
+        }
+        self.flags.pass(old)
+    }
+
+    fn branch(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let old = self.files.old_insn(of).filter(|old| old.flow == Flow::Branch);
+        let old = old.or_break(new.addr, Rule::Instruction)?;
+        let branch = self.files.check.branch(self.files.old_code(of), new).or_break(new.addr, Rule::Instruction)?;
+        let (taken, not_taken) = if branch.inverted { (old.end(), old.target) } else { (old.target, old.end()) };
+        self.compared += 1;
+        self.successor(new.addr, branch.target, taken)?;
+        self.rows.stub(span(new), of, &[])?;
+        self.flags.pass(&old)?;
+        self.flags.branch_to(&self.files, taken)?;
+        Ok(Some(not_taken))
+    }
+
+    fn jump(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let jump = self.files.check.first(new).filter(|jump| jump.flow == Flow::Jump && jump.span() == span(new));
+        let target = jump.or_break(new.addr, Rule::Instruction)?.target;
+        self.successor(new.addr, target, of)?;
+        // Every cycle has a step backwards. One that leaves the fragment may come back by any way.
+        if !Span::new(span(new).end, self.span.end).contains(target) {
+            self.positions.require_progress(new.addr, target, of)?;
+        }
+        self.rows.stub(span(new), of, &[])?;
+        self.flags.jump_to(&self.files, of)?;
+        Ok(None)
+    }
+
+    fn padding(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        self.insns.clear();
+        self.files.isa.decode(new.bytes, new.addr, &mut self.insns);
+        let idle = self.insns.iter().all(|insn| insn.role == Role::Nop && insn.flow == Flow::Next);
+        require(idle, new.addr, Rule::Instruction)?;
+        self.rows.stub(span(new), of, &[])?;
+        Ok(Some(of))
+    }
+
+    fn counter(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let is_counter =
+            |word: Addr| self.counters.covers(Span::sized(word, COUNTER_SIZE)) && word.0.is_multiple_of(COUNTER_SIZE);
+        let stub = self.files.check.counter(new).filter(|stub| is_counter(stub.target));
+        self.stub(of, new, &stub.or_break(new.addr, Rule::Counter)?)
+    }
+
+    fn probe(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let is_call = self.files.old_insn(of).is_some_and(|old| old.flow == Flow::IndirectCall);
+        let is_recorder = |addr| self.positions.claim_at(addr).is_some_and(|claim| claim.kind == ClaimKind::Recorder);
+        let stub = self.files.check.probe(self.files.old_code(of), new).filter(|stub| is_recorder(stub.target));
+        self.stub(of, new, &stub.filter(|_| is_call).or_break(new.addr, Rule::Probe)?)
+    }
+
+    fn stub(&mut self, of: Addr, new: Loaded, stub: &Stub) -> Result<FallsTo, Error> {
+        if stub.changes_flags {
+            self.flags.changed_by(new.addr);
+        }
+        self.rows.stub(span(new), of, &stub.stack_depths)?;
+        Ok(Some(of))
+    }
+
+    /// As [`Positions::require_successor`], and quicker for the claims that are decoded already.
+    fn successor(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        if !self.span.contains(found) {
+            return self.positions.require_successor(at, found, expected);
+        }
+        let index = self.claims.binary_search_by_key(&found, |claim| claim.span.start).ok();
+        self.positions.require_claim(
+            at,
+            &self.claims[index.or_break(at, Rule::Successor { found, expected })?],
+            expected,
+        )
+    }
+}
+
+fn span(code: Loaded) -> Span {
+    Span::sized(code.addr, code.bytes.len() as u64)
+}
+
+/// A signal handler may resume after a trap.
+fn falls_to(insn: &Insn) -> FallsTo {
+    (insn.continues() || insn.flow == Flow::Trap).then(|| insn.end())
+}

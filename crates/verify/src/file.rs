@@ -1,0 +1,199 @@
+//! The file around the code: its headers by their meaning, and every other loaded byte as it was.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::write::COUNTERS_SECTION;
+use hotfold_elf::{Image, Section, Segment, abi};
+use hotfold_records::{Claims, Edit};
+
+use crate::{Error, Files, Require, Rule, require};
+
+const FILE_HEADER_SIZE: u64 = 64;
+/// The bytes of the ELF header that say what the file is: all but the entry point and the places of the tables.
+const FIXED_HEADER_FIELDS: [std::ops::Range<usize>; 2] = [0..24, 48..56];
+const SEGMENT_TABLE_FIELD: std::ops::Range<usize> = 32..40;
+
+/// The dynamic tags that hold the address of a table which only the loader reads.
+const TABLE_TAGS: [abi::DynamicTag; 10] = [
+    abi::DT_GNU_HASH,
+    abi::DT_HASH,
+    abi::DT_JMPREL,
+    abi::DT_RELA,
+    abi::DT_RELR,
+    abi::DT_STRTAB,
+    abi::DT_SYMTAB,
+    abi::DT_VERDEF,
+    abi::DT_VERNEED,
+    abi::DT_VERSYM,
+];
+
+/// Where things are in the output.
+pub(crate) struct Layout {
+    pub code: Span,
+    pub counters: Span,
+    /// The sections of the input that have another address, and that address.
+    moves: Vec<(Span, Addr)>,
+}
+
+impl Layout {
+    pub fn check(files: &Files, claims: &Claims) -> Result<Self, Error> {
+        let Files { input, output, .. } = *files;
+        let added = check_loads(input, output)?;
+        let code = added.iter().find(|load| load.is_executable()).map(Segment::span).unwrap_or_default();
+        let counters = output.section(COUNTERS_SECTION).map(Section::span).unwrap_or_default();
+        let writable =
+            counters.is_empty() || added.iter().any(|load| load.is_writable() && load.span().covers(counters));
+        require(writable, counters.start, Rule::Header)?;
+
+        let layout = Self { code, counters, moves: moves(input, output)? };
+        layout.check_segments(input, output)?;
+        layout.check_dynamic(input, output)?;
+        layout.check_old_bytes(input, output, &claims.edits)?;
+        let mut covered = code.start;
+        for span in claims.fragments.iter().map(|fragment| fragment.span) {
+            require(code.covers(span) && !span.is_empty(), span.start, Rule::Misplaced)?;
+            files.require_traps(Span::new(std::mem::replace(&mut covered, span.end), span.start))?;
+        }
+        files.require_traps(Span::new(covered, code.end))?;
+        Ok(layout)
+    }
+
+    /// Where the output has the byte that the input has at `addr`.
+    pub fn moved(&self, addr: Addr) -> Addr {
+        self.moves.iter().find(|(old, _)| old.contains(addr)).map_or(addr, |&(old, new)| new + (addr - old.start))
+    }
+
+    /// The program headers that load nothing. Those that may be replaced are checked with their contents.
+    fn check_segments(&self, input: &Image, output: &Image) -> Result<(), Error> {
+        let replaced = [abi::PT_LOAD, abi::PT_PHDR, abi::PT_DYNAMIC, abi::PT_GNU_EH_FRAME];
+        let mut kept = output.segments.iter().filter(|new| !replaced.contains(&new.kind));
+        for old in input.segments.iter().filter(|old| !replaced.contains(&old.kind)) {
+            let addr = if old.memory_size == 0 { old.addr } else { self.moved(old.addr) };
+            let same = |new: &Segment| *new == Segment { addr, offset: new.offset, physical: new.physical, ..*old };
+            require(kept.next().is_some_and(same), old.addr, Rule::Header)?;
+        }
+        kept.try_for_each(|added| require(added.kind == abi::PT_NOTE, added.addr, Rule::Header))?;
+
+        for new in output.segments.iter().filter(|new| new.file_size > 0 && new.memory_size > 0) {
+            let was_unloaded = |old: &Segment| input.file_offset(old.addr) != Some(old.offset);
+            let loaded = output.file_offset(new.addr) == Some(new.offset);
+            require(loaded || input.segment(new.kind).is_some_and(was_unloaded), new.addr, Rule::Header)?;
+        }
+        let headers = headers(output);
+        let table = input.segment(abi::PT_PHDR).map(|_| Span::new(headers.start + FILE_HEADER_SIZE, headers.end));
+        let same = FIXED_HEADER_FIELDS.into_iter().all(|field| input.bytes[field.clone()] == output.bytes[field])
+            && output.bytes[SEGMENT_TABLE_FIELD] == FILE_HEADER_SIZE.to_le_bytes()
+            && output.segment(abi::PT_PHDR).map(Segment::span) == table;
+        require(same, headers.start, Rule::Header)
+    }
+
+    /// `DT_INIT` is checked as a way into the code.
+    fn check_dynamic(&self, input: &Image, output: &Image) -> Result<(), Error> {
+        let [old, new] =
+            [input, output].map(|image| image.dynamic.entries.iter().filter(|entry| entry.0 != abi::DT_INIT));
+        let moved =
+            old.map(|&(tag, value)| (tag, if TABLE_TAGS.contains(&tag) { self.moved(Addr(value)).0 } else { value }));
+        let at = output.segment(abi::PT_DYNAMIC).map(|segment| segment.addr).unwrap_or_default();
+        require(moved.eq(new.copied()), at, Rule::Dynamic)
+    }
+
+    fn check_old_bytes(&self, input: &Image, output: &Image, edits: &[Edit]) -> Result<(), Error> {
+        let mut changed: Vec<_> = edits.iter().map(Edit::span).chain(input.build_id_span()).collect();
+        let dynamic = output.segment(abi::PT_DYNAMIC).map(|segment| segment.addr);
+        changed.extend(input.segment(abi::PT_DYNAMIC).map(Segment::file_span).filter(|old| Some(old.start) == dynamic));
+        changed.sort();
+        for &(old, new) in &self.moves {
+            compare(input, output, old, new, &changed)?;
+        }
+        let rearranged = self.check_first_bytes(input, output)?;
+        input.loads().iter().try_for_each(|load| {
+            let span = Span::new(load.addr.max(rearranged), load.file_span().end);
+            compare(input, output, span, span.start, &changed)
+        })
+    }
+
+    /// The first bytes of the file hold the headers, what has moved out of their way, and zeros. Returns their end.
+    fn check_first_bytes(&self, input: &Image, output: &Image) -> Result<Addr, Error> {
+        let mut filled: Vec<_> = self.moves.iter().map(|&(old, new)| Span::sized(new, old.len())).collect();
+        filled.retain(|&span| input.span().covers(span));
+        filled.push(headers(output));
+        filled.sort();
+        let ends = filled.iter().chain(self.moves.iter().map(|(old, _)| old)).map(|span| span.end);
+        let first = Span::new(output.span().start, ends.max().unwrap_or_default());
+
+        let stays = |section: &&Section| section.is_loaded() && self.moved(section.addr) == section.addr;
+        for section in input.sections.iter().filter(stays).filter(|section| section.has_bytes() && section.size > 0) {
+            require(!first.overlaps(section.span()), section.addr, Rule::Header)?;
+        }
+        for gap in gaps(first, &filled) {
+            let bytes = output.read(gap).or_break(gap.start, Rule::Header)?;
+            bytes
+                .iter()
+                .zip(0..)
+                .try_for_each(|(&byte, offset)| require(byte == 0, gap.start + offset, Rule::Changed))?;
+        }
+        Ok(first.end)
+    }
+}
+
+/// The ELF header and the program headers.
+fn headers(image: &Image) -> Span {
+    Span::sized(image.span().start, FILE_HEADER_SIZE + image.segments.len() as u64 * Segment::HEADER_SIZE)
+}
+
+/// Requires that the input's loadable segments come first, of which the first may start lower. Returns the others.
+fn check_loads<'a>(input: &Image, output: &'a Image) -> Result<&'a [Segment], Error> {
+    let (kept, added) = output.loads().split_at_checked(input.loads().len()).or_break(Addr(0), Rule::Header)?;
+    let shape = |load: &Segment| (load.flags, load.align, load.file_span().end, load.span().end);
+    for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
+        let starts_alike = if index == 0 { new.addr <= old.addr && new.offset == 0 } else { new.addr == old.addr };
+        require(starts_alike && shape(old) == shape(new), old.addr, Rule::Header)?;
+    }
+    for (index, load) in added.iter().enumerate() {
+        let is_only_code = || !load.is_writable() && !added[..index].iter().any(Segment::is_executable);
+        let mappable = load.align.is_power_of_two() && load.offset % load.align == load.addr.0 % load.align;
+        require(mappable && (!load.is_executable() || is_only_code()), load.addr, Rule::Header)?;
+    }
+    Ok(added)
+}
+
+/// Loaded sections keep their indices. Only those that nothing but a header or a dynamic tag points to may move.
+fn moves(input: &Image, output: &Image) -> Result<Vec<(Span, Addr)>, Error> {
+    let mut moves = Vec::new();
+    for (index, old) in input.sections.iter().enumerate() {
+        if !old.is_loaded() || old.kind == abi::SHT_DYNAMIC {
+            continue;
+        }
+        let new = output.sections.get(index).filter(|new| (new.size, new.flags) == (old.size, old.flags));
+        let new = new.or_break(old.addr, Rule::Header)?;
+        if new.addr != old.addr {
+            let is_table = TABLE_TAGS.iter().any(|&tag| input.dynamic.address(tag) == Some(old.addr));
+            require(is_table || old.kind == abi::SHT_NOTE || old.name == b".interp", old.addr, Rule::Header)?;
+            moves.push((old.span(), new.addr));
+        }
+    }
+    Ok(moves)
+}
+
+/// Requires that the output has the input's bytes of `old` at `new`, apart from those in the sorted spans `changed`.
+fn compare(input: &Image, output: &Image, old: Span, new: Addr, changed: &[Span]) -> Result<(), Error> {
+    for gap in gaps(old, changed) {
+        let at = new + (gap.start - old.start);
+        let (old, new) = input.read(gap).zip(output.read(Span::sized(at, gap.len()))).or_break(at, Rule::Header)?;
+        if old != new {
+            let offset = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+            return Err(Error::Broken { at: at + offset as u64, rule: Rule::Changed });
+        }
+    }
+    Ok(())
+}
+
+/// The parts of `span` that lie in none of the sorted spans `holes`.
+fn gaps(span: Span, holes: &[Span]) -> impl Iterator<Item = Span> {
+    let holes = holes.iter().copied().filter(move |hole| hole.overlaps(span)).chain([Span::sized(span.end, 0)]);
+    let gaps = holes.scan(span.start, |covered, hole| {
+        let gap = Span::new(*covered, hole.start);
+        *covered = hole.end.max(*covered);
+        Some(gap)
+    });
+    gaps.filter(|gap| !gap.is_empty())
+}

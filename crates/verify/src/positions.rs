@@ -1,0 +1,141 @@
+//! What each address of the output stands for.
+//!
+//! The writer adds and drops no-ops and direct jumps freely, so two positions of the original are the same if only
+//! such *idle* instructions lie between them and a common third. That alone would let a jump stand for anything by
+//! leading to itself. So no cycle of idle steps may exist in the output, unless the original idles for ever there too.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::{Flow, Insn, Role};
+use hotfold_records::{Claim, ClaimCursor, ClaimKind, Claims, EditKind, Fragment};
+use rayon::prelude::*;
+
+use crate::{Error, Files, Layout, Require, Rule, require};
+
+/// The most claims that a look-up decodes. Keeping them all decoded would take gigabytes for a large program.
+const CLAIMS_PER_CURSOR: usize = 32;
+
+pub(crate) struct Positions<'a> {
+    pub files: Files<'a>,
+    code: Span,
+    /// The address that each of `cursors` is at, apart from them so that a search stays in the cache.
+    starts: Vec<Addr>,
+    cursors: Vec<ClaimCursor<'a>>,
+    /// The old code at which nothing may arrive: traps, and redirects after their first byte.
+    overwritten: Vec<Span>,
+}
+
+impl<'a> Positions<'a> {
+    pub fn new(files: Files<'a>, claims: &Claims<'a>, layout: &Layout) -> Result<Self, Error> {
+        let cursors: Vec<_> = claims.fragments.par_iter().flat_map_iter(cursors).collect();
+        let overwritten = claims.edits.iter().filter_map(|edit| match edit.kind {
+            EditKind::Redirect => Some(Span::new(edit.at + 1, edit.span().end)),
+            EditKind::Trap => Some(edit.span()),
+            EditKind::TableEntry { .. } | EditKind::Label => None,
+        });
+        let starts: Vec<_> = cursors.iter().map(ClaimCursor::addr).collect();
+        require(starts.is_sorted(), layout.code.start, Rule::Misplaced)?;
+        Ok(Self { files, code: layout.code, starts, cursors, overwritten: overwritten.collect() })
+    }
+
+    /// The claim that starts at `addr`.
+    pub fn claim_at(&self, addr: Addr) -> Option<Claim> {
+        let index = self.starts.partition_point(|&start| start <= addr).checked_sub(1)?;
+        let mut claims = self.cursors[index].clone().map_while(Result::ok);
+        claims.find(|claim| claim.span.start >= addr).filter(|claim| claim.span.start == addr)
+    }
+
+    /// Requires that `found`, where control goes from `at` in the output, stands for the original's `expected`.
+    pub fn require_successor(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        if self.code.contains(found) {
+            let claim = self.claim_at(found).or_break(at, Rule::Successor { found, expected })?;
+            return self.require_claim(at, &claim, expected);
+        }
+        require(Span::find(&self.overwritten, found, |&span| span).is_none(), at, Rule::Overwritten(found))?;
+        require(self.same(expected, found), at, Rule::Successor { found, expected })
+    }
+
+    /// The same, for control that arrives at the start of `claim`.
+    pub fn require_claim(&self, at: Addr, claim: &Claim, expected: Addr) -> Result<(), Error> {
+        let stands_for = claim.kind != ClaimKind::Recorder && self.same(expected, claim.of);
+        require(stands_for, at, Rule::Successor { found: claim.span.start, expected })
+    }
+
+    /// Requires that the jump from `at` to `target`, which stands for `of`, leads to something that is not idle.
+    pub fn require_progress(&self, at: Addr, target: Addr, of: Addr) -> Result<(), Error> {
+        let idles = |end| matches!(end, End::Cycle(_));
+        let progresses = !idles(follow(target, |addr| self.new_step(addr)));
+        require(progresses || idles(follow(of, |addr| self.old_step(addr))), at, Rule::NoProgress)
+    }
+
+    fn same(&self, one: Addr, other: Addr) -> bool {
+        let end = |start| follow(start, |addr| self.old_step(addr));
+        one == other || self.old_step(one) == Some(other) || end(one) == end(other)
+    }
+
+    /// Where the original goes from `addr`, if it does nothing else there.
+    fn old_step(&self, addr: Addr) -> Option<Addr> {
+        idle_step(self.files.old_insn(addr)?)
+    }
+
+    /// Where the output goes from `addr`, if it does nothing there that the original does.
+    fn new_step(&self, addr: Addr) -> Option<Addr> {
+        match self.code.contains(addr).then(|| self.claim_at(addr)).flatten() {
+            Some(Claim { kind: ClaimKind::Counter | ClaimKind::TargetProbe, span, .. }) => Some(span.end),
+            _ => idle_step(self.files.new_insn(addr)?),
+        }
+    }
+}
+
+fn cursors<'a>(fragment: &Fragment<'a>) -> impl Iterator<Item = ClaimCursor<'a>> {
+    let end = fragment.span.end;
+    std::iter::successors(Some(fragment.cursor()), move |cursor| {
+        let mut next = cursor.clone();
+        next.nth(CLAIMS_PER_CURSOR - 1)?.ok()?;
+        (next.addr() < end).then_some(next)
+    })
+}
+
+fn idle_step(insn: Insn) -> Option<Addr> {
+    match (insn.flow, insn.role) {
+        (Flow::Jump, _) => Some(insn.target),
+        (Flow::Next, Role::Nop) => Some(insn.end()),
+        _ => None,
+    }
+}
+
+/// Where a chain of steps ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum End {
+    At(Addr),
+    /// Nowhere. This is the lowest address of the cycle.
+    Cycle(Addr),
+}
+
+/// Brent's method: a mark moves up to the walker after each power of two of steps, so no memory is needed.
+fn follow(start: Addr, step: impl Fn(Addr) -> Option<Addr>) -> End {
+    let (mut addr, mut mark, mut lowest, mut steps) = (start, start, start, 0u64);
+    while let Some(next) = step(addr) {
+        if next == mark {
+            return End::Cycle(lowest);
+        }
+        (addr, lowest, steps) = (next, lowest.min(next), steps + 1);
+        if steps.is_power_of_two() {
+            (mark, lowest) = (addr, addr);
+        }
+    }
+    End::At(addr)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_into_a_cycle_ends_alike() {
+        for length in 1..20 {
+            let step = |addr: Addr| Some(if addr == Addr(30 + length - 1) { Addr(30) } else { addr + 1 });
+            assert!((0..30 + length).all(|start| follow(Addr(start), step) == End::Cycle(Addr(30))));
+        }
+        assert_eq!(follow(Addr(0), |addr| (addr < Addr(9)).then(|| addr + 1)), End::At(Addr(9)));
+    }
+}

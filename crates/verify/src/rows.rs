@@ -1,0 +1,91 @@
+//! The unwind row of every byte of a fragment.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::unwind::{Cfa, Frames, Row, Rows, Rule as Saved};
+
+use crate::frames::Entries;
+use crate::{Error, Rule, Unwinding, require};
+
+pub(crate) struct RowCheck<'a> {
+    old_frames: &'a Frames<'a>,
+    /// None if the function has no unwind entry.
+    tables: Option<Tables<'a>>,
+}
+
+struct Tables<'a> {
+    original: Span,
+    old: Rows<'a>,
+    new: Rows<'a>,
+    stack_pointer: u16,
+    return_register: u16,
+}
+
+impl<'a> RowCheck<'a> {
+    pub fn new(unwinding: &'a Unwinding<'a>, entries: Option<Entries<'a>>, stack_pointer: u16) -> Result<Self, Error> {
+        let tables = entries.map(|Entries { old, new }| {
+            Ok::<_, Error>(Tables {
+                original: old.span,
+                old: unwinding.old.rows(old)?,
+                new: unwinding.new.rows(new)?,
+                stack_pointer,
+                return_register: unwinding.old.cies[old.cie].return_register,
+            })
+        });
+        Ok(Self { old_frames: &unwinding.old, tables: tables.transpose()? })
+    }
+
+    /// Checks the copy at `at` of the bytes in `original`.
+    pub fn copy(&self, original: Span, at: Addr) -> Result<(), Error> {
+        let Some(tables) = &self.tables else {
+            return require(self.old_frames.covering(original.start).is_none(), at, Rule::UnwindEntry);
+        };
+        require(tables.original.covers(original), at, Rule::UnwindEntry)?;
+        let changes = changes(&tables.old, original).chain(changes(&tables.new, Span::sized(at, original.len())));
+        [0].into_iter().chain(changes).try_for_each(|offset| {
+            let (old, new) = (original.start + offset, at + offset);
+            require(equal(tables.old.at(old), tables.new.at(new)), new, Rule::UnwindRow(old))
+        })
+    }
+
+    /// Checks code that stands for `of` throughout, while it moves the stack pointer as `depths` says.
+    pub fn stub(&self, stub: Span, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
+        let Some(tables) = &self.tables else { return Ok(()) };
+        require(tables.original.contains(of) || of == tables.original.end, stub.start, Rule::UnwindEntry)?;
+        let old = tables.old.at(of);
+        let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));
+        let changes = changes(&tables.new, stub).map(|offset| stub.start + offset);
+        [stub.start].into_iter().chain(moves).chain(changes).try_for_each(|addr| {
+            let depth = depths.iter().rfind(|depth| depth.0 <= addr).map_or(0, |depth| depth.1);
+            let new = tables.new.at(addr);
+            let holds = if depth == 0 { equal(old, new) } else { equal(&tables.lowered(old, depth), new) };
+            require(holds, addr, Rule::UnwindRow(of))
+        })
+    }
+}
+
+impl<'a> Tables<'a> {
+    /// What `row` becomes while the stack pointer is lower by `depth`.
+    fn lowered(&self, row: &Row<'a>, depth: u32) -> Row<'a> {
+        let mut row = row.clone();
+        match &mut row.cfa {
+            Cfa::Register { register, offset } if *register == self.stack_pointer => {
+                *offset = offset.wrapping_add(depth.into());
+            }
+            Cfa::Register { .. } => {}
+            // An expression may use the stack pointer, so unwinders are told to stop.
+            Cfa::Expression(_) => row.set(self.return_register, Some(Saved::Undefined)),
+        }
+        row
+    }
+}
+
+/// The offsets inside `span` at which a row begins.
+fn changes(rows: &Rows, span: Span) -> impl Iterator<Item = u64> {
+    rows.after(span.start).iter().take_while(move |row| row.0 < span.end).map(move |row| row.0 - span.start)
+}
+
+fn equal(old: &Row, new: &Row) -> bool {
+    let says_something = |rule: &&(u16, Saved)| rule.1 != Saved::Same;
+    (old.cfa, old.args_size, old.return_address_signed) == (new.cfa, new.args_size, new.return_address_signed)
+        && old.rules.iter().filter(says_something).eq(new.rules.iter().filter(says_something))
+}
