@@ -44,6 +44,12 @@ pub struct Memory {
     pub offset: i64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Reg(Reg),
+    Memory(Memory),
+}
+
 /// How the low `size` bytes of a value are widened to 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extend {
@@ -95,16 +101,12 @@ pub enum Operation {
         from: Reg,
         by: i64,
     },
-    /// The result is at most `mask`.
-    Mask {
-        to: Reg,
-        mask: u64,
-    },
     /// Any other way to compute a number.
     Arithmetic,
-    /// With a constant. `reg` is `None` for a value in memory.
+    /// Of the low `size` bytes of a value with a constant.
     Compare {
-        reg: Option<Reg>,
+        value: Place,
+        size: u8,
         with: u64,
     },
     /// A branch on an unsigned comparison, which leaves the value in range on one of its sides.

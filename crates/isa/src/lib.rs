@@ -13,7 +13,7 @@ mod x86;
 use std::ops::RangeInclusive;
 
 pub use code::{Code, Field, Fixup, OutOfReach, Target};
-pub use effect::{Effect, Extend, Memory, Operation, Reg, RegSet};
+pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
 use hotfold_base::{Addr, Machine};
 pub use insn::{FlagUse, Flow, Insn, Reference, Role};
 

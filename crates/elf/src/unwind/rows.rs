@@ -127,6 +127,23 @@ impl<'a> Frames<'a> {
         Ok(interpreter.row)
     }
 
+    /// Whether the rows of `fde` can be read, and would hold at other addresses too.
+    pub fn is_movable(&self, fde: &Fde<'a>) -> bool {
+        /// `DW_OP_breg16`: on x86-64, the program counter. The entry for a table of import stubs computes with it.
+        const READS_PC: [u8; 2] = [0x80, 0x00];
+        let Ok(initial) = self.initial_row(fde.cie) else { return false };
+        let mut interpreter = Interpreter::new(self.machine, &self.cies[fde.cie], &initial, fde.instructions);
+        loop {
+            let advance = interpreter.run_to_advance();
+            let reads_pc =
+                matches!(interpreter.row.cfa, Cfa::Expression(code) if code.windows(2).any(|op| op == READS_PC));
+            match advance {
+                Ok(Some(_)) if !reads_pc => {}
+                _ => return advance.is_ok() && !reads_pc,
+            }
+        }
+    }
+
     pub fn rows(&self, fde: &Fde<'a>) -> Result<Rows<'a>, Malformed> {
         let initial = self.initial_row(fde.cie)?;
         let mut interpreter = Interpreter::new(self.machine, &self.cies[fde.cie], &initial, fde.instructions);

@@ -6,7 +6,7 @@ use iced_x86::{
 };
 
 use super::decode::decoder;
-use crate::{Effect, Extend, Flow, Insn, Memory, Operation, Reg, RegSet};
+use crate::{Effect, Extend, Flow, Insn, Memory, Operation, Place, Reg, RegSet};
 
 thread_local! {
     static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
@@ -84,12 +84,12 @@ fn operation(insn: &Insn, raw: &Instruction) -> Option<Operation> {
                 None => Operation::Add { to, left: to, right: whole(raw, 1)?, extend: Extend::NONE, shift: 0 },
             }
         }
-        Mnemonic::And => Operation::Mask { to: whole(raw, 0)?, mask: immediate()? },
         Mnemonic::Cmp => {
-            let size =
-                if raw.op0_kind() == OpKind::Memory { raw.memory_size().size() } else { raw.op0_register().size() };
-            let with = Extend { size: size as u8, signed: false }.apply(immediate()?);
-            Operation::Compare { reg: general(raw.op0_register()), with }
+            let (value, size) = match raw.op0_kind() {
+                OpKind::Memory => (Place::Memory(memory(raw)?), raw.memory_size().size() as u8),
+                _ => (Place::Reg(general(raw.op0_register())?), raw.op0_register().size() as u8),
+            };
+            Operation::Compare { value, size, with: Extend { size, signed: false }.apply(immediate()?) }
         }
         _ => return None,
     })

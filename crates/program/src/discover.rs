@@ -1,0 +1,126 @@
+//! Where the functions are: first by unwind entries and symbols, then by what refers to the code between those.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::Symbol;
+use hotfold_isa::{Flow, Insn, Reference};
+use rayon::prelude::*;
+
+use crate::{Function, Mention, MentionKind, Pin, Program, imports};
+
+/// The code that can hold functions.
+pub(crate) fn function_space(image: &hotfold_elf::Image) -> Vec<Span> {
+    let stubs = imports::stub_spans(image);
+    image.code().into_iter().filter(|span| !stubs.contains(span)).collect()
+}
+
+/// The functions that the file declares, sorted and disjoint. An unwind entry outranks a symbol's size.
+pub(crate) fn declared<'a>(program: &Program<'a>, symbols: &[&Symbol<'a>]) -> Vec<Function<'a>> {
+    let is_code = |span: Span| {
+        let region = Span::find(&program.code, span.start, |&region| region);
+        !span.is_empty() && region.is_some_and(|index| program.code[index].covers(span))
+    };
+    let described = program.frames.fdes.iter().zip(0..).filter(|(fde, _)| is_code(fde.span));
+    let described = described.map(|(fde, index)| Function { span: fde.span, fde: Some(index), ..Function::default() });
+    let mut functions = disjoint(described.collect());
+
+    let is_free = |span: Span| {
+        let next = functions.partition_point(|function| function.span.end <= span.start);
+        functions.get(next).is_none_or(|function| !function.span.overlaps(span))
+    };
+    let mut spans: Vec<_> =
+        symbols.iter().map(|symbol| symbol.span()).filter(|&span| is_code(span) && is_free(span)).collect();
+    // Of nested symbols the outermost is the function, and the others are entries into it.
+    spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
+    spans.dedup_by(|inner, outer| outer.covers(*inner));
+    functions.extend(spans.into_iter().map(|span| Function { span, ..Function::default() }));
+    disjoint(functions)
+}
+
+fn disjoint(mut functions: Vec<Function>) -> Vec<Function> {
+    functions.sort_by_key(|function| function.span.start);
+    functions.dedup_by(|later, earlier| {
+        let overlaps = earlier.span.overlaps(later.span);
+        if overlaps {
+            earlier.span.end = earlier.span.end.max(later.span.end);
+            earlier.pin(Pin::OverlappingFunctions);
+        }
+        overlaps
+    });
+    functions
+}
+
+/// Gives each function the name of a symbol at its start, a global one if there is any.
+pub(crate) fn name<'a>(functions: &mut [Function<'a>], symbols: &[&Symbol<'a>]) {
+    for wants_local in [false, true] {
+        for symbol in symbols.iter().filter(|symbol| symbol.is_local() == wants_local) {
+            if let Ok(index) = functions.binary_search_by_key(&symbol.addr, |function| function.span.start)
+                && functions[index].name.is_empty()
+            {
+                functions[index].name = symbol.name;
+            }
+        }
+    }
+}
+
+/// The code that belongs to no function.
+pub(crate) fn gaps(program: &Program) -> Vec<Span> {
+    let mut gaps = Vec::new();
+    for region in &program.code {
+        let mut start = region.start;
+        for function in region.select(&program.functions, |function| function.span.start) {
+            gaps.push(Span::new(std::mem::replace(&mut start, function.span.end), function.span.start));
+        }
+        gaps.push(Span::new(start, region.end));
+    }
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
+}
+
+/// Functions in the gaps, as a stripped file without unwind entries has them.
+///
+/// A gap may as well hold data, which an entry jump would corrupt. So an address that is merely taken starts a
+/// function only if the code there calls a known one.
+pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
+    let decoded = gaps(program).into_par_iter().map(|gap| (gap, program.decode(gap)));
+    let gaps: Vec<_> = decoded.filter(|(_, insns)| !insns.iter().all(Insn::is_filler)).collect();
+
+    let (mut called, mut taken) = (Vec::new(), Vec::new());
+    for (gap, insns) in &gaps {
+        for Mention { target, kind, .. } in program.mentions_in(*gap) {
+            match kind {
+                MentionKind::Call | MentionKind::Jump | MentionKind::Export => called.push(*target),
+                MentionKind::Suspect => {}
+                _ => taken.push(*target),
+            }
+        }
+        called.extend(
+            insns.iter().filter(|insn| insn.flow == Flow::Call && insn.target != insn.end()).map(|insn| insn.target),
+        );
+        taken.extend(insns.iter().filter(|insn| insn.reference == Reference::Address).map(|insn| insn.target));
+        taken.extend(insns.iter().filter(|insn| insn.immediate != 0).map(|insn| Addr(insn.immediate)));
+    }
+    called.sort_unstable();
+    taken.sort_unstable();
+
+    let is_called = |addr| called.binary_search(&addr).is_ok();
+    let is_declared = |addr| program.function_starting_at(addr).is_some() || program.import_at(addr).is_some();
+    let calls_known = |insn: &Insn| {
+        insn.flow == Flow::Call && (is_declared(insn.target) || is_called(insn.target) && program.is_code(insn.target))
+    };
+    let mut functions = Vec::new();
+    for (_, insns) in &gaps {
+        let starts_piece = |before: &Insn, insn: &Insn| {
+            let follows_an_end = before.is_filler() || before.is_call() || !before.continues();
+            is_called(insn.addr) || follows_an_end && taken.binary_search(&insn.addr).is_ok()
+        };
+        for piece in insns.chunk_by(|before, insn| !starts_piece(before, insn)) {
+            let Some(last) = piece.iter().rfind(|insn| !insn.is_filler()) else { continue };
+            if is_called(piece[0].addr)
+                || (taken.binary_search(&piece[0].addr).is_ok() && piece.iter().any(calls_known))
+            {
+                functions.push(Function { span: Span::new(piece[0].addr, last.end()), ..Function::default() });
+            }
+        }
+    }
+    functions
+}

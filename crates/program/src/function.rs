@@ -1,0 +1,77 @@
+use hotfold_base::{Span, id};
+
+use crate::Switches;
+
+id!(pub FunctionId indexes Function<'a>);
+
+/// A contiguous range of code with at most one unwind entry. A `.cold` fragment is a function of its own: since a copy
+/// and its original are interchangeable, jumps between fragments need nothing special.
+#[derive(Clone, Debug, Default)]
+pub struct Function<'a> {
+    pub span: Span,
+    /// Mangled. Empty if it has no symbol.
+    pub name: &'a [u8],
+    /// Its index among the FDEs.
+    pub fde: Option<u32>,
+    pub pin: Option<Pin>,
+    /// It has a computed jump that is not understood, so control may arrive at any of its instructions.
+    pub opaque: bool,
+    /// How many bytes after it are filler that nothing reaches or reads.
+    pub spare_bytes: u32,
+    pub switches: Switches,
+    pub(crate) traits: Traits,
+}
+
+/// What one pass over a function's instructions shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traits {
+    pub never_returns: bool,
+    pub has_indirect_jump: bool,
+    /// It jumps to an address that it did not compute: a tail call, or a computed goto.
+    pub has_pointer_jump: bool,
+    pub reads_flags_after_call: bool,
+    /// Its last instruction lets control run on into the bytes after it.
+    pub runs_off_its_end: bool,
+}
+
+impl Function<'_> {
+    /// Pins it, unless it has a reason already.
+    pub fn pin(&mut self, reason: Pin) {
+        self.pin.get_or_insert(reason);
+    }
+}
+
+/// Why a function is left exactly as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pin {
+    Undecodable,
+    OverlappingInstructions,
+    OverlappingFunctions,
+    DataInCode,
+    InnerAddress,
+    CallsItsOwnMiddle,
+    SignalFrame,
+    UnwindData,
+    ExceptionTable,
+    TextRelocation,
+    Skipped,
+}
+
+impl Pin {
+    /// The key under which statistics count it. These never change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Undecodable => "undecodable",
+            Self::OverlappingInstructions => "overlapping-instructions",
+            Self::OverlappingFunctions => "overlapping-functions",
+            Self::DataInCode => "data-in-code",
+            Self::InnerAddress => "inner-address",
+            Self::CallsItsOwnMiddle => "calls-its-own-middle",
+            Self::SignalFrame => "signal-frame",
+            Self::UnwindData => "unwind-data",
+            Self::ExceptionTable => "exception-table",
+            Self::TextRelocation => "text-relocation",
+            Self::Skipped => "skipped",
+        }
+    }
+}

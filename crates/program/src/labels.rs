@@ -1,0 +1,137 @@
+//! Addresses inside a function that are held as values.
+//!
+//! In a function that jumps through pointers, such a value is a label. Labels get compared, so one moves only if every
+//! place that holds it can be changed at once. In any other function it keys on the code's own addresses.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::RelocationKind;
+use rayon::prelude::*;
+
+use crate::groups::Groups;
+use crate::{FunctionId, Mention, MentionKind, Pin, Program};
+
+/// Fewer addresses than this, outside any known table, are more likely a side table's than an interpreter's.
+const FEWEST_LOOSE_LABELS: usize = 3;
+
+/// What the fragments of a function have between them.
+#[derive(Clone, Copy, Default)]
+struct Jumps {
+    through_pointers: bool,
+    /// From a label, by a distance that the linker fixed.
+    by_distances: bool,
+    opaque: bool,
+}
+
+pub(crate) fn classify(program: &mut Program, groups: &Groups) {
+    let mut jumps = vec![Jumps::default(); program.functions.len()];
+    for (index, function) in program.functions.iter().enumerate() {
+        let group = &mut jumps[groups.of(FunctionId::new(index))];
+        group.through_pointers |= function.traits.has_pointer_jump;
+        group.opaque |= function.opaque;
+        let mut bases = function.switches.tables.iter().filter_map(|table| table.format.base);
+        group.by_distances |= bases.any(|base| program.is_code(base));
+    }
+    let verdicts = program.function_ids().map(|id| Judge { program, groups, id, jumps: jumps[groups.of(id)] }.judge());
+    let verdicts: Vec<_> = verdicts.collect();
+
+    for (index, (pin, labels)) in verdicts.into_iter().enumerate() {
+        let function = &mut program.functions[index];
+        function.opaque = jumps[groups.of(FunctionId::new(index))].opaque;
+        pin.into_iter().for_each(|pin| function.pin(pin));
+        labels.into_iter().for_each(|(mention, kind)| program.mentions[mention].kind = kind);
+    }
+}
+
+struct Judge<'a> {
+    program: &'a Program<'a>,
+    groups: &'a Groups,
+    id: FunctionId,
+    jumps: Jumps,
+}
+
+impl Judge<'_> {
+    /// A reason to pin the function, and new kinds for the mentions with these indices.
+    fn judge(&self) -> (Option<Pin>, Vec<(usize, MentionKind)>) {
+        let span = self.program.functions[self.id].span;
+        let first = self.program.mentions.partition_point(|mention| mention.target <= span.start);
+        let inner =
+            Span::new(span.start + 1, span.end).select(&self.program.mentions[first..], |mention| mention.target);
+        let by_target = || inner.chunk_by(|left, right| left.target == right.target);
+        let pointed_at =
+            by_target().filter(|same| same.iter().any(|mention| mention.kind == MentionKind::Pointer)).count();
+
+        let (mut pin, mut labels, mut index) = (None, Vec::new(), first);
+        for same in by_target() {
+            let is_case =
+                same.iter().any(|mention| matches!(mention.kind, MentionKind::Case { .. } | MentionKind::Label { .. }));
+            pin = pin.or(same.iter().find_map(|mention| self.objection(mention, is_case)));
+            if self.jumps.through_pointers && self.program.starts.contains(same[0].target) {
+                let movable = (is_case || pointed_at >= FEWEST_LOOSE_LABELS) && self.can_move(same);
+                for (mention, index) in same.iter().zip(index..).filter(|(mention, _)| is_stored(mention)) {
+                    let stored_at = self.stored_at(mention.source).filter(|_| movable);
+                    labels.push((index, MentionKind::Label { stored_at }));
+                }
+            }
+            index += same.len();
+        }
+        (pin, labels)
+    }
+
+    fn objection(&self, mention: &Mention, is_case: bool) -> Option<Pin> {
+        let Jumps { through_pointers, by_distances, opaque } = self.jumps;
+        let is_instruction = self.program.starts.contains(mention.target);
+        let is_own =
+            || self.program.function_at(mention.source).is_some_and(|id| self.groups.of(id) == self.groups.of(self.id));
+        let is_label = match mention.kind {
+            MentionKind::Address | MentionKind::Pointer if !is_instruction => return Some(Pin::DataInCode),
+            MentionKind::Address => is_own() && (is_case || through_pointers || by_distances || opaque),
+            MentionKind::Pointer => through_pointers && self.is_ordinary_data(mention.source),
+            MentionKind::Word if is_instruction && !self.is_ordinary_data(mention.source) => false,
+            MentionKind::Word | MentionKind::Constant if is_instruction => {
+                through_pointers || by_distances || opaque || is_likely_a_number(mention.target)
+            }
+            _ => true,
+        };
+        (!is_label).then_some(Pin::InnerAddress)
+    }
+
+    /// Whether every mention of one target that yields its value can be changed.
+    fn can_move(&self, same: &[Mention]) -> bool {
+        let is_changeable = |mention: &Mention| match mention.kind {
+            MentionKind::Address | MentionKind::Constant | MentionKind::Export => false,
+            _ => !is_stored(mention) || self.stored_at(mention.source).is_some(),
+        };
+        !self.jumps.opaque && !self.jumps.by_distances && same.iter().all(is_changeable)
+    }
+
+    /// Where the file keeps the word at `source`, if that word is proven to be an address.
+    fn stored_at(&self, source: Addr) -> Option<Addr> {
+        if let Some(relocation) = self.program.relocation_at(source) {
+            return (relocation.kind == RelocationKind::Relative).then_some(relocation.addend_at);
+        }
+        let owner = &self.program.functions[self.program.function_at(self.program.table_owner(source)?)?];
+        let table = &owner.switches.tables[Span::find(&owner.switches.tables, source, crate::Table::span)?];
+        (table.format.base.is_none() && source < table.format.entry_addr(table.proven)).then_some(source)
+    }
+
+    /// A section with a name of its own is a side table, which something reads for its own ends.
+    fn is_ordinary_data(&self, addr: Addr) -> bool {
+        let names: [&[u8]; 4] = [b".data", b".rodata", b".ldata", b".lrodata"];
+        self.program
+            .image
+            .section_at(addr)
+            .is_none_or(|section| names.iter().any(|name| section.name.starts_with(name)))
+    }
+}
+
+fn is_stored(mention: &Mention) -> bool {
+    matches!(mention.kind, MentionKind::Pointer | MentionKind::Word | MentionKind::Label { .. })
+}
+
+/// Text, sizes and masks fall among a position-dependent program's addresses all the time.
+fn is_likely_a_number(value: Addr) -> bool {
+    let is_text =
+        value.0.to_le_bytes().iter().all(|byte| *byte == 0 || byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    let is_mask = value.0.count_ones() <= 4 || value.0.trailing_zeros() >= 8 || value.0.trailing_ones() >= 8;
+    is_text || is_mask || value.0 % 1000 == 0
+}

@@ -1,0 +1,27 @@
+//! Recovers the functions, blocks and references of a linked program. Knows nothing of profiles or output.
+//!
+//! [`Program::analyze`] surveys the whole file once and keeps only what crosses functions. The blocks of one function
+//! are then recovered on demand, by [`Program::body`], from any thread.
+
+mod body;
+mod discover;
+mod flags;
+mod function;
+mod groups;
+mod imports;
+mod labels;
+mod mention;
+mod pins;
+mod program;
+mod scan;
+mod shape;
+mod starts;
+mod tables;
+
+pub use body::{Block, BlockId, Body, Exit};
+pub use flags::FlagLiveness;
+pub use function::{Function, FunctionId, Pin};
+pub use imports::Import;
+pub use mention::{Mention, MentionKind};
+pub use program::Program;
+pub use tables::{Format, Switches, Table};

@@ -1,0 +1,26 @@
+//! Reasons to pin a function that show only once the whole file is known.
+
+use hotfold_base::Span;
+use rayon::prelude::*;
+
+use crate::{FunctionId, MentionKind, Pin, Program};
+
+pub(crate) fn apply(program: &mut Program) {
+    let pins: Vec<_> = program.function_ids().map(|id| reason(program, id)).collect();
+    for (function, pin) in program.functions.iter_mut().zip(pins) {
+        function.pin = function.pin.or(pin);
+    }
+}
+
+fn reason(program: &Program, id: FunctionId) -> Option<Pin> {
+    let span = program.functions[id].span;
+    let from_mentions = program.mentions_in(span).iter().find_map(|mention| match mention.kind {
+        MentionKind::Access => Some(Pin::DataInCode),
+        kind if kind.is_arrival() && !program.starts.contains(mention.target) => Some(Pin::OverlappingInstructions),
+        _ => None,
+    });
+    let holds_a_table = !span.select(&program.table_spans, |table| table.0.start).is_empty();
+    let is_relocated =
+        !Span::new(span.start.offset(-7), span.end).select(&program.relocations, |word| word.at).is_empty();
+    from_mentions.or(holds_a_table.then_some(Pin::DataInCode)).or(is_relocated.then_some(Pin::TextRelocation))
+}

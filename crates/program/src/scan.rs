@@ -1,0 +1,121 @@
+//! One linear pass over a range of code, for what it mentions and what it is like.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::unwind::Lsda;
+use hotfold_isa::{FlagUse, Flow, Insn, Reference};
+
+use crate::function::Traits;
+use crate::{Function, Mention, MentionKind, Pin, Program};
+
+/// Scans `function`, which need not be among the program's yet, and returns what it mentions.
+pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mention> {
+    let insns = program.decode(function.span);
+    program.starts.mark(&insns);
+    let mut mentions = mentions(program, function.span, &insns);
+    if insns.iter().any(|insn| insn.flow == Flow::Invalid) {
+        function.pin(Pin::Undecodable);
+        function.opaque = true;
+        mentions.iter_mut().for_each(doubt);
+    } else {
+        function.traits = traits(function.span, &insns);
+    }
+    for insn in &insns {
+        match insn.destination().filter(|&target| function.span.contains(target)) {
+            Some(target) if !program.starts.contains(target) => function.pin(Pin::OverlappingInstructions),
+            Some(target) if insn.flow == Flow::Call && target != function.span.start => {
+                function.pin(Pin::CallsItsOwnMiddle)
+            }
+            _ => {}
+        }
+    }
+    if let Err(pin) = unwind_data(program, function, &mut mentions) {
+        function.pin(pin);
+    }
+    mentions
+}
+
+/// What the bytes between functions would mention, if they are code.
+pub(crate) fn gap(program: &Program, gap: Span, insns: &[Insn]) -> Vec<Mention> {
+    let mut mentions = mentions(program, gap, insns);
+    mentions.iter_mut().for_each(doubt);
+    mentions
+}
+
+/// Data that is decoded as code yields jumps to anywhere.
+fn doubt(mention: &mut Mention) {
+    if mention.kind.is_arrival() {
+        mention.kind = MentionKind::Suspect;
+    }
+}
+
+fn mentions(program: &Program, span: Span, insns: &[Insn]) -> Vec<Mention> {
+    let (mut mentions, image) = (Vec::new(), program.image.span());
+    let constants_are_addresses = !program.image.position_independent;
+    for insn in insns {
+        let mut add = |target, kind| mentions.push(Mention { target, source: insn.addr, kind });
+        match insn.destination().filter(|&target| !span.contains(target)) {
+            Some(target) if insn.flow != Flow::Call => add(target, MentionKind::Jump),
+            Some(target) if !program.declared_starts.contains(&target) => add(target, MentionKind::Call),
+            _ => {}
+        }
+        match insn.reference {
+            Reference::Access => add(insn.target, MentionKind::Access),
+            Reference::Address => add(insn.target, MentionKind::Address),
+            Reference::Displacement if constants_are_addresses => add(insn.target, MentionKind::Constant),
+            _ => {}
+        }
+        if constants_are_addresses && insn.immediate != 0 {
+            add(Addr(insn.immediate), MentionKind::Constant);
+        }
+    }
+    mentions.retain(|mention| image.contains(mention.target));
+    mentions
+}
+
+fn traits(span: Span, insns: &[Insn]) -> Traits {
+    let last = insns.iter().rfind(|insn| insn.role != hotfold_isa::Role::Nop);
+    let leaves = |insn: &Insn| match insn.flow {
+        Flow::Return | Flow::IndirectJump => true,
+        Flow::Jump | Flow::Branch => !span.contains(insn.target),
+        _ => false,
+    };
+    Traits {
+        never_returns: !insns.iter().any(leaves) && last.is_some_and(|last| last.is_call() || !last.continues()),
+        has_indirect_jump: insns.iter().any(|insn| insn.flow == Flow::IndirectJump),
+        has_pointer_jump: false,
+        reads_flags_after_call: (0..insns.len()).any(|index| insns[index].is_call() && reads_flags(insns, index + 1)),
+        runs_off_its_end: last.is_none_or(Insn::continues),
+    }
+}
+
+/// Whether the path that starts at `index` and takes no branch reads the flags before it sets them.
+fn reads_flags(insns: &[Insn], mut index: usize) -> bool {
+    const LOOKAHEAD: usize = 64;
+    for _ in 0..LOOKAHEAD {
+        match insns.get(index) {
+            Some(insn) if insn.flags != FlagUse::Ignores => return insn.flags == FlagUse::Reads,
+            Some(insn) if insn.flow == Flow::Jump => {
+                index = insns.binary_search_by_key(&insn.target, |insn| insn.addr).unwrap_or(insns.len());
+            }
+            Some(insn) if insn.continues() && !insn.is_call() => index += 1,
+            _ => break,
+        }
+    }
+    false
+}
+
+fn unwind_data(program: &Program, function: &Function, mentions: &mut Vec<Mention>) -> Result<(), Pin> {
+    let Some(fde) = program.fde(function) else { return Ok(()) };
+    if program.frames.cies[fde.cie].is_signal {
+        return Err(Pin::SignalFrame);
+    }
+    if let Some(lsda) = Lsda::parse(program.image, fde).map_err(|_| Pin::ExceptionTable)? {
+        let pads = lsda.call_sites.iter().filter_map(|site| site.landing_pad);
+        mentions.extend(pads.map(|target| Mention {
+            target,
+            source: function.span.start,
+            kind: MentionKind::LandingPad,
+        }));
+    }
+    if program.frames.is_movable(fde) { Ok(()) } else { Err(Pin::UnwindData) }
+}

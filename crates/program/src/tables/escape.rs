@@ -1,0 +1,70 @@
+//! Whether a table's entries can be seen by anything but its jumps.
+
+use hotfold_base::Span;
+use hotfold_isa::{Extend, Operation, RegSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Table;
+use super::graph::Graph;
+use super::slice::Dispatch;
+
+/// The registers that hold the table's address, and those that hold an entry or the target made from one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Held {
+    address: RegSet,
+    entry: RegSet,
+}
+
+struct Escaped;
+
+pub(super) fn escapes(graph: &Graph, table: &Table, dispatches: &[Dispatch]) -> bool {
+    let sources: FxHashSet<_> = dispatches.iter().flat_map(|dispatch| &dispatch.sources).copied().collect();
+    let steps = dispatches.iter().flat_map(|dispatch| &dispatch.steps).copied().collect();
+    let is_a_source =
+        |addr| graph.body.insns.binary_search_by_key(&addr, |insn| insn.addr).is_ok_and(|at| sources.contains(&at));
+    let mentions = graph.program.mentions_in(Span::new(table.format.addr, table.span().end));
+    mentions.iter().any(|mention| !is_a_source(mention.source)) || follow(graph, &sources, &steps).is_err()
+}
+
+/// Follows the address forwards from each source, for as long as any register holds it or something made from it.
+fn follow(graph: &Graph, sources: &FxHashSet<usize>, steps: &FxHashSet<usize>) -> Result<(), Escaped> {
+    let start = |&source: &usize| {
+        let block = graph.block_of(source).0;
+        (block, source + 1, Held { address: graph.effect(source).writes, ..Held::default() })
+    };
+    let mut pending: Vec<_> = sources.iter().map(start).collect();
+    let mut on_entry = FxHashMap::<u32, Held>::default();
+    'paths: while let Some((node, first, mut held)) = pending.pop() {
+        for at in first..graph.insns(node).end {
+            held = after(graph, at, held, steps.contains(&at))?;
+            if held == Held::default() {
+                continue 'paths;
+            }
+        }
+        for &next in &graph.successors[node as usize] {
+            let known = on_entry.entry(next).or_default();
+            let joined = Held { address: known.address.with(held.address), entry: known.entry.with(held.entry) };
+            if std::mem::replace(known, joined) != joined {
+                pending.push((next, graph.insns(next).start, joined));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn after(graph: &Graph, at: usize, held: Held, is_step: bool) -> Result<Held, Escaped> {
+    let effect = graph.effect(at);
+    let clobbered =
+        if graph.body.insns[at].is_call() { graph.program.isa.conventions().scratch } else { effect.writes };
+    let mut next = Held { address: held.address.without(clobbered), entry: held.entry.without(clobbered) };
+    match effect.operation {
+        _ if !graph.can_visit(1) => return Err(Escaped),
+        _ if !effect.reads.overlaps(held.address.with(held.entry)) => {}
+        _ if is_step => next.entry = next.entry.with(effect.writes),
+        Operation::Move { from, extend: Extend::NONE, .. } if !held.entry.contains(from) => {
+            next.address = next.address.with(effect.writes)
+        }
+        _ => return Err(Escaped),
+    }
+    Ok(next)
+}

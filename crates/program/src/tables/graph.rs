@@ -1,0 +1,95 @@
+//! A function's flow graph as table recovery walks it, forwards and backwards.
+
+use std::cell::{Cell, OnceCell};
+
+use hotfold_isa::{Effect, Insn, Reg};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use crate::{BlockId, Body, Program};
+
+pub(super) type EffectCache = Vec<OnceCell<Effect>>;
+
+pub(super) fn effect_cache(insns: &[Insn]) -> EffectCache {
+    vec![OnceCell::new(); insns.len()]
+}
+
+/// Its nodes are the blocks and then the tables, so that many jumps into many cases need few edges.
+pub(super) struct Graph<'a> {
+    pub program: &'a Program<'a>,
+    pub body: &'a Body<'a>,
+    effects: &'a EffectCache,
+    pub predecessors: Vec<SmallVec<[u32; 4]>>,
+    pub successors: Vec<SmallVec<[u32; 4]>>,
+    /// The instructions that searches may still visit. It keeps a function with many jumps out of quadratic time.
+    budget: Cell<usize>,
+}
+
+/// Whether a call counts as writing the registers that the ABI lets it write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Calls {
+    Clobber,
+    Preserve,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(program: &'a Program, body: &'a Body, effects: &'a EffectCache) -> Self {
+        const VISITS_PER_INSN: usize = 200;
+        let nodes = body.blocks.len() + body.switches.tables.len();
+        let (mut predecessors, mut successors) = (vec![SmallVec::new(); nodes], vec![SmallVec::new(); nodes]);
+        let mut connect = |from: usize, to: usize| {
+            successors[from].push(to as u32);
+            predecessors[to].push(from as u32);
+        };
+        for block in body.block_ids() {
+            body.successors(block).for_each(|to| connect(block.index(), to.index()));
+            body.switches
+                .used_by(body.last_insn(block).addr)
+                .for_each(|table| connect(block.index(), body.blocks.len() + table));
+        }
+        for (index, table) in body.switches.tables.iter().enumerate() {
+            body.cases(table).into_iter().for_each(|case| connect(body.blocks.len() + index, case.index()));
+        }
+        Self { program, body, effects, predecessors, successors, budget: Cell::new(body.insns.len() * VISITS_PER_INSN) }
+    }
+
+    pub fn effect(&self, index: usize) -> &Effect {
+        let insn = &self.body.insns[index];
+        self.effects[index].get_or_init(|| self.program.isa.effect(insn, self.body.bytes_of(insn)))
+    }
+
+    /// Spends from the budget, and says whether any is left.
+    pub fn can_visit(&self, insns: usize) -> bool {
+        self.budget.set(self.budget.get().saturating_sub(insns));
+        self.budget.get() > 0
+    }
+
+    /// The indices of a node's instructions; none for a table.
+    pub fn insns(&self, node: u32) -> std::ops::Range<usize> {
+        self.body.blocks.get(node as usize).map_or(0..0, |block| block.insns.start as usize..block.insns.end as usize)
+    }
+
+    pub fn block_of(&self, index: usize) -> BlockId {
+        BlockId::new(self.body.blocks.partition_point(|block| block.insns.start as usize <= index) - 1)
+    }
+
+    /// The instructions whose write to `reg` can be the last one before the instruction at `index`.
+    pub fn definitions(&self, reg: Reg, index: usize, calls: Calls) -> SmallVec<[usize; 2]> {
+        let is_clobbered = calls == Calls::Clobber && self.program.isa.conventions().scratch.contains(reg);
+        let defines =
+            |&at: &usize| self.effect(at).writes.contains(reg) || is_clobbered && self.body.insns[at].is_call();
+        let first = self.block_of(index).0;
+        let (mut found, mut seen) = (SmallVec::new(), FxHashSet::default());
+        let mut pending = vec![(first, self.insns(first).start..index)];
+        while let Some((node, insns)) = pending.pop().filter(|(_, insns)| self.can_visit(insns.len() + 1)) {
+            match insns.rev().find(defines) {
+                Some(at) => found.push(at),
+                None => {
+                    let unseen = self.predecessors[node as usize].iter().filter(|&&from| seen.insert(from));
+                    pending.extend(unseen.map(|&from| (from, self.insns(from))));
+                }
+            }
+        }
+        found
+    }
+}
