@@ -80,6 +80,13 @@ pub struct Tally {
     pub calls: BTreeMap<(u32, Addr), u64>,
 }
 
+/// A function with its counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tallied {
+    pub shape: Shape,
+    pub tally: Tally,
+}
+
 impl Tally {
     pub fn zero(shape: &Shape) -> Self {
         Self { blocks: vec![0; shape.blocks.len()], edges: vec![0; shape.edges.len()], calls: BTreeMap::new() }

@@ -26,7 +26,7 @@ impl<'a> RowWriter<'a> {
             return;
         }
         self.advance_to(offset);
-        let old = std::mem::replace(&mut self.current, row.clone());
+        let mut old = Row { rules: std::mem::take(&mut self.current.rules), ..self.current };
         if old.cfa != row.cfa {
             self.cfa(old.cfa, row.cfa);
         }
@@ -42,6 +42,8 @@ impl<'a> RowWriter<'a> {
         if old.return_address_signed != row.return_address_signed {
             self.bytes.push(op::NEGATE_RA_STATE);
         }
+        old.rules.clone_from(&row.rules);
+        self.current = Row { rules: old.rules, ..*row };
     }
 
     pub fn finish(self) -> Vec<u8> {

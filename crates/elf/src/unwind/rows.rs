@@ -1,7 +1,6 @@
 //! Call-frame instructions, run to give the rules that hold at each address.
 
 use hotfold_base::{Addr, Machine, Malformed, Reader};
-use smallvec::SmallVec;
 
 use super::{Cie, CieId, Fde, Frames};
 
@@ -64,7 +63,7 @@ pub enum Rule<'a> {
 pub struct Row<'a> {
     pub cfa: Cfa<'a>,
     /// Sorted by DWARF register number. A register without a rule keeps its value.
-    pub rules: SmallVec<[(u16, Rule<'a>); 7]>,
+    pub rules: Vec<(u16, Rule<'a>)>,
     /// Bytes of outgoing arguments to pop before a landing pad runs.
     pub args_size: u64,
     pub return_address_signed: bool,
@@ -112,7 +111,7 @@ impl<'a> Frames<'a> {
     /// The row that every FDE of `cie` starts from.
     pub fn initial_row(&self, cie: CieId) -> Result<Row<'a>, Malformed> {
         let cfa = Cfa::Register { register: 0, offset: 0 };
-        let blank = Row { cfa, rules: SmallVec::new(), args_size: 0, return_address_signed: false };
+        let blank = Row { cfa, rules: Vec::new(), args_size: 0, return_address_signed: false };
         let cie = &self.cies[cie];
         let mut interpreter = Interpreter::new(self.machine, cie, &blank, cie.instructions);
         while interpreter.run_to_advance()?.is_some() {}

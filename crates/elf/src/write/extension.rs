@@ -107,7 +107,8 @@ impl Table<'_> {
 }
 
 impl<'a> ReadOnly<'a> {
-    pub(super) const ALIGN: u64 = 8;
+    /// Of every section in it.
+    pub const ALIGN: u64 = 8;
 
     /// The address that the next section will get.
     pub fn next_addr(&self) -> Addr {

@@ -1,0 +1,196 @@
+//! The new code of one function, as a graph with no order and no addresses yet.
+
+use std::borrow::Cow;
+
+use hotfold_base::{Addr, id};
+use hotfold_isa::{CounterStyle, Insn, Role};
+use hotfold_program::{BlockId, Body, Exit};
+
+id!(pub(crate) NodeId indexes Node<'a>);
+
+pub(crate) struct Draft<'b> {
+    pub body: &'b Body<'b>,
+    pub nodes: Vec<Node<'b>>,
+}
+
+/// Straight-line code.
+#[derive(Clone, Debug)]
+pub(crate) struct Node<'b> {
+    /// The address in the original whose state the machine has at the node's start.
+    pub at: Addr,
+    /// Whether control that is bound for `at` from elsewhere comes here. At most one node of the program stands so for
+    /// an address.
+    pub is_entry: bool,
+    pub steps: Vec<Step<'b>>,
+    pub end: End,
+    /// How often it runs.
+    pub count: u64,
+    /// Its start is padded to this boundary, a power of two.
+    pub align: u8,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Step<'b> {
+    /// Consecutive instructions, none of them a direct jump or branch.
+    Copy(Cow<'b, [Insn]>),
+    Count {
+        index: u32,
+        style: CounterStyle,
+    },
+    /// Records the target of this indirect call.
+    Probe(Insn),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum End {
+    /// Its last instruction returns or jumps through a register.
+    Leaves,
+    /// Needs a jump unless the target comes next. `from` is the original jump, or else where the node ends.
+    Goto {
+        link: Link,
+        from: Addr,
+    },
+    Branch {
+        insn: Insn,
+        taken: Link,
+        next: Link,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    pub to: Destination,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Destination {
+    Node(NodeId),
+    /// The entry node for this address, wherever it is; the old code if there is none.
+    Code(Addr),
+}
+
+impl Destination {
+    pub fn node(self) -> Option<NodeId> {
+        if let Self::Node(id) = self { Some(id) } else { None }
+    }
+}
+
+impl End {
+    /// Goes on to `to`, which stands for `at`.
+    pub fn onward(to: Destination, at: Addr, count: u64) -> Self {
+        Self::Goto { link: Link { to, count }, from: at }
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = Link> + use<> {
+        match *self {
+            Self::Leaves => [None, None],
+            Self::Goto { link, .. } => [Some(link), None],
+            Self::Branch { taken, next, .. } => [Some(next), Some(taken)],
+        }
+        .into_iter()
+        .flatten()
+    }
+
+    pub fn links_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        match self {
+            Self::Leaves => [None, None],
+            Self::Goto { link, .. } => [Some(link), None],
+            Self::Branch { taken, next, .. } => [Some(next), Some(taken)],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+impl<'b> Node<'b> {
+    pub fn new(at: Addr, steps: impl IntoIterator<Item = Step<'b>>, end: End) -> Self {
+        Self { at, is_entry: false, steps: steps.into_iter().collect(), end, count: 0, align: 1 }
+    }
+
+    /// A copy of `block` without its first `skipped` instructions. Every way on is a [`Destination::Code`].
+    pub fn copy(body: &'b Body, block: BlockId, skipped: usize) -> Self {
+        let (insns, last, span) = (body.insns_of(block), *body.last_insn(block), body.blocks[block].span);
+        let link = |to| Link { to: Destination::Code(to), count: 0 };
+        let (kept, end) = match body.blocks[block].exit {
+            // The no-ops aligned the next block in its old place.
+            Exit::Fall => {
+                let kept = insns.iter().rposition(|insn| insn.role != Role::Nop).map_or(0, |last| last + 1);
+                (kept, End::Goto { link: link(span.end), from: span.end })
+            }
+            Exit::Stop => (insns.len(), End::Goto { link: link(span.end), from: span.end }),
+            Exit::Jump(to) => (insns.len() - 1, End::Goto { link: link(to), from: last.addr }),
+            Exit::Branch(to) => (insns.len() - 1, End::Branch { insn: last, taken: link(to), next: link(span.end) }),
+            Exit::Indirect | Exit::Return => (insns.len(), End::Leaves),
+        };
+        let at = insns.get(skipped).map_or(span.end, |first| first.addr);
+        Self::new(at, Step::copy(&insns[skipped..kept.max(skipped)]), end)
+    }
+
+    /// A copy of the markers that open `block`, which goes on to `rest`.
+    pub fn markers(body: &'b Body, block: BlockId, rest: NodeId) -> Option<Self> {
+        let markers = &body.insns_of(block)[..body.markers(block)];
+        let end = End::onward(Destination::Node(rest), markers.last()?.end(), 0);
+        Some(Self::new(markers[0].addr, Step::copy(markers), end))
+    }
+
+    /// The size of the original instructions that it copies.
+    pub fn copied_size(&self) -> u32 {
+        self.copied().map(|insn| u32::from(insn.len)).sum()
+    }
+
+    pub fn copied(&self) -> impl Iterator<Item = &Insn> {
+        self.steps.iter().flat_map(|step| if let Step::Copy(insns) = step { &insns[..] } else { &[] })
+    }
+}
+
+impl<'b> Step<'b> {
+    pub fn copy(insns: &'b [Insn]) -> Option<Self> {
+        (!insns.is_empty()).then_some(Self::Copy(insns.into()))
+    }
+}
+
+/// The nodes that hold the start and the end of a block's copy. They differ if the block opens with markers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockNodes {
+    pub first: NodeId,
+    pub last: NodeId,
+}
+
+impl<'b> Draft<'b> {
+    pub fn new(body: &'b Body<'b>) -> Self {
+        Self { body, nodes: Vec::with_capacity(body.blocks.len()) }
+    }
+
+    pub fn add(&mut self, node: Node<'b>) -> NodeId {
+        self.nodes.push(node);
+        NodeId::new(self.nodes.len() - 1)
+    }
+
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId::new)
+    }
+
+    /// A plain copy of the chosen blocks, in address order, and the nodes of each block.
+    pub fn of_blocks(body: &'b Body<'b>, is_copied: &[bool]) -> (Self, Vec<Option<BlockNodes>>) {
+        let (mut draft, mut nodes) = (Self::new(body), vec![None; body.blocks.len()]);
+        for block in body.block_ids().filter(|block| is_copied[block.index()]) {
+            // A redirect lies after the markers, and so needs a node that starts there.
+            let skipped =
+                Some(body.markers(block)).filter(|&markers| markers < body.insns_of(block).len()).unwrap_or(0);
+            let first = NodeId::new(draft.nodes.len());
+            let markers = Node::markers(body, block, NodeId(first.0 + 1)).filter(|_| skipped > 0);
+            let parts = markers.into_iter().chain([Node::copy(body, block, skipped)]);
+            draft.nodes.extend(parts.map(|node| Node { is_entry: true, ..node }));
+            nodes[block.index()] = Some(BlockNodes { first, last: NodeId::new(draft.nodes.len() - 1) });
+        }
+        for link in draft.nodes.iter_mut().flat_map(|node| node.end.links_mut()) {
+            if let Destination::Code(addr) = link.to
+                && let Some(copy) = body.block_starting_at(addr).and_then(|block| nodes[block.index()])
+            {
+                link.to = Destination::Node(copy.first);
+            }
+        }
+        (draft, nodes)
+    }
+}

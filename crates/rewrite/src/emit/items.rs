@@ -1,0 +1,164 @@
+//! Puts nodes in a row, and decides which jumps that order needs.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::{Insn, Role};
+use hotfold_program::Program;
+use rustc_hash::FxHashMap;
+
+use super::{OldFrame, bytes_of};
+use crate::draft::{Destination, Draft, End, Link, Node, NodeId, Step};
+
+/// Something whose size is fixed, or that relaxation chooses.
+pub(super) enum Item<'d> {
+    /// `at` is the state in which its node starts.
+    Step {
+        step: Cow<'d, Step<'d>>,
+        at: Addr,
+    },
+    /// No-ops up to a multiple of `align`, and at least `least` bytes of them.
+    Pad {
+        align: u8,
+        least: u8,
+        at: Addr,
+    },
+    Jump(Jump),
+    /// `other` is the old address of the side that falls through.
+    Branch {
+        insn: Insn,
+        inverted: bool,
+        to: Jump,
+        other: Addr,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Jump {
+    pub to: Place,
+    /// The old address that the jump stands for.
+    pub of: Addr,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Item(usize),
+    Code(Addr),
+}
+
+impl Item<'_> {
+    /// An address of the function whose unwind row holds throughout a jump or branch, should its own lie outside.
+    pub fn state(&self) -> Option<Addr> {
+        if let Self::Branch { insn, .. } = self { Some(insn.addr) } else { None }
+    }
+}
+
+pub(super) struct Items<'d> {
+    pub list: Vec<Item<'d>>,
+    /// Old addresses, each with the index of the item where control enters for it.
+    pub entries: Vec<(Addr, usize)>,
+    pub landing_pads: BTreeMap<Addr, usize>,
+    pub taken: u128,
+}
+
+impl<'d> Items<'d> {
+    pub fn new(program: &Program, draft: &'d Draft<'d>, frame: Option<&OldFrame>, order: &[NodeId]) -> Self {
+        let list = Vec::with_capacity(order.len() * 2);
+        let mut items = Self { list, entries: Vec::new(), landing_pads: BTreeMap::new(), taken: 0 };
+        let nodes = order.iter().map(|&id| &draft.nodes[id]);
+        if let Some(frame) = frame {
+            items.landing_pads.extend(nodes.clone().flat_map(|node| frame.landing_pads(node)).map(|pad| (pad, 0)));
+        }
+        if let Some(first) = nodes.clone().next().filter(|_| !items.landing_pads.is_empty()) {
+            // In an exception table, a landing pad at offset zero means that there is none.
+            let mut at_zero = nodes.clone().take(1 + nodes.clone().take_while(|node| node.steps.is_empty()).count());
+            if at_zero.any(|node| items.landing_pads.contains_key(&node.at)) {
+                items.list.push(Item::Pad {
+                    align: 1,
+                    least: program.isa.conventions().instruction_align as u8,
+                    at: first.at,
+                });
+            }
+        }
+
+        // Until every node has its items, a `Place::Item` holds the node's position in `order`.
+        let mut positions = vec![None; draft.nodes.len()];
+        order.iter().enumerate().for_each(|(position, id)| positions[id.index()] = Some(position));
+        let place = |to: Destination| match to {
+            Destination::Node(id) => positions[id.index()].map_or(Place::Code(draft.nodes[id].at), Place::Item),
+            Destination::Code(addr) => Place::Code(addr),
+        };
+        let firsts: Vec<_> =
+            nodes.enumerate().map(|(position, node)| items.add(program, node, position + 1, &place)).collect();
+        for item in &mut items.list {
+            if let Item::Jump(jump) | Item::Branch { to: jump, .. } = item
+                && let Place::Item(position) = &mut jump.to
+            {
+                *position = firsts[*position];
+            }
+        }
+        items.settle_landing_pads(program);
+        items
+    }
+
+    /// Returns the index of the node's first item. `next` is the position of the node that follows it.
+    fn add(
+        &mut self,
+        program: &Program,
+        node: &'d Node<'d>,
+        next: usize,
+        place: &impl Fn(Destination) -> Place,
+    ) -> usize {
+        if node.align > 1 {
+            self.list.push(Item::Pad { align: node.align, least: 0, at: node.at });
+        }
+        let first = self.list.len();
+        self.entries.extend(node.is_entry.then_some((node.at, first)));
+        self.list.extend(node.steps.iter().map(|step| Item::Step { step: Cow::Borrowed(step), at: node.at }));
+
+        let falls_into = |link: Link| matches!(place(link.to), Place::Item(position) if position == next);
+        let (link, of) = match node.end {
+            End::Leaves => return first,
+            End::Goto { link, from } => (link, from),
+            End::Branch { insn, taken, next } => {
+                // If neither side comes next, the branch takes the likelier one and saves it the jump.
+                let prefers_inverted = !falls_into(next) && (falls_into(taken) || next.count > taken.count);
+                let inverted = prefers_inverted && program.isa.can_invert(bytes_of(program, &insn));
+                let sides = ((taken, insn.target), (next, insn.end()));
+                let ((link, of), other) = if inverted { (sides.1, sides.0) } else { sides };
+                self.list.push(Item::Branch { insn, inverted, to: Jump { to: place(link.to), of }, other: other.1 });
+                self.taken += u128::from(link.count);
+                other
+            }
+        };
+        if !falls_into(link) {
+            self.list.push(Item::Jump(Jump { to: place(link.to), of }));
+            self.taken += u128::from(link.count);
+        }
+        first
+    }
+
+    /// A landing pad outside the piece gets a stub inside it: one personality routine ignores the table's base for pads.
+    fn settle_landing_pads(&mut self, program: &Program) {
+        if self.landing_pads.is_empty() {
+            return;
+        }
+        let entries: FxHashMap<_, _> = self.entries.iter().copied().collect();
+        for (&pad, item) in &mut self.landing_pads {
+            *item = entries.get(&pad).copied().unwrap_or(self.list.len());
+            if !entries.contains_key(&pad) {
+                const ROOM_FOR_A_MARKER: u64 = 4;
+                let marker = program
+                    .decode(Span::sized(pad, ROOM_FOR_A_MARKER))
+                    .first()
+                    .copied()
+                    .filter(|insn| insn.role == Role::Marker);
+                let step = marker.map(|marker| Cow::Owned(Step::Copy(vec![marker].into())));
+                self.list.extend(step.map(|step| Item::Step { step, at: pad }));
+                let rest = marker.map_or(pad, |marker| marker.end());
+                self.list.push(Item::Jump(Jump { to: Place::Code(rest), of: rest }));
+            }
+        }
+    }
+}

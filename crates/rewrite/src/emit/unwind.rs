@@ -1,0 +1,148 @@
+//! The unwind rows and the exception table of a piece, built from the original's so as to be right at every instruction.
+
+use hotfold_base::{Addr, Malformed, Span};
+use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, Lsda, Row, RowWriter, Rows, Rule};
+use hotfold_isa::Code;
+use hotfold_program::{FunctionId, Program};
+use hotfold_records::{Claim, ClaimKind};
+
+use super::Unwind;
+use crate::draft::{Node, Step};
+
+/// The unwind data of an original function.
+pub(crate) struct OldFrame<'a> {
+    span: Span,
+    cie: CieId,
+    rows: Rows<'a>,
+    lsda: Option<Lsda<'a>>,
+}
+
+impl<'a> OldFrame<'a> {
+    pub fn read(program: &Program<'a>, id: FunctionId) -> Result<Option<Self>, Malformed> {
+        let Some(fde) = program.fde(&program.functions[id]) else { return Ok(None) };
+        let (rows, lsda) = (program.frames.rows(fde)?, Lsda::parse(program.image, fde)?);
+        Ok(Some(Self { span: fde.span, cie: fde.cie, rows, lsda }))
+    }
+
+    fn call_sites(&self, span: Span) -> impl Iterator<Item = &CallSite> {
+        let sites = self.lsda.as_ref().map_or(&[][..], |lsda| &lsda.call_sites);
+        let first = sites.partition_point(|site| site.span.end <= span.start);
+        sites[first..].iter().take_while(move |site| site.span.start < span.end)
+    }
+
+    /// The landing pads of the instructions that `node` copies.
+    pub(super) fn landing_pads(&self, node: &Node) -> impl Iterator<Item = Addr> {
+        let spans = node.steps.iter().filter(|_| self.lsda.is_some()).filter_map(|step| match step {
+            Step::Copy(insns) => Some(Span::new(insns.first()?.addr, insns.last()?.end())),
+            _ => None,
+        });
+        spans.flat_map(|span| self.call_sites(span)).filter_map(|site| site.landing_pad)
+    }
+}
+
+pub(super) struct FrameWriter<'a> {
+    program: &'a Program<'a>,
+    old: &'a OldFrame<'a>,
+    rows: RowWriter<'a>,
+    /// Their spans are offsets into the piece, and their landing pads are still the old ones.
+    call_sites: Vec<CallSite>,
+    /// Whether code without a call site has come since the last one.
+    is_interrupted: bool,
+}
+
+impl<'a> FrameWriter<'a> {
+    pub fn new(program: &'a Program<'a>, old: &'a OldFrame<'a>) -> Result<Self, Malformed> {
+        let rows = RowWriter::new(&program.frames, old.cie)?;
+        Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true })
+    }
+
+    /// Takes the claims in order. `fallback` gives the row for one that stands for an address in another function.
+    pub fn describe(&mut self, claim: &Claim, fallback: Option<Addr>, stack_depths: &[(u32, u32)]) {
+        let (start, old) = (claim.span.start.0 as u32, self.old);
+        let foreign =
+            (claim.of != old.span.end && !old.span.contains(claim.of)).then(|| self.foreign_row(claim.of)).flatten();
+        let own = if old.span.contains(claim.of) { claim.of } else { fallback.unwrap_or(old.span.end) };
+        let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own));
+        self.rows.set(start, row);
+        for &(offset, depth) in stack_depths {
+            self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
+        }
+        match claim.kind {
+            ClaimKind::Copy => {
+                let original = Span::sized(claim.of, claim.span.len());
+                for (addr, row) in old.rows.after(claim.of).iter().take_while(|row| row.0 < original.end) {
+                    self.rows.set(start + (*addr - claim.of) as u32, row);
+                }
+                self.cover(original, |addr| claim.span.start + (addr - claim.of));
+            }
+            ClaimKind::Rewritten => {
+                self.cover(
+                    Span::sized(claim.of, 1),
+                    |addr| if addr == claim.of { claim.span.start } else { claim.span.end },
+                )
+            }
+            _ => {}
+        }
+    }
+
+    fn foreign_row(&self, addr: Addr) -> Option<Row<'a>> {
+        let frames = &self.program.frames;
+        Some(frames.rows(frames.covering(addr)?).ok()?.at(addr).clone())
+    }
+
+    /// Gives the copy of `original` its call sites. Added code between equal ones joins them, which keeps the table small.
+    fn cover(&mut self, original: Span, offset: impl Fn(Addr) -> Addr) {
+        let mut covered = original.start;
+        for site in self.old.call_sites(original) {
+            self.is_interrupted |= site.span.start > covered;
+            covered = site.span.end.min(original.end);
+            let span = Span::new(offset(site.span.start.max(original.start)), offset(covered));
+            match self.call_sites.last_mut() {
+                Some(last)
+                    if !self.is_interrupted && (last.landing_pad, last.action) == (site.landing_pad, site.action) =>
+                {
+                    last.span.end = span.end
+                }
+                _ => self.call_sites.push(CallSite { span, ..*site }),
+            }
+            self.is_interrupted = false;
+        }
+        self.is_interrupted |= covered < original.end;
+    }
+
+    pub fn finish(mut self, pad_offset: impl Fn(Addr) -> u32) -> Result<Unwind, Malformed> {
+        for site in &mut self.call_sites {
+            site.landing_pad = site.landing_pad.map(|pad| Addr(pad_offset(pad).into()));
+        }
+        let lsda = self.old.lsda.as_ref().map(|lsda| lsda.encode(&self.call_sites)).transpose()?;
+        Ok(Unwind { cie: self.old.cie, instructions: self.rows.finish(), lsda })
+    }
+}
+
+/// The row while added code has pushed `depth` bytes.
+fn with_deeper_stack<'a>(program: &Program, cie: CieId, row: &Row<'a>, depth: u32) -> Row<'a> {
+    let mut row = row.clone();
+    match &mut row.cfa {
+        Cfa::Register { register, offset } if *register == program.isa.conventions().dwarf_stack_pointer => {
+            *offset = offset.wrapping_add(depth.into());
+        }
+        // The expression may read the stack pointer. A backtrace that ends here is better than a wrong one.
+        Cfa::Expression(_) if depth > 0 => row.set(program.frames.cies[cie].return_register, Some(Rule::Undefined)),
+        _ => {}
+    }
+    row
+}
+
+/// The unwind entry of a generated routine. One that is `outermost` ends every backtrace.
+pub(crate) fn routine_unwind(program: &Program, code: &Code, outermost: bool) -> Result<Unwind, Malformed> {
+    let cie = Frames::STANDARD_CIE;
+    let (mut rows, mut row) = (RowWriter::new(&program.frames, cie)?, program.frames.initial_row(cie)?);
+    if outermost {
+        row.set(program.frames.cies[cie].return_register, Some(Rule::Undefined));
+    }
+    rows.set(0, &row);
+    code.stack_depths
+        .iter()
+        .for_each(|&(offset, depth)| rows.set(offset, &with_deeper_stack(program, cie, &row, depth)));
+    Ok(Unwind { cie, instructions: rows.finish(), lsda: None })
+}

@@ -1,0 +1,91 @@
+//! A copy of every function, with counters.
+
+mod counters;
+mod recorder;
+mod runtime;
+mod script;
+mod startup;
+
+use hotfold_base::Malformed;
+use hotfold_program::{FlagLiveness, FunctionId, Program};
+use hotfold_records::CallKind;
+use hotfold_records::counts::{Described, Description};
+use rayon::prelude::*;
+
+use self::counters::Counted;
+pub(crate) use self::runtime::{Hooks, Runtime};
+use crate::emit::{OldFrame, Piece, assemble};
+use crate::redirect::{PlannedEdit, Redirects};
+use crate::{Error, Plan};
+
+#[derive(Clone, Debug)]
+pub struct Instrumentation {
+    /// The file or directory that counts go to, as the machine that runs the program names it.
+    pub counts_path: Vec<u8>,
+    /// Makes the counts of threads exact, at several times the cost.
+    pub atomic: bool,
+}
+
+struct Instrumented {
+    piece: Piece,
+    edits: Vec<PlannedEdit>,
+    description: Vec<u8>,
+    counters: u32,
+    indirect_calls: usize,
+}
+
+impl Plan {
+    pub fn instrument(program: &Program, options: &Instrumentation) -> Result<Self, Error> {
+        let flags = FlagLiveness::new(program);
+        let movable = program.function_ids().filter(|&id| program.functions[id].pin.is_none());
+        let functions: Vec<_> = movable.map(|id| instrument(program, &flags, id, options.atomic)).collect();
+        let functions = functions.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let runtime = describe(program, &functions, options);
+
+        let (mut pieces, mut edits, mut counters) = (Vec::with_capacity(functions.len()), Vec::new(), 0);
+        for function in functions {
+            pieces.push(Piece { first_counter: counters, ..function.piece });
+            edits.extend(function.edits);
+            counters += u64::from(function.counters);
+        }
+        let mut plan = Self { runtime: Some(runtime), ..Self::new(program, "instrumented", pieces, edits) };
+        plan.stats.add("counters", counters);
+        Ok(plan)
+    }
+}
+
+fn instrument(
+    program: &Program,
+    flags: &FlagLiveness,
+    id: FunctionId,
+    atomic: bool,
+) -> Result<Instrumented, Malformed> {
+    let (body, frame) = (program.body(id), OldFrame::read(program, id)?);
+    let is_copied: Vec<_> = body.blocks.iter().map(|block| block.is_certain).collect();
+    let (shape, redirects) = (program.shape(&body), Redirects::plan(program, &body, &is_copied, true));
+    let counted = Counted::new(&body, &shape, &redirects.fates, flags, atomic);
+    Ok(Instrumented {
+        piece: Piece { align: 16, ..assemble(program, &counted.draft, frame.as_ref(), &counted.order)? },
+        edits: redirects.edits(),
+        description: Described::encode(&shape, &counted.counters),
+        counters: counted.counters.len() as u32,
+        indirect_calls: shape.calls.iter().filter(|site| site.kind == CallKind::Call && site.callee.is_none()).count(),
+    })
+}
+
+fn describe(program: &Program, functions: &[Instrumented], options: &Instrumentation) -> Runtime {
+    let pinned = program.functions.iter().filter(|function| function.pin.is_some());
+    let names = pinned.map(|function| (function.span.start, function.name));
+    let names = names.chain(program.imports.iter().map(|import| (import.stub, import.name)));
+    let described =
+        functions.iter().map(|function| Described { counters: function.counters, encoded: &function.description });
+    let description = Description {
+        build_id: &program.image.identity(),
+        base: program.image.span().start,
+        other_names: names
+            .filter_map(|(addr, name)| Some((addr, str::from_utf8(name).ok().filter(|name| !name.is_empty())?)))
+            .collect(),
+        functions: described.collect(),
+    };
+    Runtime::new(program.image, &description, functions.iter().map(|function| function.indirect_calls).sum(), options)
+}

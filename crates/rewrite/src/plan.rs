@@ -1,0 +1,46 @@
+use std::collections::BTreeMap;
+
+use hotfold_program::Program;
+use hotfold_records::Stats;
+
+use crate::emit::Piece;
+use crate::instrument::Runtime;
+use crate::redirect::PlannedEdit;
+
+/// Everything that an output adds or changes, without addresses.
+pub struct Plan {
+    /// In their final order.
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) edits: Vec<PlannedEdit>,
+    pub(crate) runtime: Option<Runtime>,
+    /// Stored in the output. The caller may add to them.
+    pub stats: Stats,
+}
+
+impl Plan {
+    /// `mode` says what kind of output this is.
+    pub(crate) fn new(program: &Program, mode: &str, pieces: Vec<Piece>, mut edits: Vec<PlannedEdit>) -> Self {
+        edits.sort_by_key(|edit| edit.span);
+        edits.dedup();
+        let mut moved: Vec<_> = pieces.iter().map(|piece| piece.function).collect();
+        moved.sort_unstable();
+        moved.dedup();
+        let mut pinned = BTreeMap::<_, (u64, u64)>::new();
+        for (pin, function) in program.functions.iter().filter_map(|function| Some((function.pin?, function))) {
+            let (count, bytes) = pinned.entry(pin.name()).or_default();
+            (*count, *bytes) = (*count + 1, *bytes + function.span.len());
+        }
+
+        let mut stats = Stats::new();
+        stats.add("mode", mode);
+        stats.add("functions.found", program.functions.len());
+        stats.add("functions.moved", moved.len());
+        for (reason, (count, bytes)) in pinned {
+            stats.add(format!("functions.pinned.{reason}"), count);
+            stats.add(format!("bytes.pinned.{reason}"), bytes);
+        }
+        stats.add("bytes.code", program.code.iter().map(|region| region.len()).sum::<u64>());
+        stats.add("bytes.new", pieces.iter().map(|piece| piece.code.bytes.len()).sum::<usize>());
+        Self { pieces, edits, runtime: None, stats }
+    }
+}
