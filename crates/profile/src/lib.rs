@@ -1,0 +1,24 @@
+//! The profile of a program: one model, whatever its source. Knows nothing of how programs are rewritten.
+
+mod apply;
+mod counts;
+mod model;
+
+pub use apply::{Applied, Staleness};
+use hotfold_base::hex;
+pub use model::{Build, FunctionProfile, Profile};
+
+/// Why a profile cannot be used. The caller adds the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Record(#[from] hotfold_records::Error),
+    #[error("it is empty: no code of the program ran; run the instrumented program on a workload first")]
+    Empty,
+    #[error("it is a profile of another program (build id {}, not {}); profile this one", list(.found), hex(.wanted))]
+    OtherProgram { found: Vec<Vec<u8>>, wanted: Vec<u8> },
+}
+
+fn list(ids: &[Vec<u8>]) -> String {
+    ids.iter().map(|id| hex(id)).collect::<Vec<_>>().join(", ")
+}
