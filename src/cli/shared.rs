@@ -1,0 +1,29 @@
+//! Arguments that several commands take.
+
+use std::path::PathBuf;
+
+use hotfold::Keep;
+use regex::bytes::Regex;
+
+#[derive(clap::Args)]
+pub struct Files {
+    /// The program or shared library, as it is shipped
+    #[arg(value_name = "BIN")]
+    pub input: PathBuf,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct KeepArgs {
+    /// Leave the functions whose mangled name matches exactly as they are; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    skip: Vec<Regex>,
+}
+
+impl From<KeepArgs> for Keep {
+    fn from(args: KeepArgs) -> Self {
+        Self { names: args.skip }
+    }
+}

@@ -1,0 +1,72 @@
+//! Inputs are mapped and never written. Outputs appear whole or not at all.
+
+use std::fs::{File, Metadata, Permissions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use hotfold_elf::Image;
+use memmap2::Mmap;
+
+pub(crate) struct Input {
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    map: Mmap,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        let cannot_read = || format!("{}: cannot read it", path.display());
+        // Asked before opening, which would wait forever on a named pipe.
+        let metadata = std::fs::metadata(path).with_context(cannot_read)?;
+        if !metadata.is_file() {
+            bail!("{}: not a regular file", path.display());
+        }
+        let file = File::open(path).with_context(cannot_read)?;
+        // SAFETY: sound as long as no one else shortens or rewrites the file meanwhile, which every linker assumes of
+        // its inputs too. hotfold itself replaces files only by renaming, and that leaves a mapping intact.
+        #[allow(unsafe_code)]
+        let map = unsafe { Mmap::map(&file) }.with_context(cannot_read)?;
+        Ok(Self { path: path.into(), metadata, map })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.map
+    }
+
+    pub fn image(&self) -> Result<Image<'_>> {
+        Image::parse(self.bytes()).with_context(|| self.name())
+    }
+
+    /// For the front of a message.
+    pub fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+}
+
+/// The directory that a file with this path is in.
+pub(crate) fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Fails early, before any long work, if `path` plainly cannot be written.
+pub(crate) fn check_output(path: &Path) -> Result<()> {
+    if std::fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        bail!("{}: not a regular file; name a file for the output", path.display());
+    }
+    tempfile::tempfile_in(directory_of(path)).map(drop).with_context(|| cannot_write(path))
+}
+
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8], permissions: Permissions) -> Result<()> {
+    let write = || {
+        let mut file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(directory_of(path))?;
+        file.as_file_mut().write_all(bytes)?;
+        file.as_file().set_permissions(permissions)?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| cannot_write(path))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("{}: cannot write it", path.display())
+}

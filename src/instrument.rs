@@ -1,0 +1,36 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hotfold_rewrite::{Instrumentation, Plan};
+
+use crate::pipeline::rewrite;
+use crate::{Keep, Outcome, Progress};
+
+/// Writes a copy of a program that counts what it runs.
+#[derive(Clone, Debug, Default)]
+pub struct Instrument {
+    pub input: PathBuf,
+    pub output: PathBuf,
+    /// The file or directory that the counts go to. By default, the output's path with `.counts` added.
+    pub counts: Option<PathBuf>,
+    /// Makes the counts of threads exact, at several times the cost.
+    pub atomic: bool,
+    pub keep: Keep,
+}
+
+impl Instrument {
+    /// The absolute path that the output will count into, unless `$HOTFOLD_COUNTS` names another.
+    pub fn counts_path(&self) -> Result<PathBuf> {
+        let path = self.counts.clone().unwrap_or_else(|| self.output.with_added_extension("counts"));
+        std::path::absolute(&path).with_context(|| format!("{}: not a usable path for the counts", path.display()))
+    }
+
+    pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
+        let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
+        rewrite(&self.input, &self.output, &self.keep, progress, |program| {
+            progress.phase("add counters");
+            let plan = Plan::instrument(program, &Instrumentation { counts_path, atomic: self.atomic });
+            plan.with_context(|| self.input.display().to_string())
+        })
+    }
+}

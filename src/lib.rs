@@ -1,0 +1,24 @@
+//! hotfold's commands, as a library.
+//!
+//! hotfold takes a finished Linux program and a profile of that same program, and writes it again with the code that
+//! really runs packed together, in the order in which it runs. Each command is a struct of options with a `run` method.
+
+mod files;
+mod inspect;
+mod instrument;
+mod mirror;
+mod optimize;
+mod pipeline;
+mod profiles;
+mod progress;
+mod tune;
+mod verify;
+
+pub use hotfold_records::Stats;
+pub use inspect::inspect;
+pub use instrument::Instrument;
+pub use optimize::{Layout, Optimize};
+pub use pipeline::{Keep, Outcome};
+pub use progress::{Progress, Silent};
+pub use tune::Tune;
+pub use verify::verify;

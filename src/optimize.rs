@@ -1,0 +1,49 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hotfold_program::Program;
+use hotfold_rewrite::{Plan, Scramble};
+
+use crate::pipeline::rewrite;
+use crate::{Keep, Outcome, Progress, profiles};
+
+/// Writes a program again with a new layout.
+#[derive(Clone, Debug)]
+pub struct Optimize {
+    pub input: PathBuf,
+    pub output: PathBuf,
+    pub layout: Layout,
+    pub keep: Keep,
+}
+
+#[derive(Clone, Debug)]
+pub enum Layout {
+    /// The best one for these profiles: files or directories, in any supported format.
+    Profiled(Vec<PathBuf>),
+    /// A random one, to test hotfold with. `trap_old` fills the old code that should be unreachable with traps.
+    Scrambled { seed: u64, trap_old: bool },
+}
+
+impl Optimize {
+    pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
+        rewrite(&self.input, &self.output, &self.keep, progress, |program| self.plan(program, progress))
+    }
+
+    fn plan(&self, program: &Program, progress: &dyn Progress) -> Result<Plan> {
+        let name = || self.input.display().to_string();
+        match self.layout {
+            Layout::Profiled(ref paths) => {
+                progress.phase("read profiles");
+                let profile = profiles::load(paths, program)?;
+                progress.phase("lay out");
+                let mut plan = Plan::optimize(program, &profile.functions).with_context(name)?;
+                profile.staleness.record(&mut plan.stats);
+                Ok(plan)
+            }
+            Layout::Scrambled { seed, trap_old } => {
+                progress.phase("scramble");
+                Plan::scramble(program, Scramble { seed, trap_old }).with_context(name)
+            }
+        }
+    }
+}
