@@ -36,6 +36,7 @@ pub(crate) fn check(
         rows: RowCheck::new(unwinding, entries, files.isa.conventions().dwarf_stack_pointer)?,
         handlers: entries.map(|entries| Handlers::new(&files, entries)).transpose()?.flatten(),
         flags: Flags::default(),
+        last_branch: None,
         insns: Vec::new(),
         compared: 0,
     };
@@ -61,6 +62,7 @@ struct Checker<'a> {
     rows: RowCheck<'a>,
     handlers: Option<Handlers<'a>>,
     flags: Flags,
+    last_branch: Option<Insn>,
     /// A buffer for decoding.
     insns: Vec<Insn>,
     compared: usize,
@@ -127,7 +129,7 @@ impl<'a> Checker<'a> {
         let old = old.or_break(new.addr, Rule::Instruction)?;
         let branch = self.files.check.branch(self.files.old_code(of), new).or_break(new.addr, Rule::Instruction)?;
         let (taken, not_taken) = if branch.inverted { (old.end(), old.target) } else { (old.target, old.end()) };
-        self.compared += 1;
+        (self.compared, self.last_branch) = (self.compared + 1, Some(old));
         self.successor(new.addr, branch.target, taken)?;
         self.rows.stub(span(new), of, &[])?;
         self.flags.pass(&old)?;
@@ -143,7 +145,9 @@ impl<'a> Checker<'a> {
         if !Span::new(span(new).end, self.span.end).contains(target) {
             self.positions.require_progress(new.addr, target, of)?;
         }
-        self.rows.stub(span(new), of, &[])?;
+        // A side of a branch that leads to another function keeps the branch's row.
+        let branch = self.last_branch.filter(|branch| branch.target == of && !self.rows.is_own(of));
+        self.rows.stub(span(new), branch.map_or(of, |branch| branch.addr), &[])?;
         self.flags.jump_to(&self.files, of)?;
         Ok(None)
     }

@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Cfa, Frames, Row, Rows, Rule as Saved};
 
 use crate::frames::Entries;
-use crate::{Error, Rule, Unwinding, require};
+use crate::{Error, Require, Rule, Unwinding, require};
 
 pub(crate) struct RowCheck<'a> {
     old_frames: &'a Frames<'a>,
@@ -39,19 +39,31 @@ impl<'a> RowCheck<'a> {
         let Some(tables) = &self.tables else {
             return require(self.old_frames.covering(original.start).is_none(), at, Rule::UnwindEntry);
         };
-        require(tables.original.covers(original), at, Rule::UnwindEntry)?;
-        let changes = changes(&tables.old, original).chain(changes(&tables.new, Span::sized(at, original.len())));
+        let foreign =
+            if tables.original.covers(original) { None } else { Some(self.foreign_rows(at, original.start)?) };
+        let rows = foreign.as_ref().unwrap_or(&tables.old);
+        let changes = changes(rows, original).chain(changes(&tables.new, Span::sized(at, original.len())));
         [0].into_iter().chain(changes).try_for_each(|offset| {
             let (old, new) = (original.start + offset, at + offset);
-            require(equal(tables.old.at(old), tables.new.at(new)), new, Rule::UnwindRow(old))
+            require(equal(rows.at(old), tables.new.at(new)), new, Rule::UnwindRow(old))
         })
+    }
+
+    /// Whether the function's own rows describe `addr`.
+    pub fn is_own(&self, addr: Addr) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.original.contains(addr) || addr == tables.original.end)
+    }
+
+    /// The stub of a landing pad may stand for an address in another fragment of the function.
+    fn foreign_rows(&self, at: Addr, of: Addr) -> Result<Rows<'a>, Error> {
+        Ok(self.old_frames.rows(self.old_frames.covering(of).or_break(at, Rule::UnwindEntry)?)?)
     }
 
     /// Checks code that stands for `of` throughout, while it moves the stack pointer as `depths` says.
     pub fn stub(&self, stub: Span, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
         let Some(tables) = &self.tables else { return Ok(()) };
-        require(tables.original.contains(of) || of == tables.original.end, stub.start, Rule::UnwindEntry)?;
-        let old = tables.old.at(of);
+        let foreign = if self.is_own(of) { None } else { Some(self.foreign_rows(stub.start, of)?) };
+        let old = foreign.as_ref().unwrap_or(&tables.old).at(of);
         let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));
         let changes = changes(&tables.new, stub).map(|offset| stub.start + offset);
         [stub.start].into_iter().chain(moves).chain(changes).try_for_each(|addr| {

@@ -39,6 +39,7 @@ pub(super) struct Jump {
     pub to: Place,
     /// The old address that the jump stands for.
     pub of: Addr,
+    pub branch: Option<Addr>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,9 +49,9 @@ pub(super) enum Place {
 }
 
 impl Item<'_> {
-    /// An address of the function whose unwind row holds throughout a jump or branch, should its own lie outside.
-    pub fn state(&self) -> Option<Addr> {
-        if let Self::Branch { insn, .. } = self { Some(insn.addr) } else { None }
+    /// The branch that this is a side of. Its unwind row holds on the way to another function.
+    pub fn branch(&self) -> Option<Addr> {
+        if let Self::Jump(jump) | Self::Branch { to: jump, .. } = self { jump.branch } else { None }
     }
 }
 
@@ -118,6 +119,7 @@ impl<'d> Items<'d> {
         self.list.extend(node.steps.iter().map(|step| Item::Step { step: Cow::Borrowed(step), at: node.at }));
 
         let falls_into = |link: Link| matches!(place(link.to), Place::Item(position) if position == next);
+        let branch = if let End::Branch { insn, .. } = node.end { Some(insn.addr) } else { None };
         let (link, of) = match node.end {
             End::Leaves => return first,
             End::Goto { link, from } => (link, from),
@@ -127,13 +129,18 @@ impl<'d> Items<'d> {
                 let inverted = prefers_inverted && program.isa.can_invert(bytes_of(program, &insn));
                 let sides = ((taken, insn.target), (next, insn.end()));
                 let ((link, of), other) = if inverted { (sides.1, sides.0) } else { sides };
-                self.list.push(Item::Branch { insn, inverted, to: Jump { to: place(link.to), of }, other: other.1 });
+                self.list.push(Item::Branch {
+                    insn,
+                    inverted,
+                    to: Jump { to: place(link.to), of, branch },
+                    other: other.1,
+                });
                 self.taken += u128::from(link.count);
                 other
             }
         };
         if !falls_into(link) {
-            self.list.push(Item::Jump(Jump { to: place(link.to), of }));
+            self.list.push(Item::Jump(Jump { to: place(link.to), of, branch }));
             self.taken += u128::from(link.count);
         }
         first
@@ -157,7 +164,7 @@ impl<'d> Items<'d> {
                 let step = marker.map(|marker| Cow::Owned(Step::Copy(vec![marker].into())));
                 self.list.extend(step.map(|step| Item::Step { step, at: pad }));
                 let rest = marker.map_or(pad, |marker| marker.end());
-                self.list.push(Item::Jump(Jump { to: Place::Code(rest), of: rest }));
+                self.list.push(Item::Jump(Jump { to: Place::Code(rest), of: rest, branch: None }));
             }
         }
     }

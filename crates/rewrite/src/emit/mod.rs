@@ -135,10 +135,8 @@ impl Emitter<'_> {
             Item::Branch { insn, inverted, to, other } => self.branch(&insn, inverted, form, to, other, index),
         }
         if let Some(frame) = &mut self.frame {
-            let fallback = item.state();
-            self.claims[first_claim..]
-                .iter()
-                .for_each(|claim| frame.describe(claim, fallback, &self.code.stack_depths));
+            let branch = item.branch();
+            self.claims[first_claim..].iter().for_each(|claim| frame.describe(claim, branch, &self.code.stack_depths));
         }
         self.code.stack_depths.clear();
     }
@@ -175,7 +173,7 @@ impl Emitter<'_> {
             let long_jump = end - u32::from(jumps[jumps.len() - 1].size);
             self.isa.branch(bytes, 0, false, Target::Local(long_jump), &mut self.code);
             self.claim(ClaimKind::Branch, insn.addr);
-            self.jump(0, Jump { to: Place::Item(index + 1), of: other });
+            self.jump(0, Jump { to: Place::Item(index + 1), of: other, ..to });
         }
         self.jump(jumps.len() - 1, to);
     }

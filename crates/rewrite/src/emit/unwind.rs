@@ -56,13 +56,13 @@ impl<'a> FrameWriter<'a> {
         Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true })
     }
 
-    /// Takes the claims in order. `fallback` gives the row for one that stands for an address in another function.
-    pub fn describe(&mut self, claim: &Claim, fallback: Option<Addr>, stack_depths: &[(u32, u32)]) {
+    /// Takes the claims in order. One that stands for an address in another function has the row of the `branch` that
+    /// leads there, or else is the stub of a landing pad and has the pad's.
+    pub fn describe(&mut self, claim: &Claim, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
         let (start, old) = (claim.span.start.0 as u32, self.old);
-        let foreign =
-            (claim.of != old.span.end && !old.span.contains(claim.of)).then(|| self.foreign_row(claim.of)).flatten();
-        let own = if old.span.contains(claim.of) { claim.of } else { fallback.unwrap_or(old.span.end) };
-        let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own));
+        let own = Some(claim.of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
+        let foreign = if own.is_none() { self.foreign_row(claim.of) } else { None };
+        let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own.unwrap_or(old.span.end)));
         self.rows.set(start, row);
         for &(offset, depth) in stack_depths {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
