@@ -93,7 +93,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub(crate) fn write(&self, name_offset: u32, out: &mut Vec<u8>) {
+    pub fn write(&self, name_offset: u32, out: &mut Vec<u8>) {
         out.u32(name_offset);
         out.u32(self.kind.0);
         for field in [self.flags.0, self.addr.0, self.offset, self.size] {

@@ -17,7 +17,7 @@ pub struct Symbol<'a> {
 }
 
 impl<'a> Symbol<'a> {
-    pub(crate) const SIZE: u64 = 24;
+    pub const SIZE: u64 = 24;
 
     fn read(raw: &abi::Sym64<Le>, names: &'a [u8]) -> Self {
         Self {
@@ -31,7 +31,7 @@ impl<'a> Symbol<'a> {
         }
     }
 
-    pub(crate) fn write(&self, name_offset: u32, out: &mut Vec<u8>) {
+    pub fn write(&self, name_offset: u32, out: &mut Vec<u8>) {
         out.u32(name_offset);
         out.extend([abi::SymbolInfo::new(self.binding, self.kind).0, self.other]);
         out.u16(self.section);
@@ -66,6 +66,11 @@ impl<'a> Image<'a> {
     /// The entries of `.dynsym`, the null one included, as relocations number them.
     pub fn dynamic_symbols(&self) -> Vec<Symbol<'a>> {
         self.symbol_table(abi::SHT_DYNSYM)
+    }
+
+    pub fn dynamic_symbol_name(&self, index: u32) -> Option<&'a [u8]> {
+        let offset = self.integer(self.dynamic.address(abi::DT_SYMTAB)? + u64::from(index) * Symbol::SIZE, 4)?;
+        Some(string_at(self.bytes_from(self.dynamic.address(abi::DT_STRTAB)?), offset as u32))
     }
 
     fn symbol_table(&self, kind: abi::SectionType) -> Vec<Symbol<'a>> {

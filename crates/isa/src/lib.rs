@@ -71,6 +71,11 @@ pub trait Isa: Sync {
     /// A hash of `insn` without the addresses in it. Profiles store it, so it must never change.
     fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64;
 
+    /// A hash of `insn` without its registers and stack slots either; none if it only moves a value between those.
+    /// For a conditional branch, a number from 2 to 255 whose lowest bit alone tells it from its opposite.
+    /// Profiles store it, so it must never change.
+    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64>;
+
     /// The slot that the import stub which starts with `insns` jumps through.
     fn import_slot(&self, insns: &[Insn], bytes: &[u8]) -> Option<Addr>;
 

@@ -1,10 +1,15 @@
 //! A function's flow graph in the form that profiles store.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Flow, Insn, Role};
-use hotfold_records::{BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape};
+use hotfold_elf::RelocationKind;
+use hotfold_isa::{Flow, Insn, Reference, Role};
+use hotfold_records::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape};
 
 use crate::{BlockId, Body, MentionKind, Program, Table};
+
+/// A string is known by this many bytes at most. Fewer than the least are as likely to be a number.
+const LONGEST_TEXT: usize = 256;
+const SHORTEST_TEXT: usize = 2;
 
 /// An interpreter jumps through one table from every case. Listing those edges would take quadratic space.
 fn has_edges(table: &Table) -> bool {
@@ -32,17 +37,26 @@ impl Program<'_> {
             cases.into_iter().for_each(|to| add(to, EdgeKind::Table));
 
             shape.calls.extend(body.insns_of(id).iter().filter_map(|insn| call_site(body, id, insn)));
+            let anchors = body.insns_of(id).iter().filter_map(|insn| self.anchor(insn));
+            shape.anchors.extend(anchors.map(|hash| Anchor { block: id.0, hash: (hash >> 32) as u32 }));
         }
         shape
     }
 
     fn block_shape(&self, body: &Body, id: BlockId) -> (BlockShape, u64) {
         let (block, insns) = (&body.blocks[id], body.insns_of(id));
-        let (mut strict, mut operations) = (0, [0u64; 4]);
+        let (mut strict, mut features, mut latest, mut condition) = (0, 0, 0, 0);
         // No-ops and jumps come and go with the layout, and say nothing about the block.
         for insn in insns.iter().filter(|insn| insn.role != Role::Nop && insn.flow != Flow::Jump) {
             strict = mix(strict, self.isa.fingerprint(insn, body.bytes_of(insn)));
-            operations[usize::from(insn.opcode >> 6 & 3)] |= 1 << (insn.opcode & 63);
+            match self.isa.gist(insn, body.bytes_of(insn)) {
+                Some(gist) if insn.flow == Flow::Branch => condition = gist as u8,
+                Some(gist) => {
+                    latest = mix(0, gist);
+                    features |= 1 << (latest >> 59);
+                }
+                None => {}
+            }
         }
         let shape = BlockShape {
             offset: (block.span.start - body.span.start) as u32,
@@ -50,10 +64,38 @@ impl Program<'_> {
             last_size: body.last_insn(id).len,
             instructions: insns.len() as u32,
             strict_hash: (strict >> 48) as u16,
-            loose_hash: (operations.into_iter().fold(0, mix) >> 48) as u16,
+            features,
+            condition,
+            test: if condition == 0 { 0 } else { latest as u8 },
             is_entry: block.is_arrival && self.is_entry(body, block.span.start),
         };
         (shape, strict)
+    }
+
+    /// Imports that are called through a stub need no anchor: a profile knows the names of callees.
+    fn anchor(&self, insn: &Insn) -> Option<u64> {
+        let is_address = !self.image.position_independent && self.image.span().contains(Addr(insn.immediate));
+        match insn.reference {
+            Reference::Address => self.text_hash(insn.target),
+            _ if is_address => self.text_hash(Addr(insn.immediate)),
+            _ if insn.immediate != 0 => Some(mix(0, insn.immediate)),
+            Reference::Access => match self.relocation_at(insn.target)?.kind {
+                RelocationKind::Slot(index) => Some(hash_bytes(self.image.dynamic_symbol_name(index)?)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Of a path only the last part counts, since each build may have a directory of its own.
+    fn text_hash(&self, addr: Addr) -> Option<u64> {
+        let bytes = self.image.bytes_from(addr);
+        let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+        let text = &bytes[..bytes.iter().take(LONGEST_TEXT).take_while(is_text).count()];
+        let is_whole = text.len() == LONGEST_TEXT || text.len() >= SHORTEST_TEXT && bytes.get(text.len()) == Some(&0);
+        let last_part =
+            text.rsplit(|&byte| byte == b'/').next().filter(|part| !part.is_empty() && !text.contains(&b' '));
+        (is_whole && !self.is_code(addr)).then(|| hash_bytes(last_part.unwrap_or(text)))
     }
 
     fn is_entry(&self, body: &Body, addr: Addr) -> bool {
@@ -78,6 +120,10 @@ fn call_site(body: &Body, block: BlockId, insn: &Insn) -> Option<CallSite> {
         _ => return None,
     };
     Some(CallSite { block: block.0, offset: (insn.addr - body.span.start) as u32, kind, callee: insn.destination() })
+}
+
+fn hash_bytes(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()))
 }
 
 /// Profiles store the results, so this must never change.

@@ -258,18 +258,21 @@ mod tests {
 
     /// A loop over blocks 1 and 2, where block 2 may leave for another function.
     fn shape() -> Shape {
-        let block = |index| BlockShape {
+        let block = |index: u32| BlockShape {
             offset: index * 8,
             size: 8,
             last_size: 2,
             instructions: 3,
             strict_hash: 5,
-            loose_hash: 6,
+            features: 6,
+            condition: 7,
+            test: 8,
             is_entry: index == 0,
         };
         let edges = [(0, 1), (1, 2), (2, 1)].map(|(from, to)| Edge { from, to, kind: EdgeKind::Taken }).to_vec();
         let calls = vec![CallSite { block: 2, offset: 22, kind: CallKind::Branch, callee: Some(Addr(0x40)) }];
         Shape {
+            anchors: vec![crate::Anchor { block: 1, hash: 9 }],
             addr: Addr(0x100),
             name: "f".into(),
             size: 24,

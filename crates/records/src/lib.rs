@@ -9,7 +9,7 @@ mod stats;
 
 pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
 use hotfold_base::{Malformed, Reader};
-pub use shape::{BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
+pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
 pub use stats::Stats;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -18,9 +18,11 @@ pub struct Shape {
     pub edges: Vec<Edge>,
     /// Sorted by offset.
     pub calls: Vec<CallSite>,
+    /// Sorted by block.
+    pub anchors: Vec<Anchor>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BlockShape {
     pub offset: u32,
     pub size: u32,
@@ -29,10 +31,21 @@ pub struct BlockShape {
     pub instructions: u32,
     /// Of its instructions, without the addresses in them.
     pub strict_hash: u16,
-    /// Of the set of its operations, without their operands.
-    pub loose_hash: u16,
+    /// A bit for each of its operations, by a hash that ignores registers. Like blocks share most of their bits.
+    pub features: u32,
+    /// Of the branch that ends it; zero if there is none. Opposite conditions differ in the lowest bit alone.
+    pub condition: u8,
+    /// A hash of the operation before that branch.
+    pub test: u8,
     /// Whether control can come here other than along an edge: by a call, an exception or a computed jump.
     pub is_entry: bool,
+}
+
+/// A string, an imported symbol or a large constant that a block uses. These outlast names, addresses and compilers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Anchor {
+    pub block: u32,
+    pub hash: u32,
 }
 
 /// An edge between two blocks of one function, by their indices.
@@ -155,7 +168,9 @@ impl Shape {
             out.push(block.last_size << 1 | u8::from(block.is_entry));
             out.uleb(block.instructions.into());
             out.u16(block.strict_hash);
-            out.u16(block.loose_hash);
+            out.u32(block.features);
+            out.push(block.condition);
+            out.extend((block.condition != 0).then_some(block.test));
         });
         let mut from = 0;
         out.list(&self.edges, |out, edge| {
@@ -167,6 +182,11 @@ impl Shape {
             let step = u64::from(site.offset - std::mem::replace(&mut offset, site.offset));
             out.uleb(step << 3 | (site.kind as u64) << 1 | u64::from(site.callee.is_some()));
             site.callee.into_iter().for_each(|callee| out.sleb(callee.relative_to(self.addr)));
+        });
+        let mut block = 0;
+        out.list(&self.anchors, |out, anchor| {
+            out.uleb((anchor.block - std::mem::replace(&mut block, anchor.block)).into());
+            out.u32(anchor.hash);
         });
     }
 
@@ -187,8 +207,11 @@ impl Shape {
             let (offset, size, packed) = (step(end, reader.uleb()?)?, reader.uleb32()?, reader.u8()?);
             let (last_size, is_entry) = (packed >> 1, packed & 1 == 1);
             end = step(offset, size.into())?;
-            let (instructions, strict_hash, loose_hash) = (reader.uleb32()?, reader.u16()?, reader.u16()?);
-            let block = BlockShape { offset, size, last_size, instructions, strict_hash, loose_hash, is_entry };
+            let (instructions, strict_hash, features) = (reader.uleb32()?, reader.u16()?, reader.u32()?);
+            let condition = reader.u8()?;
+            let test = if condition == 0 { 0 } else { reader.u8()? };
+            let block =
+                BlockShape { offset, size, last_size, instructions, strict_hash, features, condition, test, is_entry };
             if u32::from(last_size) <= size && end <= shape.size { Ok(block) } else { Err(BROKEN) }
         })?;
         let mut from = 0;
@@ -208,6 +231,11 @@ impl Shape {
                 *[CallKind::Call, CallKind::Jump, CallKind::Branch].get(packed as usize >> 1 & 3).ok_or(BROKEN)?;
             let callee = if packed & 1 == 1 { Some(addr.offset(reader.sleb()?)) } else { None };
             Ok(CallSite { block: shape.block_at(offset).ok_or(BROKEN)? as u32, offset, kind, callee })
+        })?;
+        let mut block = 0;
+        shape.anchors = reader.list(|reader| {
+            block = step(block, reader.uleb()?)?;
+            if (block as usize) < shape.blocks.len() { Ok(Anchor { block, hash: reader.u32()? }) } else { Err(BROKEN) }
         })?;
         if shape.blocks.is_empty() { Err(BROKEN) } else { Ok(shape) }
     }

@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod effect;
 mod emit;
+mod gist;
 mod routine;
 
 pub(crate) use check::Checker;
@@ -41,6 +42,10 @@ impl Isa for X86 {
 
     fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64 {
         decode::fingerprint(insn, bytes)
+    }
+
+    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
+        gist::gist(insn, bytes)
     }
 
     fn import_slot(&self, insns: &[Insn], _bytes: &[u8]) -> Option<Addr> {
