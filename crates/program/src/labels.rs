@@ -88,11 +88,29 @@ impl Judge<'_> {
             MentionKind::Pointer => through_pointers && self.is_ordinary_data(mention.source),
             MentionKind::Word if is_instruction && !self.is_ordinary_data(mention.source) => false,
             MentionKind::Word | MentionKind::Constant if is_instruction => {
-                through_pointers || by_distances || opaque || is_likely_a_number(mention.target)
+                through_pointers || by_distances || opaque || !self.is_credible(mention, is_own())
             }
             _ => true,
         };
         (!is_label).then_some(Pin::InnerAddress)
+    }
+
+    /// Whether a number that equals the address of an instruction is likely to be meant as one. In a large program
+    /// thousands are so by chance, mostly in its large functions; code that keys on its own addresses is small assembly,
+    /// names them itself, or lists them in pairs.
+    fn is_credible(&self, mention: &Mention, is_own: bool) -> bool {
+        const SMALL_FUNCTION: u64 = 192;
+        const FEW_HOLDERS: usize = 2;
+        let span = self.program.functions[self.id].span;
+        let is_paired =
+            [-8, 8].into_iter().filter_map(|step| self.program.pointer_at(mention.source.offset(step))).any(|other| {
+                mention.kind == MentionKind::Word
+                    && other != mention.target
+                    && span.contains(other)
+                    && self.program.starts.contains(other)
+            });
+        let is_rare = self.program.mentions_in(Span::sized(mention.target, 1)).len() <= FEW_HOLDERS;
+        !is_likely_a_number(mention.target) && (is_own || is_paired || is_rare && span.len() <= SMALL_FUNCTION)
     }
 
     /// Whether every mention of one target that yields its value can be changed.
