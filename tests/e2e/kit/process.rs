@@ -1,0 +1,157 @@
+//! Commands that cannot hang a test, and that explain themselves when they fail.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::{scratch, skip};
+
+/// Only a hang takes this long, however loaded the machine is.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Finds a tool on the `PATH`, or [skips](skip) the test.
+pub fn require(tool: impl AsRef<Path>) -> PathBuf {
+    let tool = tool.as_ref();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|folder| folder.join(tool));
+    candidates.find(|file| file.is_file()).unwrap_or_else(|| skip(&format!("{} is not installed", tool.display())))
+}
+
+#[must_use]
+pub struct Cmd(Command);
+
+impl Cmd {
+    pub fn new(program: impl AsRef<Path>) -> Self {
+        let program = program.as_ref();
+        if !program.is_absolute() {
+            require(program);
+        }
+        let mut command = Command::new(program);
+        command.current_dir(scratch("")).env_remove("HOTFOLD_COUNTS").env("LC_ALL", "C").stdin(Stdio::null());
+        Self(command)
+    }
+
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.0.arg(arg);
+        self
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.0.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn spawn(mut self) -> Running {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        self.0.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let command = format!("{:?}", self.0).replace('"', "");
+        loop {
+            match self.0.spawn() {
+                Ok(child) => return Running { command, child, stdout, stderr },
+                // Another test's child holds a just-written program open, between its fork and its exec.
+                Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => sleep(Duration::from_millis(5)),
+                Err(error) => panic!("cannot start {command}: {error}"),
+            }
+        }
+    }
+
+    /// Runs the command, however it ends.
+    pub fn run(self) -> Outcome {
+        self.spawn().wait()
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Outcome {
+        let outcome = self.run();
+        assert!(outcome.status.success(), "{outcome}");
+        outcome
+    }
+
+    /// Expects exit status 1, and a message that holds `cause` in any letter case.
+    #[track_caller]
+    pub fn fails_with(self, cause: &str) -> Outcome {
+        let outcome = self.run();
+        let named = outcome.stderr.to_lowercase().contains(&cause.to_lowercase());
+        assert!(outcome.status.code() == Some(1) && named, "expected a failure that says {cause:?} from {outcome}");
+        outcome
+    }
+}
+
+/// A started command. It is killed if the test ends first.
+pub struct Running {
+    command: String,
+    pub child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    pub fn wait(mut self) -> Outcome {
+        let start = Instant::now();
+        let status = loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                break status;
+            }
+            assert!(start.elapsed() < PATIENCE, "{} hangs", self.command);
+            sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+        };
+        let [stdout, stderr] = [&self.stdout, &self.stderr].map(|mut file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        Outcome { command: self.command.clone(), status, stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Neither does anything to a child that has been waited for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct Outcome {
+    command: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Both streams, for messages that may go to either.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn assert_same_as(&self, original: &Self) {
+        let (ours, theirs) = (self.text(), original.text());
+        if let Some((line, expected)) = ours.lines().zip(theirs.lines()).find(|(line, expected)| line != expected) {
+            panic!("{}\n  printed  {line}\n  original {expected}\n  {}", self.command, self.status);
+        }
+        assert!(self.status == original.status && ours == theirs, "{self}\ndiffers from {original}");
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n  {}", self.command, self.status)?;
+        for stream in [&self.stdout, &self.stderr] {
+            let lines: Vec<_> = stream.lines().collect();
+            lines[lines.len().saturating_sub(20)..].iter().try_for_each(|line| writeln!(f, "  | {line}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! End-to-end tests: real programs are compiled, rewritten by the `hotfold` command, and run.
+//!
+//! A new kind of input costs one source file under `tests/fixtures/` (see [`fixtures`]). Anything else is a plain
+//! function in one of the modules below, written with [`kit`].
+
+#[macro_use]
+mod kit;
+
+mod bad_inputs;
+mod counts;
+mod fixtures;
+mod odd_files;
+mod outputs;
+mod runtimes;
+mod tools;
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        bad_inputs::tests, //
+        counts::tests,
+        fixtures::tests,
+        odd_files::tests,
+        outputs::tests,
+        runtimes::tests,
+        tools::tests,
+    ];
+    let trials = modules.iter().flat_map(|tests| tests()).collect();
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
+}
