@@ -60,7 +60,7 @@ impl<'a> Output<'a> {
         (first.addr, first.physical) = (first.addr.offset(-(shift as i64)), first.physical.offset(-(shift as i64)));
         (first.file_size, first.memory_size) = (first.file_size + shift, first.memory_size + shift);
 
-        let mut file_end = loaded_end(image) + shift;
+        let mut file_end = first_free_offset(image) + shift;
         let code = Span::sized(extension.code, additions.code.len() as u64);
         for (span, file_size, access) in [
             (extension.writable(), extension.dynamic.map_or(0, Span::len), abi::PF_W.0),
@@ -204,4 +204,12 @@ fn segment(kind: abi::ProgramType, span: Span, offset: u64, align: u64) -> Segme
 fn loaded_end(image: &Image) -> u64 {
     let ends = image.loads().iter().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size);
     ends.max().unwrap_or(0)
+}
+
+/// perf turns every symbol into a file offset, those in `.bss` too, and would name the new code after the variables
+/// that seem to share its offsets. So the new segments start beyond those, unless that would waste too much of the file.
+fn first_free_offset(image: &Image) -> u64 {
+    let (last, end) = (image.loads()[image.loads().len() - 1], loaded_end(image));
+    let beyond_bss = last.offset.saturating_add(last.memory_size);
+    if (end..=end + end / 16 + (1 << 20)).contains(&beyond_bss) { beyond_bss } else { end }
 }
