@@ -12,6 +12,8 @@ pub(crate) struct Input {
     pub path: PathBuf,
     pub metadata: Metadata,
     map: Mmap,
+    /// Stands in for the file's contents.
+    restored: Option<Vec<u8>>,
 }
 
 impl Input {
@@ -27,11 +29,18 @@ impl Input {
         // its inputs too. hotfold itself replaces files only by renaming, and that leaves a mapping intact.
         #[allow(unsafe_code)]
         let map = unsafe { Mmap::map(&file) }.with_context(cannot_read)?;
-        Ok(Self { path: path.into(), metadata, map })
+        Ok(Self { path: path.into(), metadata, map, restored: None })
+    }
+
+    /// The program at `path`; if hotfold wrote that, the original inside it.
+    pub fn original(path: &Path) -> Result<Self> {
+        let input = Self::open(path)?;
+        let restored = hotfold_restore::original(&input.image()?).with_context(|| input.name())?;
+        Ok(Self { restored, ..input })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.map
+        self.restored.as_deref().unwrap_or(&self.map)
     }
 
     pub fn image(&self) -> Result<Image<'_>> {

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use hotfold_elf::{Image, Section};
 use hotfold_program::{Pin, Program};
-use hotfold_records::{Claims, Stats};
+use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
 use regex::bytes::Regex;
 
@@ -35,12 +35,9 @@ pub(crate) fn rewrite(
     progress: &dyn Progress,
     plan: impl FnOnce(&Program) -> Result<Plan>,
 ) -> Result<Outcome> {
-    let input = Input::open(input)?;
+    let input = Input::original(input)?;
     let image = input.image()?;
     check_output(output)?;
-    if image.section(Claims::SECTION).is_some() {
-        bail!("{}: hotfold wrote this file; give the original", input.name());
-    }
 
     progress.phase("analyze");
     let mut program = Program::analyze(&image).with_context(|| input.name())?;

@@ -35,7 +35,7 @@ impl Segment {
         }
     }
 
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         out.u32(self.kind.0);
         out.u32(self.flags.0);
         for field in [self.offset, self.addr.0, self.physical.0, self.file_size, self.memory_size, self.align] {

@@ -7,6 +7,7 @@ use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_program::Program;
 use hotfold_records::{Claims, Edit, EditKind, Fragment, Stats};
+use hotfold_restore::Record;
 use rayon::prelude::*;
 
 use crate::instrument::{Hooks, Runtime};
@@ -77,6 +78,7 @@ impl Plan {
         let claims =
             Claims { original_id: &program.image.identity(), fragments: fragments.collect(), edits: edits.collect() };
         read_only.add(Claims::SECTION, claims.encode());
+        read_only.add(Record::SECTION, Record::of(program.image, &program.frames).encode());
         read_only.add(Stats::SECTION, self.stats.encode());
         Ok(())
     }

@@ -17,7 +17,8 @@ use hotfold_base::{Addr, Span};
 
 pub use assemble::write;
 pub use extension::{Extension, Growth, ReadOnly};
-pub use sections::{CODE_SECTION, COUNTERS_SECTION};
+pub use sections::{CODE_SECTION, COUNTERS_SECTION, REPLACED_PREFIX};
+pub use symbols::Strings;
 
 /// What an output holds that its input did not.
 pub struct Additions<'a> {

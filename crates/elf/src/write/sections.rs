@@ -13,7 +13,7 @@ use crate::{Error, Image, Section, Symbol, abi};
 pub const CODE_SECTION: &str = ".hotfold.text";
 pub const COUNTERS_SECTION: &str = ".hotfold.counters";
 /// Prefixed to the name of a section that a new one replaces.
-const REPLACED_PREFIX: &str = ".hotfold.old";
+pub const REPLACED_PREFIX: &str = ".hotfold.old";
 const CODE_ALIGN: u64 = 64;
 const LARGEST_FILE_ALIGN: u64 = 0x1000;
 

@@ -7,7 +7,14 @@ use hotfold_base::Span;
 use super::assemble::Output;
 use crate::{Symbol, abi};
 
-pub(super) struct Strings(pub Vec<u8>);
+/// A string table.
+pub struct Strings(pub Vec<u8>);
+
+impl Default for Strings {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 impl Strings {
     pub fn new() -> Self {

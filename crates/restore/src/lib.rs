@@ -1,0 +1,92 @@
+//! The way back from an output to the original inside it.
+//!
+//! An output keeps the old code and data at their addresses, and its claims hold the bytes that edits replaced. A small
+//! [`Record`] holds the rest of what the writer overwrites. From those comes a file that is loaded as the original was,
+//! and from which every command gives the same bytes. It lacks only what no output carries, such as static relocations.
+//!
+//! Nothing here relies on file offsets, section indices or unloaded sections of the output: strip tools change them all.
+
+mod record;
+mod sections;
+mod symbols;
+
+use hotfold_base::{Addr, Malformed, Span};
+use hotfold_elf::{Image, Segment, abi};
+use hotfold_records::Claims;
+
+pub use record::Record;
+use sections::Sections;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("hotfold wrote it, but its record of the original cannot be read: {0}")]
+    Record(#[from] hotfold_records::Error),
+    #[error("it was changed after hotfold wrote it, by more than stripping; give the original")]
+    Changed,
+}
+
+impl From<Malformed> for Error {
+    fn from(cause: Malformed) -> Self {
+        Self::Record(cause.into())
+    }
+}
+
+/// The original of `output`; none if hotfold did not write it.
+pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
+    let contents = |name| output.section(name).map(|section| output.contents(section));
+    let Some(claims) = contents(Claims::SECTION).map(Claims::parse).transpose()? else { return Ok(None) };
+    let record = Record::parse(contents(Record::SECTION).ok_or(Error::Changed)?)?;
+
+    let sections = Sections::pair(&record, output);
+    let mut file = loaded_bytes(&record, &claims, &sections, output).ok_or(Error::Changed)?;
+    let symbols = symbols::original(&record, &claims, &sections, output);
+    sections.append(&symbols, &mut file);
+    match Image::parse(&file) {
+        Ok(image) if record::checksum(&image) == record.checksum => Ok(Some(file)),
+        _ => Err(Error::Changed),
+    }
+}
+
+/// The front of the original file, up to the end of its last segment.
+fn loaded_bytes(record: &Record, claims: &Claims, sections: &Sections, output: &Image) -> Option<Vec<u8>> {
+    let loads = record.segments.iter().filter(|segment| segment.kind == abi::PT_LOAD && segment.file_size > 0);
+    let mut file = Front { loads: loads.copied().collect(), bytes: Vec::new() };
+    let size = file.loads.iter().map(|load| load.offset.saturating_add(load.file_size)).max()?;
+    // Strip tools close the gaps between segments, so the original may be the larger file; but only by that much.
+    const WIDEST_GAPS: u64 = 64 << 20;
+    file.bytes = vec![0; (size <= output.bytes.len() as u64 + WIDEST_GAPS).then_some(size)? as usize];
+
+    for span in file.loads.iter().map(Segment::file_span).collect::<Vec<_>>() {
+        let bytes = output.bytes_from(span.start);
+        file.put(span.start, &bytes[..bytes.len().min(span.len() as usize)])?;
+    }
+    let moved: Vec<_> = sections.moved().collect();
+    let headers = Span::sized(output.span().start, record::headers_size(output));
+    for span in moved.iter().map(|(_, now)| now.span()).chain([headers]) {
+        // What lies outside the old segments needs no clearing.
+        _ = file.put(span.start, &vec![0; span.len() as usize]);
+    }
+    for (old, now) in moved {
+        file.put(old.addr, output.contents(now).get(..old.size as usize).unwrap_or_default())?;
+    }
+    let edits = claims.edits.iter().map(|edit| (edit.at, edit.original));
+    edits.chain(record.overwritten.iter().copied()).try_for_each(|(at, bytes)| file.put(at, bytes))?;
+    record.write_headers(&mut file.bytes)?;
+    Some(file.bytes)
+}
+
+struct Front {
+    loads: Vec<Segment>,
+    bytes: Vec<u8>,
+}
+
+impl Front {
+    fn put(&mut self, addr: Addr, bytes: &[u8]) -> Option<()> {
+        let load = self.loads.iter().find(|load| load.file_span().covers(Span::sized(addr, bytes.len() as u64)))?;
+        self.bytes
+            .get_mut((load.offset + (addr - load.addr)) as usize..)?
+            .get_mut(..bytes.len())?
+            .copy_from_slice(bytes);
+        Some(())
+    }
+}
