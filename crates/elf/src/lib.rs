@@ -2,6 +2,7 @@
 
 mod dynamic;
 mod error;
+mod guards;
 mod headers;
 mod image;
 mod symbols;
@@ -10,6 +11,7 @@ pub mod write;
 
 pub use dynamic::{Dynamic, Relocation, RelocationKind};
 pub use error::Error;
+pub use guards::Guards;
 pub use headers::{Section, Segment};
 pub use image::{Image, Note};
 /// The constants of the ELF specification.

@@ -6,13 +6,13 @@
 use hotfold_base::{Addr, Machine};
 use smallvec::SmallVec;
 
-use crate::Insn;
+use crate::{Extend, Insn, Reg, RegSet};
 
 /// The checker for `machine`, if there is one.
 pub fn for_machine(machine: Machine) -> Option<&'static dyn Check> {
     match machine {
         Machine::X86_64 => Some(&crate::x86::Checker),
-        Machine::Aarch64 => None,
+        Machine::Aarch64 => Some(&crate::aarch64::Checker),
     }
 }
 
@@ -40,6 +40,31 @@ pub struct Stub {
     pub stack_depths: SmallVec<[(Addr, u32); 4]>,
 }
 
+/// A jump by way of a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Far {
+    pub end: Addr,
+    pub target: Addr,
+    pub through: Reg,
+    /// Whether the processor takes it for a return. If not, it is an ordinary indirect jump.
+    pub is_return: bool,
+}
+
+/// Two ways to turn the same index into a code address, in the same registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lookups {
+    /// Where the old one ends.
+    pub end: Addr,
+    /// The old one gives `base + (entry << shift)`, from a table whose address it is given.
+    pub base: Addr,
+    pub entry: Extend,
+    pub shift: u8,
+    /// The new one reads a signed 32-bit distance from the start of this table.
+    pub table: Addr,
+    pub result: Reg,
+    pub writes: RegSet,
+}
+
 /// Each method that takes `new` code answers `None` unless all of that code is what the method looks for.
 pub trait Check: Sync {
     /// Decodes the first instruction only.
@@ -47,6 +72,18 @@ pub trait Check: Sync {
 
     /// If `new` is `old` in all but a field that holds a relative address, what it has for `old.target`.
     fn copy(&self, old: &Insn, old_bytes: &[u8], new: Loaded) -> Option<Addr>;
+
+    /// If `new` does what `old` does, in a longer way. The stub's target is what it has for `old.target`.
+    fn rewritten(&self, old: &Insn, old_bytes: &[u8], new: Loaded) -> Option<Stub>;
+
+    /// If `code` starts with a jump that reaches further than a direct one.
+    fn far(&self, code: Loaded) -> Option<Far>;
+
+    /// If `old` starts with a lookup in a switch table, and `new` is one in another table.
+    fn lookups(&self, old: Loaded, new: Loaded) -> Option<Lookups>;
+
+    /// The start of the first sequence in `code` that some processor is known to get wrong.
+    fn erratum(&self, code: Loaded) -> Option<Addr>;
 
     /// If `new` is a branch on the condition of the branch `old`, or on the opposite one.
     fn branch(&self, old: Loaded, new: Loaded) -> Option<Branch>;

@@ -15,6 +15,8 @@ pub enum Target {
     Counter(u32),
     /// The routine that tallies indirect calls.
     Recorder,
+    /// The table of its own that the copy of the lookup at this address reads.
+    OwnTable(Addr),
 }
 
 /// A kind of field. Only the backend that made it knows its meaning.

@@ -44,6 +44,8 @@ pub enum Reference {
     Access,
     /// Forms its address, relative to the program counter.
     Address,
+    /// Forms the address of this page, to which another instruction adds.
+    Page,
     /// Has it as an absolute displacement, which may as well be a plain number.
     Displacement,
 }
@@ -54,6 +56,10 @@ pub enum Role {
     Nop,
     /// Must stay where an indirect branch arrives, as `endbr64` must.
     Marker,
+    /// An exclusive load. Any other access to memory may undo its reservation, on every try.
+    Reserves,
+    /// An exclusive store.
+    Commits,
 }
 
 /// What an instruction does with the flags that a counter would change.

@@ -3,11 +3,13 @@
 //! A backend states facts: what an instruction does, how far each form of a branch reaches, how a field is patched.
 //! The algorithms that use them are written once, elsewhere.
 
+mod aarch64;
 pub mod check;
 mod code;
 mod effect;
 mod insn;
 pub mod routine;
+mod short_reach;
 mod x86;
 
 use std::ops::RangeInclusive;
@@ -16,12 +18,13 @@ pub use code::{Code, Field, Fixup, OutOfReach, Target};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
 use hotfold_base::{Addr, Machine};
 pub use insn::{FlagUse, Flow, Insn, Reference, Role};
+pub use short_reach::{Detour, Lookup, ShortReach};
 
 /// The backend for `machine`, if there is one.
 pub fn for_machine(machine: Machine) -> Option<&'static dyn Isa> {
     match machine {
         Machine::X86_64 => Some(&x86::X86),
-        Machine::Aarch64 => None,
+        Machine::Aarch64 => Some(&aarch64::Aarch64),
     }
 }
 
@@ -78,6 +81,12 @@ pub trait Isa: Sync {
 
     /// The slot that the import stub which starts with `insns` jumps through.
     fn import_slot(&self, insns: &[Insn], bytes: &[u8]) -> Option<Addr>;
+
+    /// None if the last of [`Conventions::jumps`] reaches as far as an unwind entry does.
+    fn short_reach(&self) -> Option<&'static dyn ShortReach>;
+
+    /// Whether `code`, whose fields need not be patched, avoids every processor's errata if it is loaded at `addr`.
+    fn is_safe_at(&self, code: &[u8], addr: Addr) -> bool;
 
     /// Appends an instruction, other than a direct jump or branch, so that it refers to what it did before.
     /// A call goes to its callee's copy.

@@ -29,6 +29,8 @@ pub struct Program<'a> {
     pub(crate) dead_ends: FxHashSet<Addr>,
     /// The entries of each table that a jump is known to use, and that jump. Sorted.
     pub(crate) table_spans: Vec<(Span, Addr)>,
+    /// Sorted.
+    pub(crate) lookups: Vec<crate::Lookup>,
 }
 
 impl<'a> Program<'a> {
@@ -72,6 +74,7 @@ impl<'a> Program<'a> {
             declared_starts: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
             table_spans: Vec::new(),
+            lookups: Vec::new(),
         })
     }
 
@@ -161,6 +164,10 @@ impl<'a> Program<'a> {
         let mut insns = Vec::with_capacity(span.len() as usize / 4 + 1);
         self.isa.decode(self.image.read(span).unwrap_or_default(), span.start, &mut insns);
         insns
+    }
+
+    pub fn code_size(&self) -> u64 {
+        self.code.iter().map(|region| region.len()).sum()
     }
 
     pub(crate) fn is_code(&self, addr: Addr) -> bool {

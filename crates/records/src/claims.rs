@@ -41,10 +41,12 @@ pub enum ClaimKind {
     Recorder,
     /// Maps the counts file, restores every register and goes on to `of`; or returns, if `of` is null.
     Startup,
+    /// The lookup in a switch table that starts at `of`, made in an [`OwnTable`](crate::OwnTable) instead.
+    Lookup,
 }
 
 impl ClaimKind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Copy,
         Self::Rewritten,
         Self::Branch,
@@ -54,6 +56,7 @@ impl ClaimKind {
         Self::TargetProbe,
         Self::Recorder,
         Self::Startup,
+        Self::Lookup,
     ];
 }
 

@@ -99,30 +99,35 @@ impl<'a> Described<'a> {
 }
 
 /// A direct edge without a counter is its source's only way on, and carries its whole count. Such edges form no cycle.
+///
+/// Between an exclusive load and its store there can be no counter, even after a branch. There, the edges without one
+/// share evenly what the others leave.
 fn derive(shape: &Shape, arrivals: &[u64], counted: &[Option<u64>]) -> Tally {
     let mut tally = Tally { blocks: arrivals.to_vec(), ..Tally::zero(shape) };
     let carry = |tally: &mut Tally, edge: usize, count: u64| {
         let to = shape.edges[edge].to as usize;
         (tally.edges[edge], tally.blocks[to]) = (count, tally.blocks[to].saturating_add(count));
     };
-    let (mut awaited, mut onward) = (vec![0u32; arrivals.len()], vec![None; arrivals.len()]);
+    let mut awaited = vec![0u32; arrivals.len()];
     for (index, edge) in shape.edges.iter().enumerate() {
         match counted[index] {
             Some(count) => carry(&mut tally, index, count),
             None if edge.kind == EdgeKind::Table => {}
-            None => {
-                awaited[edge.to as usize] += 1;
-                onward[edge.from as usize] = Some(index);
-            }
+            None => awaited[edge.to as usize] += 1,
         }
     }
     let mut complete: Vec<_> = (0..arrivals.len()).filter(|&block| awaited[block] == 0).collect();
     while let Some(block) = complete.pop() {
-        let Some(edge) = onward[block] else { continue };
-        let (count, to) = (tally.blocks[block], shape.edges[edge].to as usize);
-        carry(&mut tally, edge, count);
-        awaited[to] -= 1;
-        complete.extend((awaited[to] == 0).then_some(to));
+        let direct = shape.edges_from(block as u32).filter(|&edge| shape.edges[edge].kind != EdgeKind::Table);
+        let left = direct.clone().filter_map(|edge| counted[edge]).fold(tally.blocks[block], u64::saturating_sub);
+        let onward = direct.filter(|&edge| counted[edge].is_none());
+        let ways = onward.clone().count() as u64;
+        for (edge, way) in onward.zip(0..) {
+            let to = shape.edges[edge].to as usize;
+            carry(&mut tally, edge, left / ways + u64::from(way < left % ways));
+            awaited[to] -= 1;
+            complete.extend((awaited[to] == 0).then_some(to));
+        }
     }
     share_arrivals(shape, arrivals, &mut tally);
     tally.derive_direct_calls(shape);

@@ -4,11 +4,13 @@
 
 mod claims;
 pub mod counts;
+mod own_table;
 mod shape;
 mod stats;
 
 pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
 use hotfold_base::{Malformed, Reader};
+pub use own_table::OwnTable;
 pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
 pub use stats::Stats;
 

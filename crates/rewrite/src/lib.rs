@@ -10,8 +10,10 @@ mod emit;
 mod instrument;
 mod optimize;
 mod output;
+mod own_tables;
 mod placement;
 mod plan;
+mod reach;
 mod redirect;
 mod scramble;
 

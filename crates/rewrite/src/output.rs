@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::instrument::{Hooks, Runtime};
 use crate::placement::Placement;
-use crate::{Error, Plan};
+use crate::{Error, Plan, own_tables, reach};
 
 impl Plan {
     pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
@@ -24,10 +24,12 @@ impl Plan {
         let runtime = self.runtime.take();
         let extension = Extension::plan(image, runtime.as_ref().map_or(Growth::default(), Runtime::growth))?;
         // The routines refer to data that comes after them, so they are assembled twice: first just for their size.
+        let routines =
+            runtime.as_ref().map(|runtime| runtime.routines(program, extension.counters.start, extension.code));
+        let routines = routines.transpose()?.unwrap_or_default();
+        reach::bridge(program, &mut self.pieces, &routines, extension.code)?;
         let first_routine = self.pieces.len();
-        if let Some(runtime) = &runtime {
-            self.pieces.extend(runtime.routines(program, extension.counters.start, extension.code)?);
-        }
+        self.pieces.extend(routines);
         let mut placement = Placement::new(program.isa, &self.pieces, extension.code);
         let mut read_only = extension.read_only(image, placement.span.len());
         let mut hooks = Hooks::default();
@@ -38,11 +40,13 @@ impl Plan {
             (placement.counters, placement.recorder) = (extension.counters.start, hooks.recorder);
         }
 
+        placement.own_tables = own_tables::add(program, &self.pieces, &placement, &mut read_only)?;
+
         let (code, tables) =
             rayon::join(|| placement.link(&self.pieces), || self.add_tables(program, &placement, &mut read_only));
         tables?;
         let patches =
-            self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(edit)?))).collect::<Vec<_>>();
+            self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(program, edit)?))).collect::<Vec<_>>();
         let additions = Additions {
             code: code?,
             read_only,

@@ -2,6 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Code, Isa, Target};
+use hotfold_program::Program;
 use hotfold_records::EditKind;
 use hotfold_records::counts::COUNTER_SIZE;
 use rayon::prelude::*;
@@ -18,6 +19,9 @@ pub(crate) struct Placement {
     pub spans: Vec<Span>,
     /// From an old address to the code that stands for it.
     copies: FxHashMap<Addr, Addr>,
+    veneers: FxHashMap<Addr, Vec<Addr>>,
+    /// By the address of the lookup.
+    pub own_tables: FxHashMap<Addr, Addr>,
     pub counters: Addr,
     pub recorder: Addr,
 }
@@ -27,17 +31,30 @@ impl Placement {
         let mut end = start;
         let place = |piece: &Piece| {
             let align = u64::from(piece.align).max(isa.conventions().instruction_align);
-            let span = Span::sized(end.align_up(align), piece.code.bytes.len() as u64);
+            let span = Span::sized(safe_start(isa, &piece.code.bytes, end, align), piece.code.bytes.len() as u64);
             end = span.end;
             span
         };
         let spans: Vec<_> = pieces.iter().map(place).collect();
-        let mut copies = FxHashMap::default();
+        let (mut copies, mut veneers) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
         copies.reserve(pieces.iter().map(|piece| piece.entries.len()).sum());
         for (piece, span) in pieces.iter().zip(&spans) {
             copies.extend(piece.entries.iter().map(|&(old, offset)| (old, span.start + offset.into())));
+            piece
+                .veneers
+                .iter()
+                .for_each(|&(old, offset)| veneers.entry(old).or_default().push(span.start + offset.into()));
         }
-        Self { isa, span: Span::new(start, end), spans, copies, counters: Addr(0), recorder: Addr(0) }
+        Self {
+            isa,
+            span: Span::new(start, end),
+            spans,
+            copies,
+            veneers,
+            own_tables: FxHashMap::default(),
+            counters: Addr(0),
+            recorder: Addr(0),
+        }
     }
 
     pub fn copy_of(&self, old: Addr) -> Option<Addr> {
@@ -46,8 +63,7 @@ impl Placement {
 
     /// The bytes of the whole new code.
     pub fn link(&self, pieces: &[Piece]) -> Result<Vec<u8>, Error> {
-        let trap = self.isa.conventions().trap;
-        let mut bytes = trap.repeat(self.span.len() as usize / trap.len());
+        let mut bytes = self.traps(self.span);
         let (mut rest, mut end) = (&mut bytes[..], self.span.start);
         let mut slots = Vec::with_capacity(pieces.len());
         for span in &self.spans {
@@ -73,30 +89,62 @@ impl Placement {
                 Target::Local(offset) => at + offset.into(),
                 Target::Counter(index) => self.counters + (first_counter + u64::from(index)) * COUNTER_SIZE,
                 Target::Recorder => self.recorder,
+                Target::OwnTable(lookup) => self.own_tables[&lookup],
             };
             let from = at + fixup.offset.into();
-            self.isa
-                .patch(fixup.field, &mut slot[fixup.offset as usize..], from, to)
-                .map_err(|_| Error::OutOfReach { from, to })
+            let mut aim = |to| self.isa.patch(fixup.field, &mut slot[fixup.offset as usize..], from, to).is_ok();
+            if aim(to) || self.veneers_to(fixup.target).iter().any(|&veneer| aim(veneer)) {
+                Ok(())
+            } else {
+                Err(Error::OutOfReach { from, to })
+            }
         })
     }
 
     /// The new bytes of an edit.
-    pub fn edit(&self, edit: &PlannedEdit) -> Result<Vec<u8>, Error> {
-        let (conventions, from) = (self.isa.conventions(), edit.span.start);
+    pub fn edit(&self, program: &Program, edit: &PlannedEdit) -> Result<Vec<u8>, Error> {
+        let from = edit.span.start;
         let to = self.copy_of(edit.target).unwrap_or(edit.target);
         Ok(match edit.kind {
-            EditKind::Redirect => {
-                let (mut jump, mut bytes) = (Code::default(), vec![0; edit.span.len() as usize]);
-                self.isa.jump(conventions.jumps.len() - 1, Target::Fixed(to), &mut jump);
-                self.fill(&mut bytes, &jump, from, 0)?;
-                bytes
-            }
+            EditKind::Redirect => self.redirect(program, edit.span, to)?,
             EditKind::TableEntry { base } => {
                 i32::try_from(to.relative_to(base)).map_err(|_| Error::OutOfReach { from, to })?.to_le_bytes().into()
             }
             EditKind::Label => to.0.to_le_bytes().into(),
-            EditKind::Trap => conventions.trap.iter().copied().cycle().take(edit.span.len() as usize).collect(),
+            EditKind::Trap => self.traps(edit.span),
         })
     }
+
+    /// A far jump, if a direct one does not reach and there is room.
+    fn redirect(&self, program: &Program, span: Span, to: Addr) -> Result<Vec<u8>, Error> {
+        let (mut jump, forms) = (Code::default(), self.isa.conventions().jumps);
+        let falls_short = !forms[forms.len() - 1].reach.contains(&to.relative_to(span.start));
+        let far = self.isa.short_reach().filter(|far| falls_short && far.far_jump_size() <= span.len());
+        match far.and_then(|far| Some((far, program.detour_to(span.start)?))) {
+            Some((far, detour)) => far.far_jump(detour, Target::Fixed(to), &mut jump),
+            None => self.isa.jump(forms.len() - 1, Target::Fixed(to), &mut jump),
+        }
+        let mut bytes = self.traps(span);
+        self.fill(&mut bytes[..jump.bytes.len()], &jump, span.start, 0)?;
+        Ok(bytes)
+    }
+
+    fn traps(&self, span: Span) -> Vec<u8> {
+        let trap = self.isa.conventions().trap;
+        trap.repeat(span.len() as usize / trap.len())
+    }
+
+    fn veneers_to(&self, target: Target) -> &[Addr] {
+        let Target::Code(old) = target else { return &[] };
+        self.veneers.get(&old).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The first address from `from` on at which `code` meets no erratum. A large piece may have to give up its alignment.
+fn safe_start(isa: &dyn Isa, code: &[u8], from: Addr, align: u64) -> Addr {
+    /// The errata that are known depend on the offset in a page of this size.
+    const PERIOD: u64 = 0x1000;
+    let starts = |align: u64| (0..PERIOD).step_by(align as usize).map(move |shift| from.align_up(align) + shift);
+    let mut starts = starts(align).chain(starts(isa.conventions().instruction_align));
+    starts.find(|&start| isa.is_safe_at(code, start)).unwrap_or(from.align_up(align))
 }

@@ -39,7 +39,7 @@ impl Plan {
             stats.add(format!("functions.pinned.{reason}"), count);
             stats.add(format!("bytes.pinned.{reason}"), bytes);
         }
-        stats.add("bytes.code", program.code.iter().map(|region| region.len()).sum::<u64>());
+        stats.add("bytes.code", program.code_size());
         stats.add("bytes.new", pieces.iter().map(|piece| piece.code.bytes.len()).sum::<usize>());
         Self { pieces, edits, runtime: None, stats }
     }

@@ -6,6 +6,8 @@ use hotfold_base::{Addr, Span};
 use hotfold_program::{BlockId, Body, Exit, Mention, MentionKind, Program};
 use hotfold_records::EditKind;
 
+use crate::reach::Reach;
+
 /// An edit whose new bytes are not known yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PlannedEdit {
@@ -30,6 +32,7 @@ pub(crate) struct Redirects<'b> {
     body: &'b Body<'b>,
     program: &'b Program<'b>,
     is_copied: &'b [bool],
+    reach: Reach,
     pub fates: Vec<Fate>,
 }
 
@@ -39,8 +42,8 @@ impl<'b> Redirects<'b> {
     ///
     /// `trust_stops` says whether to ignore the paths after calls that are presumed not to return. They stay intact
     /// either way.
-    pub fn plan(program: &'b Program, body: &'b Body, is_copied: &'b [bool], trust_stops: bool) -> Self {
-        let mut plan = Self { body, program, is_copied, fates: vec![Fate::default(); body.blocks.len()] };
+    pub fn plan(program: &'b Program, body: &'b Body, is_copied: &'b [bool], reach: Reach, trust_stops: bool) -> Self {
+        let mut plan = Self { body, program, is_copied, reach, fates: vec![Fate::default(); body.blocks.len()] };
         let mut reached: Vec<_> = body.block_ids().filter(|&block| plan.is_root(block, trust_stops)).collect();
         let mut running: Vec<_> = body.block_ids().filter(|&block| plan.is_entered_midway(block)).collect();
         loop {
@@ -96,7 +99,7 @@ impl<'b> Redirects<'b> {
     fn room_for_a_ramp(&self, block: BlockId) -> Option<Span> {
         let first =
             self.body.insns_of(block).get(self.body.markers(block)).filter(|_| self.is_copied[block.index()])?;
-        let ramp = Span::sized(first.addr, self.program.isa.conventions().jumps.last()?.size.into());
+        let ramp = Span::sized(first.addr, self.reach.redirect_size(self.program, first.addr)?);
         // Whatever an opaque jump does, it lands on the start of an instruction.
         let limit = if self.is_opaque() { first.end() } else { self.territory_end(block) };
         let covers_an_arrival = self.arrivals(Span::new(ramp.start + 1, ramp.end)).next().is_some();

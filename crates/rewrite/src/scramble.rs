@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use crate::draft::Draft;
 use crate::emit::{OldFrame, Piece, assemble};
+use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::{Error, Plan};
 
@@ -50,7 +51,7 @@ fn scramble(program: &Program, id: FunctionId, options: Scramble) -> Result<Scra
     let mut random = Random::new(Random::new(options.seed).bits() ^ body.span.start.0);
     let is_copied: Vec<_> =
         body.blocks.iter().map(|block| block.is_certain && (options.trap_old || !random.one_in(8))).collect();
-    let redirects = Redirects::plan(program, &body, &is_copied, false);
+    let redirects = Redirects::plan(program, &body, &is_copied, Reach::new(program, program.code_size() * 2), false);
     let mut edits = redirects.edits();
     if options.trap_old {
         edits.extend(redirects.traps());

@@ -8,7 +8,10 @@ use hotfold_records::{Claim, ClaimKind, Fragment};
 use crate::flags::Flags;
 use crate::handlers::Handlers;
 use crate::rows::RowCheck;
-use crate::{Error, Files, Layout, Positions, Require, Rule, Unwinding, require, routines};
+use crate::{
+    Error, Files, Jump, Layout, Positions, Require, Rule, Unwinding, lookups, registers, require, reservations,
+    routines,
+};
 
 const COUNTER_SIZE: u64 = 8;
 
@@ -37,6 +40,7 @@ pub(crate) fn check(
         handlers: entries.map(|entries| Handlers::new(&files, entries)).transpose()?.flatten(),
         flags: Flags::default(),
         last_branch: None,
+        has_exclusive_store: false,
         insns: Vec::new(),
         compared: 0,
     };
@@ -45,6 +49,9 @@ pub(crate) fn check(
             let next = claims.get(index + 1).or_break(claim.span.start, Rule::RunsOff)?;
             positions.require_claim(claim.span.start, next, expected)?;
         }
+    }
+    if checker.has_exclusive_store {
+        reservations::check(&files, &claims)?;
     }
     Ok(checker.compared)
 }
@@ -63,6 +70,7 @@ struct Checker<'a> {
     handlers: Option<Handlers<'a>>,
     flags: Flags,
     last_branch: Option<Insn>,
+    has_exclusive_store: bool,
     /// A buffer for decoding.
     insns: Vec<Insn>,
     compared: usize,
@@ -77,14 +85,14 @@ impl<'a> Checker<'a> {
         let new = Loaded { addr: at, bytes };
         match claim.kind {
             ClaimKind::Copy => self.copy(claim.of, new),
+            ClaimKind::Rewritten => self.rewritten(claim.of, new),
+            ClaimKind::Lookup => self.lookup(claim.of, new),
             ClaimKind::Branch => self.branch(claim.of, new),
             ClaimKind::Jump => self.jump(claim.of, new),
             ClaimKind::Padding => self.padding(claim.of, new),
             ClaimKind::Counter => self.counter(claim.of, new),
             ClaimKind::TargetProbe => self.probe(claim.of, new),
-            ClaimKind::Rewritten | ClaimKind::Recorder | ClaimKind::Startup => {
-                Err(Error::Broken { at, rule: Rule::Unsupported })
-            }
+            ClaimKind::Recorder | ClaimKind::Startup => Err(Error::Broken { at, rule: Rule::Unsupported }),
         }
     }
 
@@ -108,9 +116,28 @@ impl<'a> Checker<'a> {
         Ok(falls_to)
     }
 
+    fn rewritten(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let old = self.files.old_insn(of).or_break(new.addr, Rule::Instruction)?;
+        let stub = self
+            .files
+            .check
+            .rewritten(&old, self.files.old_code(of).bytes, new)
+            .or_break(new.addr, Rule::Instruction)?;
+        self.added(of, new, &stub)?;
+        self.same_effect(&old, span(new), stub.target)?;
+        Ok(falls_to(&old))
+    }
+
+    fn lookup(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let end = lookups::check(self.positions, of, new)?;
+        self.rows.stub(span(new), of, &[])?;
+        Ok(Some(end))
+    }
+
     /// Checks what surrounds the operation of `old`, which the code at `new` performs on `target`.
     fn same_effect(&mut self, old: &Insn, new: Span, target: Addr) -> Result<(), Error> {
         self.compared += 1;
+        self.has_exclusive_store |= old.role == Role::Commits;
         if old.flow == Flow::Call {
             self.successor(new.start, target, old.target)?;
         } else {
@@ -120,6 +147,7 @@ impl<'a> Checker<'a> {
             && let Some((found, expected)) = handlers.instruction(old.span(), new)?
         {
             self.successor(new.start, found, expected)?;
+            self.positions.require_marker(new.start, found, expected)?;
         }
         self.flags.pass(old)
     }
@@ -138,9 +166,10 @@ impl<'a> Checker<'a> {
     }
 
     fn jump(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
-        let jump = self.files.check.first(new).filter(|jump| jump.flow == Flow::Jump && jump.span() == span(new));
-        let target = jump.or_break(new.addr, Rule::Instruction)?.target;
+        let jump = self.files.new_jump(new.addr).filter(|jump| jump.end == span(new).end);
+        let Jump { target, far, .. } = jump.or_break(new.addr, Rule::Instruction)?;
         self.successor(new.addr, target, of)?;
+        far.iter().try_for_each(|far| registers::check_far(&self.files, new.addr, far, of))?;
         // Every cycle has a step backwards. One that leaves the fragment may come back by any way.
         if !Span::new(span(new).end, self.span.end).contains(target) {
             self.positions.require_progress(new.addr, target, of)?;
@@ -175,12 +204,16 @@ impl<'a> Checker<'a> {
         self.stub(of, new, &stub.filter(|_| is_call).or_break(new.addr, Rule::Probe)?)
     }
 
+    /// Code that stands for `of`, and falls through to more that does.
     fn stub(&mut self, of: Addr, new: Loaded, stub: &Stub) -> Result<FallsTo, Error> {
+        self.added(of, new, stub).map(|()| Some(of))
+    }
+
+    fn added(&mut self, of: Addr, new: Loaded, stub: &Stub) -> Result<(), Error> {
         if stub.changes_flags {
             self.flags.changed_by(new.addr);
         }
-        self.rows.stub(span(new), of, &stub.stack_depths)?;
-        Ok(Some(of))
+        self.rows.stub(span(new), of, &stub.stack_depths)
     }
 
     /// As [`Positions::require_successor`], and quicker for the claims that are decoded already.

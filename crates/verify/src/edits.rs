@@ -1,7 +1,7 @@
 //! The rule of each kind of edit.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::Flow;
+use hotfold_isa::Role;
 use hotfold_records::{Edit, EditKind};
 
 use crate::{Error, Layout, Positions, Require, Rule, require};
@@ -23,11 +23,12 @@ pub(crate) fn check(positions: &Positions, layout: &Layout, edit: &Edit) -> Resu
 
 /// Traps may fill what the jump leaves of the last instruction that it covers.
 fn redirect(positions: &Positions, edit: &Edit) -> Result<(), Error> {
-    let jump = positions.files.new_insn(edit.at);
-    let jump = jump.filter(|jump| jump.flow == Flow::Jump && edit.span().covers(jump.span()));
+    let is_marker = positions.files.old_insn(edit.at).is_some_and(|insn| insn.role == Role::Marker);
+    require(!is_marker, edit.at, Rule::Guarded)?;
+    let jump = positions.files.new_jump(edit.at).filter(|jump| jump.end <= edit.span().end);
     let jump = jump.or_break(edit.at, Rule::Edit)?;
-    positions.files.require_traps(Span::new(jump.end(), edit.span().end))?;
-    positions.require_successor(edit.at, jump.target, edit.at)?;
+    positions.files.require_traps(Span::new(jump.end, edit.span().end))?;
+    positions.require_jump(edit.at, &jump, edit.at)?;
     positions.require_progress(edit.at, jump.target, edit.at)
 }
 
@@ -42,5 +43,5 @@ fn pointer(
     let files = positions.files;
     let values = files.input.integer(edit.at, size).zip(files.output.integer(layout.moved(edit.at), size));
     let (old, new) = values.filter(|_| edit.original.len() == size.into()).or_break(edit.at, Rule::Edit)?;
-    positions.require_successor(edit.at, target(new), target(old))
+    positions.require_indirect_successor(edit.at, target(new), target(old))
 }

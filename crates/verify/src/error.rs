@@ -52,6 +52,16 @@ pub enum Rule {
     Counter,
     #[error("a counter changes flags that the original reads at {0}")]
     LiveFlags(Addr),
+    #[error("added code changes a register that the original reads at {0}")]
+    LiveRegister(Addr),
+    #[error("added code comes between an exclusive load and its store")]
+    Reservation,
+    #[error("a lookup has no table of its own, or its result does not go straight to a jump")]
+    Lookup,
+    #[error("control goes on in a way that the file has asked the processor to forbid")]
+    Guarded,
+    #[error("the code has a sequence that some processors get wrong")]
+    Erratum,
     #[error("a probe does not pass the target of its call to the recorder")]
     Probe,
     #[error("a generated routine is not left as its kind requires")]

@@ -3,6 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::write::COUNTERS_SECTION;
 use hotfold_elf::{Image, Section, Segment, abi};
+use hotfold_isa::check::Loaded;
 use hotfold_records::{Claims, Edit};
 
 use crate::{Error, Files, Require, Rule, require};
@@ -54,7 +55,11 @@ impl Layout {
             files.require_traps(Span::new(std::mem::replace(&mut covered, span.end), span.start))?;
         }
         files.require_traps(Span::new(covered, code.end))?;
-        Ok(layout)
+        let bytes = output.read(code).unwrap_or_default();
+        match files.check.erratum(Loaded { addr: code.start, bytes }) {
+            Some(at) => Err(Error::Broken { at, rule: Rule::Erratum }),
+            None => Ok(layout),
+        }
     }
 
     /// Where the output has the byte that the input has at `addr`.

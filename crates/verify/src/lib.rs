@@ -4,8 +4,8 @@
 //! Wherever control can go next in the output, it must arrive at something that stands for where it would go in the
 //! original. Every other byte must be unchanged.
 //!
-//! Some things cannot be seen from here, and rest on the analysis: that an edited table is a switch table, and that no
-//! computed address leads into the middle of a redirect.
+//! Some things cannot be seen from here, and rest on the analysis: which table a switch uses and how long that is, and
+//! that no computed address leads into the middle of a redirect.
 
 mod arrivals;
 mod claims;
@@ -15,14 +15,17 @@ mod file;
 mod flags;
 mod frames;
 mod handlers;
+mod lookups;
 mod positions;
+mod registers;
+mod reservations;
 mod routines;
 mod rows;
 
 use hotfold_base::{Addr, Span};
-use hotfold_elf::Image;
-use hotfold_isa::check::{Check, Loaded};
-use hotfold_isa::{Insn, Isa};
+use hotfold_elf::{Guards, Image};
+use hotfold_isa::check::{Check, Far, Loaded};
+use hotfold_isa::{Effect, Flow, Insn, Isa};
 use hotfold_records::Claims;
 use rayon::prelude::*;
 
@@ -67,13 +70,21 @@ struct Files<'a> {
     output: &'a Image<'a>,
     isa: &'static dyn Isa,
     check: &'static dyn Check,
+    guards: Guards,
+}
+
+/// An unconditional jump of the output, to an address that its bytes give.
+struct Jump {
+    end: Addr,
+    target: Addr,
+    far: Option<Far>,
 }
 
 impl<'a> Files<'a> {
     fn new(input: &'a Image<'a>, output: &'a Image<'a>) -> Result<Self, Error> {
         let backend = hotfold_isa::for_machine(input.machine).zip(hotfold_isa::check::for_machine(input.machine));
         let (isa, check) = backend.or_break(input.entry, Rule::Unsupported)?;
-        Ok(Self { input, output, isa, check })
+        Ok(Self { input, output, isa, check, guards: input.guards() })
     }
 
     /// The input from `addr` to the end of its segment.
@@ -85,8 +96,24 @@ impl<'a> Files<'a> {
         self.check.first(self.old_code(addr))
     }
 
+    fn old_effect(&self, insn: &Insn) -> Effect {
+        self.isa.effect(insn, self.input.read(insn.span()).unwrap_or_default())
+    }
+
+    fn new_code(&self, addr: Addr) -> Loaded<'a> {
+        Loaded { addr, bytes: self.output.bytes_from(addr) }
+    }
+
     fn new_insn(&self, addr: Addr) -> Option<Insn> {
-        self.check.first(Loaded { addr, bytes: self.output.bytes_from(addr) })
+        self.check.first(self.new_code(addr))
+    }
+
+    fn new_jump(&self, addr: Addr) -> Option<Jump> {
+        if let Some(far) = self.check.far(self.new_code(addr)) {
+            return Some(Jump { end: far.end, target: far.target, far: Some(far) });
+        }
+        let jump = self.new_insn(addr).filter(|insn| insn.flow == Flow::Jump)?;
+        Some(Jump { end: jump.end(), target: jump.target, far: None })
     }
 
     fn require_traps(&self, span: Span) -> Result<(), Error> {

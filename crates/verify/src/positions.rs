@@ -9,7 +9,7 @@ use hotfold_isa::{Flow, Insn, Role};
 use hotfold_records::{Claim, ClaimCursor, ClaimKind, Claims, EditKind, Fragment};
 use rayon::prelude::*;
 
-use crate::{Error, Files, Layout, Require, Rule, require};
+use crate::{Error, Files, Jump, Layout, Require, Rule, registers, require};
 
 /// The most claims that a look-up decodes. Keeping them all decoded would take gigabytes for a large program.
 const CLAIMS_PER_CURSOR: usize = 32;
@@ -60,6 +60,24 @@ impl<'a> Positions<'a> {
         require(stands_for, at, Rule::Successor { found: claim.span.start, expected })
     }
 
+    /// The same, for an indirect jump. It must arrive at a marker if the original's does.
+    pub fn require_indirect_successor(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        self.require_successor(at, found, expected)?;
+        self.require_marker(at, found, expected)
+    }
+
+    pub fn require_marker(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        let marker = self.files.old_insn(expected).filter(|insn| insn.role == Role::Marker);
+        let old_bytes = marker.and_then(|marker| self.files.input.read(marker.span())).unwrap_or_default();
+        require(self.files.output.bytes_from(found).starts_with(old_bytes), at, Rule::Guarded)
+    }
+
+    /// Requires that the output has a jump at `at` to code that stands for `of`.
+    pub fn require_jump(&self, at: Addr, jump: &Jump, of: Addr) -> Result<(), Error> {
+        self.require_successor(at, jump.target, of)?;
+        jump.far.iter().try_for_each(|far| registers::check_far(&self.files, at, far, of))
+    }
+
     /// Requires that the jump from `at` to `target`, which stands for `of`, leads to something that is not idle.
     pub fn require_progress(&self, at: Addr, target: Addr, of: Addr) -> Result<(), Error> {
         let idles = |end| matches!(end, End::Cycle(_));
@@ -72,6 +90,10 @@ impl<'a> Positions<'a> {
         one == other || self.old_step(one) == Some(other) || end(one) == end(other)
     }
 
+    fn is_redirect(&self, addr: Addr) -> bool {
+        self.overwritten.binary_search_by_key(&(addr + 1), |span| span.start).is_ok()
+    }
+
     /// Where the original goes from `addr`, if it does nothing else there.
     fn old_step(&self, addr: Addr) -> Option<Addr> {
         idle_step(self.files.old_insn(addr)?)
@@ -81,6 +103,10 @@ impl<'a> Positions<'a> {
     fn new_step(&self, addr: Addr) -> Option<Addr> {
         match self.code.contains(addr).then(|| self.claim_at(addr)).flatten() {
             Some(Claim { kind: ClaimKind::Counter | ClaimKind::TargetProbe, span, .. }) => Some(span.end),
+            // A sequence of the original that looks like a far jump is not idle.
+            claim if claim.map_or_else(|| self.is_redirect(addr), |claim| claim.kind == ClaimKind::Jump) => {
+                self.files.new_jump(addr).map(|jump| jump.target)
+            }
             _ => idle_step(self.files.new_insn(addr)?),
         }
     }

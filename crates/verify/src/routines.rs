@@ -1,4 +1,4 @@
-//! The generated routines, and the ways by which the loader enters the file.
+//! The generated routines and veneers, and the ways by which the loader enters the file.
 //!
 //! A routine has no original to be compared with. What is checked is that control stays inside it up to its one exit.
 
@@ -11,6 +11,9 @@ use crate::{Error, Positions, Require, Rule, require};
 
 pub(crate) fn check(positions: &Positions, claim: &Claim) -> Result<(), Error> {
     let (files, at) = (positions.files, claim.span.start);
+    if claim.kind == ClaimKind::Jump {
+        return veneer(positions, claim);
+    }
     let is_routine = matches!(claim.kind, ClaimKind::Startup | ClaimKind::Recorder);
     require(is_routine && claim.inlined_at.is_none(), at, Rule::Unsupported)?;
     let mut insns = Vec::new();
@@ -30,6 +33,15 @@ pub(crate) fn check(positions: &Positions, claim: &Claim) -> Result<(), Error> {
     require(claim.kind == ClaimKind::Startup && exit.flow == Flow::Jump, exit.addr, Rule::Routine)?;
     require(!claim.span.contains(exit.target), exit.addr, Rule::NoProgress)?;
     positions.require_successor(exit.addr, exit.target, claim.of)
+}
+
+/// Like a linker's, a veneer belongs to no function and has no unwind entry.
+fn veneer(positions: &Positions, claim: &Claim) -> Result<(), Error> {
+    let at = claim.span.start;
+    let jump =
+        positions.files.new_jump(at).filter(|jump| jump.end == claim.span.end).or_break(at, Rule::Instruction)?;
+    positions.require_jump(at, &jump, claim.of)?;
+    positions.require_progress(at, jump.target, claim.of)
 }
 
 /// The entry point and `DT_INIT` must stand for the old ones. Start-up code that only returns stands for none.

@@ -3,7 +3,7 @@ use iced_x86::{Code, Instruction, OpKind, Register};
 use smallvec::{SmallVec, smallvec};
 
 use super::decode::{decoder, instructions};
-use crate::check::{Branch, Check, Loaded, Stub};
+use crate::check::{Branch, Check, Far, Loaded, Lookups, Stub};
 use crate::{Flow, Insn, Reference};
 
 /// The System V ABI lets a function keep data this far below the stack pointer.
@@ -24,6 +24,22 @@ impl Check for Checker {
         let (distance, after) = rest.split_first_chunk()?;
         let equal = old_bytes.starts_with(before) && old_bytes.get(before.len() + 4..) == Some(after);
         equal.then(|| (new.addr + u64::from(old.len)).offset(i32::from_le_bytes(*distance).into()))
+    }
+
+    fn rewritten(&self, _old: &Insn, _old_bytes: &[u8], _new: Loaded) -> Option<Stub> {
+        None
+    }
+
+    fn far(&self, _code: Loaded) -> Option<Far> {
+        None
+    }
+
+    fn lookups(&self, _old: Loaded, _new: Loaded) -> Option<Lookups> {
+        None
+    }
+
+    fn erratum(&self, _code: Loaded) -> Option<Addr> {
+        None
     }
 
     fn branch(&self, old: Loaded, new: Loaded) -> Option<Branch> {

@@ -12,7 +12,8 @@ use hotfold_base::Addr;
 
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role, Target,
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role,
+    ShortReach, Target,
 };
 
 pub(crate) struct X86;
@@ -53,6 +54,14 @@ impl Isa for X86 {
         let skipped = insns.iter().take_while(|insn| insn.role == Role::Marker).count();
         let jump = insns[skipped..].iter().take(2).find(|insn| insn.flow != Flow::Next)?;
         (jump.flow == Flow::IndirectJump && jump.reference == Reference::Access).then_some(jump.target)
+    }
+
+    fn short_reach(&self) -> Option<&'static dyn ShortReach> {
+        None
+    }
+
+    fn is_safe_at(&self, _code: &[u8], _addr: Addr) -> bool {
+        true
     }
 
     fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {

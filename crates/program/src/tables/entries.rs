@@ -27,8 +27,8 @@ pub(super) fn read(graph: &Graph, groups: &Groups, dispatches: &[Dispatch]) -> O
         bound.and_then(|bound| (0..bound).map(|index| target(program, format, index).filter(leads_to_code)).collect());
     let (targets, proven): (Vec<_>, _) = match bounded {
         Some(targets) => (targets, bound.unwrap_or(0)),
-        // Nearly any byte or halfword would pass for an entry.
-        None if format.entry.size < 4 => return None,
+        // Nearly any byte or halfword would pass for an entry, unless they count from a label of this function.
+        None if format.entry.size < 4 && !format.base.is_some_and(|base| body.span.contains(base)) => return None,
         None => {
             let entries = (0..).take_while(|&index| index == 0 || !starts_an_object(program, format.entry_addr(index)));
             let is_case = |target: &Addr| leads_to_code(target) && (*target == body.span.end || is_related(*target));

@@ -10,6 +10,7 @@
 mod entries;
 mod escape;
 mod graph;
+mod lookups;
 mod slice;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use hotfold_isa::Extend;
 use rayon::prelude::*;
 
 use self::graph::Graph;
+pub use self::lookups::Lookup;
 use self::slice::{Dispatch, Jump};
 use crate::groups::Groups;
 use crate::{Body, Exit, FunctionId, Mention, MentionKind, Program};
@@ -78,6 +80,7 @@ struct Recovered {
     switches: Switches,
     has_pointer_jump: bool,
     opaque: bool,
+    lookups: Vec<Lookup>,
 }
 
 pub(crate) fn recover_all(program: &mut Program) {
@@ -86,7 +89,8 @@ pub(crate) fn recover_all(program: &mut Program) {
     let recovered: Vec<_> = with_jumps.map(|id| (id, recover(program, &groups, id))).collect();
 
     let mut mentions = Vec::new();
-    for (id, Recovered { switches, has_pointer_jump, opaque }) in recovered {
+    for (id, Recovered { switches, has_pointer_jump, opaque, lookups }) in recovered {
+        program.lookups.extend(lookups);
         mentions.extend(switches.tables.iter().flat_map(|table| cases(program, table)));
         program.table_spans.extend(switches.uses.iter().map(|&(jump, index)| (switches.tables[index].span(), jump)));
         let function = &mut program.functions[id];
@@ -111,6 +115,9 @@ fn recover(program: &Program, groups: &Groups, id: FunctionId) -> Recovered {
         if found.switches == known {
             for (table, dispatches) in found.switches.tables.iter_mut().zip(&dispatches) {
                 table.is_private = table.format.base.is_some() && !escape::escapes(&graph, table, dispatches);
+            }
+            if !found.opaque {
+                found.lookups = lookups::find(&graph, &found.switches.tables, &dispatches);
             }
             return found;
         }

@@ -25,6 +25,8 @@ pub(crate) struct Piece {
     pub align: u32,
     /// The old addresses for which control comes here, each with its offset.
     pub entries: Vec<(Addr, u32)>,
+    /// The same, for control that cannot reach the code which stands for an address.
+    pub veneers: Vec<(Addr, u32)>,
     pub claims: Vec<u8>,
     pub unwind: Option<Unwind>,
     /// The index of its function's first counter.
@@ -62,6 +64,7 @@ pub(crate) fn assemble(
         code,
         align: order.iter().map(|&node| draft.nodes[node].align.into()).max().unwrap_or(1),
         entries: items.entries.iter().map(|&(addr, item)| (addr, layout.offset(item))).collect(),
+        veneers: Vec::new(),
         claims: Claim::encode_all(&claims, draft.body.span.start),
         unwind: frame.map(|frame| frame.finish(pad_offset)).transpose()?,
         first_counter: 0,
@@ -73,14 +76,21 @@ pub(crate) fn assemble(
 fn append_step(program: &Program, step: &Step, at: Addr, code: &mut Code, mut claim: impl FnMut(ClaimKind, Addr, u32)) {
     match step {
         Step::Copy(insns) => {
-            let mut bytes = program.image.bytes_from(insns[0].addr);
-            for insn in insns.iter() {
-                let (start, (own, rest)) = (code.offset(), bytes.split_at(insn.len.into()));
-                program.isa.copy(insn, own, code);
-                let kept_its_length = code.offset() - start == u32::from(insn.len);
-                claim(if kept_its_length { ClaimKind::Copy } else { ClaimKind::Rewritten }, insn.addr, code.offset());
-                bytes = rest;
+            let mut rest = &insns[..];
+            for lookup in program.lookups_in(Span::new(insns[0].addr, insns[insns.len() - 1].end())) {
+                let own = lookup.span.select(rest, |insn| insn.addr);
+                if let Some(reach) = program.isa.short_reach()
+                    && own.last().is_some_and(|last| last.end() == lookup.span.end)
+                {
+                    let before = rest.partition_point(|insn| insn.addr < lookup.span.start);
+                    append_copies(program, &rest[..before], code, &mut claim);
+                    let start = lookup.span.start;
+                    reach.look_up_in(program.image.bytes_from(start), Target::OwnTable(start), code);
+                    claim(ClaimKind::Lookup, start, code.offset());
+                    rest = &rest[before + own.len()..];
+                }
             }
+            append_copies(program, rest, code, &mut claim);
         }
         &Step::Count { index, style } => {
             program.isa.count(Target::Counter(index), style, code);
@@ -95,6 +105,17 @@ fn append_step(program: &Program, step: &Step, at: Addr, code: &mut Code, mut cl
             );
             claim(ClaimKind::TargetProbe, call.addr, code.offset());
         }
+    }
+}
+
+fn append_copies(program: &Program, insns: &[Insn], code: &mut Code, claim: &mut impl FnMut(ClaimKind, Addr, u32)) {
+    let mut bytes = insns.first().map_or(&[][..], |first| program.image.bytes_from(first.addr));
+    for insn in insns {
+        let (start, (own, rest)) = (code.offset(), bytes.split_at(insn.len.into()));
+        program.isa.copy(insn, own, code);
+        let kept_its_length = code.offset() - start == u32::from(insn.len);
+        claim(if kept_its_length { ClaimKind::Copy } else { ClaimKind::Rewritten }, insn.addr, code.offset());
+        bytes = rest;
     }
 }
 

@@ -64,7 +64,7 @@ impl<'a> FrameWriter<'a> {
         let foreign = if own.is_none() { self.foreign_row(claim.of) } else { None };
         let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own.unwrap_or(old.span.end)));
         self.rows.set(start, row);
-        for &(offset, depth) in stack_depths {
+        for &(offset, depth) in stack_depths.iter().filter(|depth| claim.span.contains(Addr(depth.0.into()))) {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
         match claim.kind {

@@ -17,6 +17,8 @@ pub(super) struct Counted<'b> {
     pub order: Vec<NodeId>,
     pub counters: Vec<Counter>,
     flags_are_live: Vec<bool>,
+    /// The blocks that start between an exclusive load and its store. Nothing that leads to them is counted.
+    is_reserved: Vec<bool>,
     atomic: bool,
 }
 
@@ -32,7 +34,14 @@ struct Copied {
 impl<'b> Counted<'b> {
     pub fn new(body: &'b Body, shape: &Shape, fates: &[Fate], flags: &FlagLiveness, atomic: bool) -> Self {
         let (draft, flags_are_live) = (Draft::new(body), flags.live_in(body));
-        let mut counted = Self { draft, order: Vec::new(), counters: Vec::new(), flags_are_live, atomic };
+        let mut counted = Self {
+            draft,
+            order: Vec::new(),
+            counters: Vec::new(),
+            flags_are_live,
+            is_reserved: body.starts_reserved(),
+            atomic,
+        };
         let probes = !flags.may_pass_through_pointers();
         let copies: Vec<_> =
             body.block_ids().map(|id| body.blocks[id].is_certain.then(|| counted.copy(id, probes))).collect();
@@ -53,8 +62,8 @@ impl<'b> Counted<'b> {
             for index in shape.edges_from(id.0).rev() {
                 let (edge, to) = (shape.edges[index], BlockId(shape.edges[index].to));
                 let Some(target) = copies[to.index()].filter(|_| edge.kind != EdgeKind::Table) else { continue };
-                let counter =
-                    needs_a_counter(body, id, to).then(|| counted.count(Counter::Edge(index as u32), to, target.first));
+                let counter = (needs_a_counter(body, id, to) && !counted.is_reserved[to.index()])
+                    .then(|| counted.count(Counter::Edge(index as u32), to, target.first));
                 counted.link(copy.rest, edge.kind, counter.unwrap_or(target.first));
                 match edge.kind == EdgeKind::Taken && to > id && predecessors[to.index()] == 1 {
                     true => in_front[to.index()] = counter,
@@ -89,11 +98,12 @@ impl<'b> Counted<'b> {
 
     /// The counter follows the markers, since an indirect branch must land on those.
     fn count_arrivals(&mut self, id: BlockId, rest: NodeId) {
-        let (body, counter) = (self.draft.body, self.count(Counter::Arrival(id.0), id, rest));
+        let (body, is_counted) = (self.draft.body, !self.is_reserved[id.index()]);
+        let counter = if is_counted { self.count(Counter::Arrival(id.0), id, rest) } else { rest };
         self.draft.nodes[counter].is_entry = body.markers(id) < body.insns_of(id).len();
         let markers =
             Node::markers(body, id, counter).map(|markers| self.draft.add(Node { is_entry: true, ..markers }));
-        self.order.extend(markers.into_iter().chain([counter]));
+        self.order.extend(markers.into_iter().chain(is_counted.then_some(counter)));
     }
 
     fn link(&mut self, from: NodeId, kind: EdgeKind, to: NodeId) {

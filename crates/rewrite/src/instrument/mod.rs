@@ -15,8 +15,12 @@ use rayon::prelude::*;
 use self::counters::Counted;
 pub(crate) use self::runtime::{Hooks, Runtime};
 use crate::emit::{OldFrame, Piece, assemble};
+use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::{Error, Plan};
+
+/// Counters, and the code with their increments, are at most this many times as large as the original code.
+const MOST_GROWTH: u64 = 12;
 
 #[derive(Clone, Debug)]
 pub struct Instrumentation {
@@ -62,7 +66,8 @@ fn instrument(
 ) -> Result<Instrumented, Malformed> {
     let (body, frame) = (program.body(id), OldFrame::read(program, id)?);
     let is_copied: Vec<_> = body.blocks.iter().map(|block| block.is_certain).collect();
-    let (shape, redirects) = (program.shape(&body), Redirects::plan(program, &body, &is_copied, true));
+    let reach = Reach::new(program, program.code_size() * MOST_GROWTH);
+    let (shape, redirects) = (program.shape(&body), Redirects::plan(program, &body, &is_copied, reach, true));
     let counted = Counted::new(&body, &shape, &redirects.fates, flags, atomic);
     Ok(Instrumented {
         piece: Piece { align: 16, ..assemble(program, &counted.draft, frame.as_ref(), &counted.order)? },

@@ -37,7 +37,8 @@ impl Figures {
         let Tallied { shape, tally } = counts;
         let mut from_inside = vec![0u64; body.blocks.len()];
         for (edge, &count) in shape.edges.iter().zip(&tally.edges) {
-            if edge.kind != EdgeKind::Table && is_copied[edge.from as usize] {
+            let has_own_table = || !context.program.lookups_in(body.blocks[BlockId(edge.from)].span).is_empty();
+            if is_copied[edge.from as usize] && (edge.kind != EdgeKind::Table || has_own_table()) {
                 from_inside[edge.to as usize] = from_inside[edge.to as usize].saturating_add(count);
             }
         }

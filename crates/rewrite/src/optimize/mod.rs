@@ -13,12 +13,14 @@ use rustc_hash::FxHashMap;
 use self::figures::Figures;
 use crate::draft::{BlockNodes, Draft, End};
 use crate::emit::{OldFrame, Piece, assemble};
+use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::{Error, Plan};
 
 /// What planning one function needs to know of the others.
 struct Context<'a> {
     program: &'a Program<'a>,
+    reach: Reach,
     /// How often copies call or jump straight to each address.
     direct_arrivals: FxHashMap<Addr, u64>,
 }
@@ -33,7 +35,8 @@ struct Optimized {
 impl Plan {
     /// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
     pub fn optimize(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
-        let context = Context { program, direct_arrivals: direct_arrivals(program, profile) };
+        let reach = Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum());
+        let context = Context { program, reach, direct_arrivals: direct_arrivals(program, profile) };
         let functions: Vec<_> = profile.par_iter().map(|function| optimize(&context, function)).collect();
         let (mut pieces, mut edits, mut figures) = (Vec::new(), Vec::new(), Figures::default());
         for (function, counts) in functions.into_iter().zip(profile) {
@@ -72,7 +75,7 @@ fn optimize(context: &Context, counts: &Tallied) -> Result<Optimized, Malformed>
         .zip(&counts.tally.blocks)
         .map(|(block, &count)| is_movable && block.is_certain && count > 0)
         .collect();
-    let redirects = Redirects::plan(program, &body, &is_copied, true);
+    let redirects = Redirects::plan(program, &body, &is_copied, context.reach, true);
     let mut figures = Figures::outside_the_piece(context, &body, counts, &is_copied, &redirects.fates);
     if !is_copied.contains(&true) {
         return Ok(Optimized { figures, ..Optimized::default() });

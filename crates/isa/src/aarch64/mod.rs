@@ -1,0 +1,117 @@
+//! AArch64. Every instruction is one word, and few depend on their address.
+//!
+//! No register is ever presumed free, not even x16 and x17: a linker may use those only between functions.
+
+mod assemble;
+mod check;
+mod decode;
+mod effect;
+mod emit;
+mod erratum;
+mod gist;
+mod reach;
+mod routine;
+#[cfg(test)]
+mod tests;
+mod word;
+
+pub(crate) use check::Checker;
+use hotfold_base::Addr;
+
+use crate::routine::Routine;
+use crate::{
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role,
+    ShortReach, Target,
+};
+
+pub(crate) struct Aarch64;
+
+static CONVENTIONS: Conventions = Conventions {
+    instruction_align: 4,
+    // udf 0
+    trap: &[0; 4],
+    jumps: &emit::JUMPS,
+    dwarf_stack_pointer: 31,
+    entry_frame_size: 0,
+    // x0 to x18, and x30.
+    scratch: RegSet(0x4007_ffff),
+};
+
+impl Isa for Aarch64 {
+    fn conventions(&self) -> &'static Conventions {
+        &CONVENTIONS
+    }
+
+    fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+        decode::decode(bytes, addr, out);
+    }
+
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
+        effect::effect(insn, bytes)
+    }
+
+    fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64 {
+        decode::fingerprint(insn, bytes)
+    }
+
+    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
+        gist::gist(insn, bytes)
+    }
+
+    /// `adrp`, `ldr` and `add`, perhaps a check of the pointer's signature, and `br`. A marker may come first.
+    fn import_slot(&self, insns: &[Insn], _bytes: &[u8]) -> Option<Addr> {
+        let skipped = insns.iter().take_while(|insn| insn.role == Role::Marker).count();
+        let [page, load, rest @ ..] = &insns[skipped..] else { return None };
+        let jump = rest.iter().take(3).find(|insn| insn.flow != Flow::Next)?;
+        let shape = (page.reference, load.reference, jump.flow);
+        (shape == (Reference::Page, Reference::Access, Flow::IndirectJump)).then_some(load.target)
+    }
+
+    fn short_reach(&self) -> Option<&'static dyn ShortReach> {
+        Some(&Self)
+    }
+
+    fn is_safe_at(&self, code: &[u8], addr: Addr) -> bool {
+        erratum::is_safe_at(code, addr)
+    }
+
+    fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {
+        emit::copy(insn, bytes, code);
+    }
+
+    fn jump(&self, _form: usize, target: Target, code: &mut Code) {
+        emit::jump(target, code);
+    }
+
+    fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {
+        emit::branch_forms(bytes)
+    }
+
+    fn can_invert(&self, bytes: &[u8]) -> bool {
+        emit::inverting_bit(word::Word::read(bytes)).is_some()
+    }
+
+    fn branch(&self, bytes: &[u8], _form: usize, inverted: bool, target: Target, code: &mut Code) {
+        emit::branch(bytes, inverted, target, code);
+    }
+
+    fn pad(&self, size: u32, code: &mut Code) {
+        emit::pad(size, code);
+    }
+
+    fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach> {
+        assemble::patch(field, bytes, at, target)
+    }
+
+    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code) {
+        emit::count(counter, style, code);
+    }
+
+    fn probe_target(&self, _insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
+        emit::probe_target(bytes, site, code);
+    }
+
+    fn routine(&self, routine: &Routine, code: &mut Code) {
+        routine::lower(routine, code);
+    }
+}

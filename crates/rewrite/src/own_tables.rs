@@ -1,0 +1,39 @@
+//! The switch tables that copies read in place of the original's.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::write::ReadOnly;
+use hotfold_isa::Target;
+use hotfold_program::Program;
+use hotfold_records::OwnTable;
+use rustc_hash::FxHashMap;
+
+use crate::Error;
+use crate::emit::Piece;
+use crate::placement::Placement;
+
+/// Adds the tables that `pieces` use. Returns the address of each one's entries, by the address of its lookup.
+pub(crate) fn add(
+    program: &Program,
+    pieces: &[Piece],
+    placement: &Placement,
+    read_only: &mut ReadOnly,
+) -> Result<FxHashMap<Addr, Addr>, Error> {
+    let (mut section, mut addresses) = (Vec::new(), FxHashMap::default());
+    if program.isa.short_reach().is_none() {
+        return Ok(addresses);
+    }
+    for fixup in pieces.iter().flat_map(|piece| &piece.code.fixups) {
+        if let Target::OwnTable(at) = fixup.target
+            && let [lookup] = program.lookups_in(Span::sized(at, 1))
+            && !addresses.contains_key(&at)
+        {
+            let targets = lookup.targets.iter().map(|&old| placement.copy_of(old).unwrap_or(old)).collect();
+            let (table, addr) =
+                (OwnTable { original: lookup.table, targets }, read_only.next_addr() + section.len() as u64);
+            section.extend(table.encode(addr).ok_or(Error::OutOfReach { from: addr, to: at })?);
+            addresses.insert(at, addr + OwnTable::HEADER_SIZE);
+        }
+    }
+    read_only.add(OwnTable::SECTION, section);
+    Ok(addresses)
+}
