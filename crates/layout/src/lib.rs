@@ -8,10 +8,12 @@ mod flow;
 mod functions;
 mod greedy;
 mod queue;
+mod sampled;
 
 pub use blocks::order_blocks;
 pub use flow::{Flow, FlowBlock, FlowEdge, infer_flow};
 pub use functions::order_functions;
+pub use sampled::{Estimate, LikelyEdge, SampledBlock, expected_flow, fit_samples};
 
 /// A block or a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
