@@ -76,6 +76,6 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8], permissions: Permissio
     write().with_context(|| cannot_write(path))
 }
 
-fn cannot_write(path: &Path) -> String {
+pub(crate) fn cannot_write(path: &Path) -> String {
     format!("{}: cannot write it", path.display())
 }

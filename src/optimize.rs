@@ -5,7 +5,8 @@ use hotfold_program::Program;
 use hotfold_rewrite::{Plan, Scramble};
 
 use crate::pipeline::rewrite;
-use crate::{Keep, Outcome, Progress, profiles};
+use crate::profiles::Loaded;
+use crate::{Keep, Outcome, Profiles, Progress};
 
 /// Writes a program again with a new layout.
 #[derive(Clone, Debug)]
@@ -18,8 +19,8 @@ pub struct Optimize {
 
 #[derive(Clone, Debug)]
 pub enum Layout {
-    /// The best one for these profiles: files or directories, in any supported format.
-    Profiled(Vec<PathBuf>),
+    /// The best one for these profiles.
+    Profiled(Profiles),
     /// A random one, to test hotfold with. `trap_old` fills the old code that should be unreachable with traps.
     Scrambled { seed: u64, trap_old: bool },
 }
@@ -32,12 +33,17 @@ impl Optimize {
     fn plan(&self, program: &Program, progress: &dyn Progress) -> Result<Plan> {
         let name = || self.input.display().to_string();
         match self.layout {
-            Layout::Profiled(ref paths) => {
+            Layout::Profiled(ref profiles) => {
                 progress.phase("read profiles");
-                let profile = profiles::load(paths, program)?;
+                let Loaded { profile, emphasis } = profiles.load(&self.input, program, progress)?;
+                progress.phase("infer");
+                let matched = profiles.matched(profile, program)?;
+                profiles.warn_if_thin(&matched, progress);
+                let staleness = matched.staleness;
+                let functions = matched.settle(program, &emphasis);
                 progress.phase("lay out");
-                let mut plan = Plan::optimize(program, &profile.functions).with_context(name)?;
-                profile.staleness.record(&mut plan.stats);
+                let mut plan = Plan::optimize(program, &functions).with_context(name)?;
+                staleness.record(&mut plan.stats);
                 Ok(plan)
             }
             Layout::Scrambled { seed, trap_old } => {

@@ -3,12 +3,13 @@ use std::fs::{File, Permissions};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
+use hotfold_sampler::End;
 
 use crate::files::{Input, check_output};
-use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, mirror};
+use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, Record, Subject, mirror};
 
 const PLACEHOLDER: &[u8] = b"{}";
 
@@ -20,6 +21,8 @@ pub struct Tune {
     /// The program and its arguments. In each, `{}` stands for the instrumented file.
     pub command: Vec<OsString>,
     pub atomic: bool,
+    /// Sample the program as it is, and instrument nothing.
+    pub sample: bool,
     pub keep: Keep,
 }
 
@@ -29,8 +32,16 @@ impl Tune {
         check_output(&self.output)?;
         let scratch =
             tempfile::Builder::new().prefix("hotfold-").tempdir().context("cannot make a temporary directory")?;
-        let (instrumented, counts) = prepare(scratch.path(), &self.input)
-            .with_context(|| format!("{}: cannot write there; point TMPDIR elsewhere", scratch.path().display()))?;
+        let profile =
+            if self.sample { self.record(scratch.path(), progress) } else { self.count(scratch.path(), progress) }?;
+        let (input, output, keep) = (self.input.clone(), self.output.clone(), self.keep.clone());
+        Optimize { input, output, layout: Layout::Profiled(profile.into()), keep }.run(progress)
+    }
+
+    /// Trains an instrumented copy, and returns its counts file.
+    fn count(&self, scratch: &Path, progress: &dyn Progress) -> Result<PathBuf> {
+        let (instrumented, counts) = prepare(scratch, &self.input)
+            .with_context(|| format!("{}: cannot write there; point TMPDIR elsewhere", scratch.display()))?;
 
         let (input, keep) = (self.input.clone(), self.keep.clone());
         Instrument { input, output: instrumented.clone(), counts: Some(counts.clone()), atomic: self.atomic, keep }
@@ -46,9 +57,21 @@ impl Tune {
                 self.input.display()
             );
         }
+        Ok(counts)
+    }
 
-        let (input, output, keep) = (self.input.clone(), self.output.clone(), self.keep.clone());
-        Optimize { input, output, layout: Layout::Profiled(vec![counts]), keep }.run(progress)
+    /// Samples the training of the program itself, and returns the recording.
+    fn record(&self, scratch: &Path, progress: &dyn Progress) -> Result<PathBuf> {
+        let program = std::path::absolute(&self.input)?;
+        let subject = Subject::Command(self.command.iter().map(|word| substitute(word, program.as_os_str())).collect());
+        let record = Record { output: scratch.join("training.perf"), subject, frequency: None, duration: None };
+        progress.phase("train");
+        let mut end = Ok(End::Interrupted);
+        progress.suspended(&mut || end = record.run(&|_| {}).map(|outcome| outcome.end));
+        match end? {
+            End::CommandExited(status) => check_training(status).map(|()| record.output),
+            _ => bail!("the training was interrupted; nothing was written"),
+        }
     }
 
     fn train(&self, instrumented: &Path) -> Result<()> {
@@ -56,11 +79,15 @@ impl Tune {
         let program = words.next().context("there is no training command; give one after --")?;
         let status = Command::new(&program).args(words).env_remove("HOTFOLD_COUNTS").status();
         let status = status.with_context(|| format!("cannot start the training command {}", program.display()))?;
-        if !status.success() {
-            bail!("the training command failed ({status}); nothing was written, since its profile may be incomplete");
-        }
-        Ok(())
+        check_training(status)
     }
+}
+
+fn check_training(status: ExitStatus) -> Result<()> {
+    if !status.success() {
+        bail!("the training command failed ({status}); nothing was written, since its profile may be incomplete");
+    }
+    Ok(())
 }
 
 /// Returns the paths for the instrumented file and its counts. Training may run as another user, as a server does.

@@ -1,8 +1,10 @@
 //! Arguments, progress and messages. Each command has a module with its arguments and a `run` method.
 
+mod convert;
 mod inspect;
 mod instrument;
 mod optimize;
+mod record;
 mod shared;
 mod summary;
 mod terminal;
@@ -46,7 +48,9 @@ Examples:
 enum Command {
     Tune(tune::Args),
     Instrument(instrument::Args),
+    Record(record::Args),
     Optimize(optimize::Args),
+    Convert(convert::Args),
     Verify(verify::Args),
     Inspect(inspect::Args),
 }
@@ -65,7 +69,9 @@ fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
     match cli.command {
         Command::Tune(args) => args.run(terminal),
         Command::Instrument(args) => args.run(terminal),
+        Command::Record(args) => args.run(terminal),
         Command::Optimize(args) => args.run(terminal),
+        Command::Convert(args) => args.run(terminal),
         Command::Verify(args) => args.run(terminal),
         Command::Inspect(args) => args.run(terminal),
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hotfold::Keep;
+use hotfold::{Keep, Profiles};
 use regex::bytes::Regex;
 
 #[derive(clap::Args)]
@@ -13,6 +13,19 @@ pub struct Files {
     /// The file to write
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct ProfileArgs {
+    /// Profiles or directories of them, in any supported format; they are merged, and PROFILE:N counts N times
+    #[arg(short, long, value_name = "PROFILE", num_args = 1..)]
+    profile: Vec<PathBuf>,
+}
+
+impl From<ProfileArgs> for Profiles {
+    fn from(args: ProfileArgs) -> Self {
+        Self { paths: args.profile }
+    }
 }
 
 #[derive(clap::Args)]

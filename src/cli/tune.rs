@@ -19,6 +19,9 @@ pub struct Args {
     /// Count exactly in programs with threads, at several times the cost
     #[arg(long)]
     atomic: bool,
+    /// Sample BIN itself instead of instrumenting it: training runs at nearly full speed, and gains less
+    #[arg(long, conflicts_with = "atomic")]
+    sample: bool,
     #[command(flatten)]
     keep: KeepArgs,
     /// The training command, in which {} stands for the instrumented file
@@ -28,8 +31,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { files: Files { input, output }, atomic, keep, command } = self;
-        let tune = Tune { input, output, command, atomic, keep: keep.into() };
+        let Self { files: Files { input, output }, atomic, sample, keep, command } = self;
+        let tune = Tune { input, output, command, atomic, sample, keep: keep.into() };
         summary::say(terminal, &tune.output, &tune.run(terminal)?);
         Ok(())
     }

@@ -34,8 +34,17 @@ impl<K: Hash + Ord + Copy> Counter<K> {
         self.0.values().fold(0, |total, &count| total.saturating_add(count))
     }
 
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (K, u64)> {
+        self.0.iter().map(|(&key, &count)| (key, count))
+    }
+
+    fn multiply(&mut self, factor: u64) {
+        self.0.values_mut().for_each(|count| *count = count.saturating_mul(factor));
+    }
+
     pub fn sorted(&self) -> Vec<(K, u64)> {
-        let mut entries: Vec<_> = self.0.iter().map(|(&key, &count)| (key, count)).collect();
+        let mut entries: Vec<_> = self.iter().collect();
         entries.sort_unstable();
         entries
     }
@@ -63,6 +72,12 @@ pub struct Tally {
 impl Tally {
     pub fn is_empty(&self) -> bool {
         self.samples.is_empty() && self.frames.is_empty() && self.branches.is_empty() && self.runs.is_empty()
+    }
+
+    /// Makes it count as `factor` copies of itself.
+    pub fn multiply(&mut self, factor: u64) {
+        self.samples.multiply(factor);
+        [&mut self.frames, &mut self.branches, &mut self.runs].into_iter().for_each(|pairs| pairs.multiply(factor));
     }
 
     /// Adds `other`, with each address replaced by what `map` gives. One for which it gives nothing is outside.

@@ -1,18 +1,18 @@
-//! From a profile to counts on the blocks of the program that is being optimized.
+//! From a profile to tallies on the blocks of the program that is being optimized.
 
 use hotfold_program::Program;
-use hotfold_records::{Stats, Tallied};
+use hotfold_records::Stats;
 use rayon::prelude::*;
 
-use crate::{Error, Profile};
+use crate::{Error, FunctionProfile, Kind, Profile};
 
-pub struct Applied {
+pub struct Matched {
     /// With the shapes that the program gives, sorted by address.
-    pub functions: Vec<Tallied>,
+    pub functions: Vec<FunctionProfile>,
     pub staleness: Staleness,
 }
 
-/// The profile's weight, in executed instructions, by what became of it.
+/// The profile's weight, by what became of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Staleness {
     pub exact: u128,
@@ -30,7 +30,9 @@ impl Staleness {
 }
 
 impl Profile {
-    pub fn apply(mut self, program: &Program) -> Result<Applied, Error> {
+    pub fn matched(mut self, program: &Program) -> Result<Matched, Error> {
+        let weight = |function: &FunctionProfile| Kind::ALL.iter().map(|&kind| function.weight(kind)).sum::<u128>();
+        let total: u128 = self.functions().map(weight).sum();
         self.builds.retain(|_, build| !build.functions.is_empty());
         let wanted = program.image.identity().into_owned();
         let build = match self.builds.remove(&wanted) {
@@ -38,17 +40,14 @@ impl Profile {
             None if self.builds.is_empty() => return Err(Error::Empty),
             None => return Err(Error::OtherProgram { found: self.builds.into_keys().collect(), wanted }),
         };
-        let weight = |function: &crate::FunctionProfile| function.counts.weight(&function.shape);
-        let total: u128 =
-            self.builds.values().chain([&build]).flat_map(|build| build.functions.values()).map(weight).sum();
         let matched = build.functions.into_par_iter().filter_map(|(addr, function)| {
             let shape = program.shape(&program.body(program.function_starting_at(addr)?));
             let fits = (shape.hash, shape.blocks.len(), &shape.edges)
                 == (function.shape.hash, function.shape.blocks.len(), &function.shape.edges);
-            fits.then_some(Tallied { shape, tally: function.counts })
+            fits.then_some(FunctionProfile { shape, ..function })
         });
         let functions: Vec<_> = matched.collect();
-        let exact = functions.iter().map(|function| function.tally.weight(&function.shape)).sum();
-        Ok(Applied { functions, staleness: Staleness { exact, inferred: 0, lost: total.saturating_sub(exact) } })
+        let exact = functions.iter().map(weight).sum();
+        Ok(Matched { functions, staleness: Staleness { exact, inferred: 0, lost: total.saturating_sub(exact) } })
     }
 }

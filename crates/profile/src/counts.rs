@@ -5,7 +5,7 @@ use hotfold_records::Error;
 use hotfold_records::counts::CountsFile;
 use rayon::prelude::*;
 
-use crate::{Build, FunctionProfile, Profile};
+use crate::{Build, FunctionProfile, Kind, Profile};
 
 impl Profile {
     pub fn from_counts(bytes: &[u8]) -> Result<Self, Error> {
@@ -20,14 +20,16 @@ impl Profile {
         let ran: Vec<_> = functions.filter(|(_, values)| values.iter().any(|&value| value > 0)).collect();
         let decoded = ran.into_par_iter().map(|(function, values)| {
             let (shape, counts) = function.decode(values)?;
-            Ok((shape.addr, FunctionProfile { shape, counts }))
+            Ok((shape.addr, FunctionProfile::new(shape, Kind::Counts, counts)))
         });
         let mut build = Build { functions: decoded.collect::<Result<_, Malformed>>()?, ..Build::default() };
 
         for call in file.indirect_calls() {
             let Some((&start, caller)) = build.functions.range_mut(..=call.site).next_back() else { continue };
-            if call.site - start < caller.shape.size.into() {
-                caller.counts.add_call((call.site - start) as u32, call.target, call.count);
+            if let Some(counts) = caller.tallies.get_mut(&Kind::Counts)
+                && call.site - start < caller.shape.size.into()
+            {
+                counts.add_call((call.site - start) as u32, call.target, call.count);
             }
         }
         let sites = build.functions.values().flat_map(|function| &function.shape.calls);

@@ -1,12 +1,21 @@
 //! The profile of a program: one model, whatever its source. Knows nothing of how programs are rewritten.
 
 mod apply;
+mod attribute;
+pub mod bolt;
 mod counts;
+mod estimate;
+pub mod locate;
 mod model;
+mod native;
+mod settle;
 
-pub use apply::{Applied, Staleness};
+pub use apply::{Matched, Staleness};
+pub use attribute::{Fit, Listing};
+pub use estimate::Thinness;
 use hotfold_base::hex;
-pub use model::{Build, FunctionProfile, Profile};
+pub use model::{Build, FunctionProfile, Kind, Profile};
+pub use settle::Emphasis;
 
 /// Why a profile cannot be used. The caller adds the file's name.
 #[derive(Debug, thiserror::Error)]

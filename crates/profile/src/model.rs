@@ -22,7 +22,80 @@ pub struct Build {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionProfile {
     pub shape: Shape,
-    pub counts: Tally,
+    pub tallies: BTreeMap<Kind, Tally>,
+}
+
+/// How a tally was obtained. The kinds differ in scale and in what a zero means, so they are kept apart until the end.
+///
+/// The order of the variants is part of the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// Executions, counted by hotfold's instrumentation.
+    Counts,
+    /// Executions according to branch records or to another tool. They need not add up.
+    Branches,
+    /// Samples on blocks, and on the calls that call chains went through. None are on edges.
+    Samples,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Counts, Self::Branches, Self::Samples];
+
+    /// The kinds that any of the functions has.
+    pub(crate) fn among<'a, I: Iterator<Item = &'a FunctionProfile>>(functions: impl Fn() -> I) -> Vec<Self> {
+        Self::ALL.into_iter().filter(|kind| functions().any(|function| function.tallies.contains_key(kind))).collect()
+    }
+}
+
+impl FunctionProfile {
+    pub fn new(shape: Shape, kind: Kind, tally: Tally) -> Self {
+        Self { shape, tallies: [(kind, tally)].into() }
+    }
+
+    /// Its share in one kind's total: executed instructions, or samples.
+    pub fn weight(&self, kind: Kind) -> u128 {
+        self.tallies.get(&kind).map_or(0, |tally| match kind {
+            Kind::Counts | Kind::Branches => tally.weight(&self.shape),
+            Kind::Samples => tally.blocks.iter().copied().map(u128::from).sum(),
+        })
+    }
+
+    /// Adds a profile of the same shape.
+    pub fn add(&mut self, other: Self) {
+        for (kind, tally) in other.tallies {
+            match self.tallies.entry(kind) {
+                Entry::Vacant(entry) => _ = entry.insert(tally),
+                Entry::Occupied(mut entry) => entry.get_mut().add(&tally),
+            }
+        }
+    }
+}
+
+impl Build {
+    /// Two versions of hotfold may divide one function into different blocks. Then the division that sorts first is
+    /// kept, so that the order of merging still does not matter.
+    pub fn add(&mut self, function: FunctionProfile) {
+        let encoded = |shape: &Shape| {
+            let mut bytes = Vec::new();
+            shape.encode(&mut bytes);
+            bytes
+        };
+        match self.functions.entry(function.shape.addr) {
+            Entry::Vacant(entry) => _ = entry.insert(function),
+            Entry::Occupied(entry) => {
+                let sum = entry.into_mut();
+                // A stripped file has the build id of its original, but not the names.
+                let name = function.shape.name.clone().max(std::mem::take(&mut sum.shape.name));
+                let other = FunctionProfile { shape: Shape { name: String::new(), ..function.shape }, ..function };
+                if sum.shape == other.shape {
+                    sum.add(other);
+                } else if encoded(&other.shape) < encoded(&sum.shape) {
+                    *sum = other;
+                }
+                sum.shape.name = name;
+            }
+        }
+    }
 }
 
 impl Profile {
@@ -30,15 +103,27 @@ impl Profile {
         for (id, build) in other.builds {
             let sum = self.builds.entry(id).or_default();
             sum.names.extend(build.names);
-            for (addr, function) in build.functions {
-                match sum.functions.entry(addr) {
-                    Entry::Vacant(entry) => _ = entry.insert(function),
-                    Entry::Occupied(mut entry) if entry.get().shape == function.shape => {
-                        entry.get_mut().counts.add(&function.counts)
-                    }
-                    Entry::Occupied(_) => {}
-                }
-            }
+            build.functions.into_values().for_each(|function| sum.add(function));
         }
     }
+
+    pub fn functions(&self) -> impl Iterator<Item = &FunctionProfile> {
+        self.builds.values().flat_map(|build| build.functions.values())
+    }
+
+    pub fn kinds(&self) -> Vec<Kind> {
+        Kind::among(|| self.functions())
+    }
+
+    /// Makes it count as `factor` copies of itself.
+    pub fn multiply(&mut self, factor: u64) {
+        let functions = self.builds.values_mut().flat_map(|build| build.functions.values_mut());
+        for tally in functions.flat_map(|function| function.tallies.values_mut()) {
+            counts_mut(tally).for_each(|count| *count = count.saturating_mul(factor));
+        }
+    }
+}
+
+pub(crate) fn counts_mut(tally: &mut Tally) -> impl Iterator<Item = &mut u64> {
+    tally.blocks.iter_mut().chain(&mut tally.edges).chain(tally.calls.values_mut())
 }

@@ -11,9 +11,6 @@ use std::time::Duration;
 
 pub use source::Source;
 
-/// Samples per second of processor time. A prime, so as not to keep step with anything periodic.
-pub const DEFAULT_FREQUENCY: u32 = 4999;
-
 pub enum Target {
     /// A command to start, with every process and thread that it starts in turn.
     Command(Box<Command>),
@@ -22,6 +19,7 @@ pub enum Target {
 }
 
 pub struct Options<'a> {
+    /// Samples per second of processor time.
     pub frequency: u32,
     /// Stop after this long, if the target has not ended by then.
     pub duration: Option<Duration>,

@@ -1,0 +1,16 @@
+//! BOLT's profiles, against the binary that they are about.
+
+mod blocks;
+mod fdata;
+mod names;
+mod yaml;
+
+pub use names::Names;
+
+/// A profile by names and offsets, turned into addresses.
+#[derive(Default)]
+pub struct Resolved {
+    pub tally: hotfold_formats::Tally,
+    /// The counts in functions that the binary does not have, or has in another form.
+    pub lost: u64,
+}
