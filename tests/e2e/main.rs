@@ -13,6 +13,7 @@ mod odd_files;
 mod outputs;
 mod runtimes;
 mod tools;
+mod verifier;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         outputs::tests,
         runtimes::tests,
         tools::tests,
+        verifier::tests,
     ];
     let trials = modules.iter().flat_map(|tests| tests()).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()

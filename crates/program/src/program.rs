@@ -31,6 +31,8 @@ pub struct Program<'a> {
     pub(crate) table_spans: Vec<(Span, Addr)>,
     /// Sorted.
     pub(crate) lookups: Vec<crate::Lookup>,
+    /// Found only if a far jump needs to know.
+    pub(crate) dead_after_calls: std::sync::OnceLock<hotfold_isa::RegSet>,
 }
 
 impl<'a> Program<'a> {
@@ -75,6 +77,7 @@ impl<'a> Program<'a> {
             dead_ends: FxHashSet::default(),
             table_spans: Vec::new(),
             lookups: Vec::new(),
+            dead_after_calls: Default::default(),
         })
     }
 

@@ -1,10 +1,10 @@
 //! Which registers the code at an address may read before it writes them.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Detour, Flow, Reg, RegSet};
+use hotfold_isa::{Detour, Flow, Insn, Reg, RegSet};
 use rustc_hash::FxHashMap;
 
-use crate::Program;
+use crate::{Function, Program};
 
 /// How many instructions a search for any dead register looks at.
 const PROOF_BUDGET: usize = 256;
@@ -13,7 +13,8 @@ const TRUST_BUDGET: usize = 1 << 20;
 /// What a search makes of calls, and of paths that it cannot follow.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Blind {
-    /// It follows a direct call. Whatever survives up to a return, an indirect branch or a trap may be read.
+    /// It follows a direct call. What survives up to an indirect branch or a trap may be read, and so may what any caller
+    /// could expect back.
     Doubt,
     /// It believes the ABI, and that a register which is not known to be an argument or a result is none.
     Trust,
@@ -31,6 +32,25 @@ impl Program<'_> {
     pub fn veneer_to(&self, addr: Addr) -> Option<Detour> {
         let through = self.isa.short_reach()?.veneer_register();
         self.detour(through).filter(|_| self.may_read([addr], RegSet::of(through), Blind::Trust).is_empty())
+    }
+
+    /// The register of a linker's veneers, if no caller in this file expects it to survive a call. Callers in other
+    /// files cannot: the procedure linkage table overwrites it.
+    fn dead_after_calls(&self) -> RegSet {
+        *self.dead_after_calls.get_or_init(|| {
+            let register =
+                self.isa.short_reach().map_or(RegSet::default(), |reach| RegSet::of(reach.veneer_register()));
+            let keeps_it = |function: &Function| {
+                let insns = self.decode(function.span);
+                let reads_it = |insn: &Insn| {
+                    insn.continues() && self.isa.effect(insn, self.image.bytes_from(insn.addr)).reads.overlaps(register)
+                };
+                let returns = insns.iter().filter(|insn| insn.is_call() && !self.dead_ends.contains(&insn.target));
+                let returns = returns.map(Insn::end).filter(|&addr| function.span.contains(addr));
+                insns.iter().any(reads_it) && !self.may_read(returns, register, Blind::Trust).is_empty()
+            };
+            if self.functions.iter().any(keeps_it) { RegSet::default() } else { register }
+        })
     }
 
     /// Where both jumps and returns are guarded, a far jump can be neither.
@@ -54,10 +74,12 @@ impl Program<'_> {
             }
             // Only machines whose instructions have one length need this search.
             let span = Span::sized(addr, conventions.instruction_align);
-            let Some(insn) = self.decode(span).pop().filter(|_| budget > 0) else {
+            // Where there is no code, as at a weak function that is missing, nothing is read.
+            let Some(insn) = self.decode(span).pop() else { continue };
+            if budget == 0 {
                 read = read.with(open);
                 continue;
-            };
+            }
             budget -= 1;
             if insn.flow == Flow::Trap && blind == Blind::Trust {
                 continue;
@@ -72,6 +94,7 @@ impl Program<'_> {
                 (Flow::Call | Flow::IndirectCall, Blind::Trust) if !self.dead_ends.contains(&insn.target) => {
                     pending.push((insn.end(), open.without(conventions.scratch)));
                 }
+                (Flow::Return, Blind::Doubt) => read = read.with(open.without(self.dead_after_calls())),
                 (Flow::Invalid, _) | (_, Blind::Doubt) => read = read.with(open),
                 (_, Blind::Trust) => {}
             }

@@ -39,6 +39,8 @@ pub(crate) enum Step<'b> {
     },
     /// Records the target of this indirect call.
     Probe(Insn),
+    /// One no-op, which stands for this address.
+    Space(Addr),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -7,6 +7,7 @@
 
 mod draft;
 mod emit;
+mod errata;
 mod instrument;
 mod optimize;
 mod output;

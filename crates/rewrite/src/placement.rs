@@ -8,9 +8,9 @@ use hotfold_records::counts::COUNTER_SIZE;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::Error;
 use crate::emit::Piece;
 use crate::redirect::PlannedEdit;
+use crate::{Error, errata};
 
 pub(crate) struct Placement {
     isa: &'static dyn Isa,
@@ -30,8 +30,9 @@ impl Placement {
     pub fn new(isa: &'static dyn Isa, pieces: &[Piece], start: Addr) -> Self {
         let mut end = start;
         let place = |piece: &Piece| {
-            let align = u64::from(piece.align).max(isa.conventions().instruction_align);
-            let span = Span::sized(safe_start(isa, &piece.code.bytes, end, align), piece.code.bytes.len() as u64);
+            // The verifier refuses a piece that has no safe place.
+            let start = errata::safe_start(isa, &piece.code.bytes, end, piece.align).unwrap_or(end);
+            let span = Span::sized(start, piece.code.bytes.len() as u64);
             end = span.end;
             span
         };
@@ -138,13 +139,4 @@ impl Placement {
         let Target::Code(old) = target else { return &[] };
         self.veneers.get(&old).map_or(&[], Vec::as_slice)
     }
-}
-
-/// The first address from `from` on at which `code` meets no erratum. A large piece may have to give up its alignment.
-fn safe_start(isa: &dyn Isa, code: &[u8], from: Addr, align: u64) -> Addr {
-    /// The errata that are known depend on the offset in a page of this size.
-    const PERIOD: u64 = 0x1000;
-    let starts = |align: u64| (0..PERIOD).step_by(align as usize).map(move |shift| from.align_up(align) + shift);
-    let mut starts = starts(align).chain(starts(isa.conventions().instruction_align));
-    starts.find(|&start| isa.is_safe_at(code, start)).unwrap_or(from.align_up(align))
 }

@@ -117,8 +117,18 @@ fn c_compiler(variant: &Variant, cxx: bool) -> Cmd {
     } else if variant.has("clang") {
         cmd![if cxx { "clang++" } else { "clang" }, format!("--target={}-linux-gnu", variant.words[0])]
     } else {
-        cmd![variant.gnu_tool(if cxx { "g++" } else { "gcc" })]
+        cmd![variant.gnu_tool(if cxx { "g++" } else { "gcc" })].args(cross_linker_flag(variant))
     }
+}
+
+/// A cross gcc looks for lld and mold only among its own tools.
+fn cross_linker_flag(variant: &Variant) -> Option<String> {
+    let name = format!("ld.{}", variant.linker());
+    (variant.has("aarch64") && (variant.has("lld") || variant.has("mold"))).then(|| {
+        let link = fresh_path("linker", &name);
+        std::os::unix::fs::symlink(require(&name), &link).unwrap();
+        format!("-B{}", link.parent().unwrap().display())
+    })
 }
 
 fn linker_flag(variant: &Variant) -> String {

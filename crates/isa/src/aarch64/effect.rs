@@ -149,7 +149,9 @@ fn control(word: Word, insn: &Insn) -> Parts {
         // Moves from a system register, then to one.
         _ if is!(word, "1101 0101 001") => (Operation::Other, 0, or_zero(word.rd())),
         _ if is!(word, "1101 0101 000") => (Operation::Other, or_zero(word.rd()), 0),
-        // System calls and traps show every register to the kernel, or to a signal handler.
+        // A system call takes x0 to x8.
+        _ if is!(word, "1101 0100 000. .... .... .... ...0 0001") => (Operation::Other, 0x1ff, or_sp(0)),
+        // Other traps show every register to a signal handler or a hypervisor.
         _ => (Operation::Other, u32::MAX, or_sp(0) | or_sp(1) | or_zero(word.rd())),
     }
 }

@@ -15,6 +15,9 @@ use self::relax::Layout;
 use self::unwind::FrameWriter;
 pub(crate) use self::unwind::{OldFrame, routine_unwind};
 use crate::draft::{Draft, NodeId, Step};
+use crate::errata;
+
+const CACHE_LINE: u32 = 64;
 
 /// Contiguous code that lacks only its address.
 #[derive(Debug, Default)]
@@ -43,6 +46,20 @@ pub(crate) struct Unwind {
 }
 
 pub(crate) fn assemble(
+    program: &Program,
+    draft: &Draft,
+    frame: Option<&OldFrame>,
+    order: &[NodeId],
+) -> Result<Piece, Malformed> {
+    let piece = assemble_as_is(program, draft, frame, order)?;
+    // Its alignment may yet be raised.
+    match errata::safe_start(program.isa, &piece.code.bytes, Addr(0), piece.align.max(CACHE_LINE)) {
+        Some(_) => Ok(piece),
+        None => assemble_as_is(program, &errata::spaced(draft), frame, order),
+    }
+}
+
+fn assemble_as_is(
     program: &Program,
     draft: &Draft,
     frame: Option<&OldFrame>,
@@ -95,6 +112,10 @@ fn append_step(program: &Program, step: &Step, at: Addr, code: &mut Code, mut cl
         &Step::Count { index, style } => {
             program.isa.count(Target::Counter(index), style, code);
             claim(ClaimKind::Counter, at, code.offset());
+        }
+        &Step::Space(of) => {
+            program.isa.pad(program.isa.conventions().instruction_align as u32, code);
+            claim(ClaimKind::Padding, of, code.offset());
         }
         Step::Probe(call) => {
             program.isa.probe_target(
