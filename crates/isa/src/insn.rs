@@ -72,6 +72,23 @@ pub enum FlagUse {
 }
 
 impl Insn {
+    /// Stands for one byte of padding that is no instruction.
+    pub fn trap(addr: Addr) -> Self {
+        let (reference, role, flags) = (Reference::None, Role::Plain, FlagUse::Ignores);
+        Self {
+            addr,
+            target: Addr(0),
+            immediate: 0,
+            len: 1,
+            flow: Flow::Trap,
+            reference,
+            role,
+            flags,
+            field: 0,
+            opcode: 0,
+        }
+    }
+
     #[inline]
     pub fn end(&self) -> Addr {
         self.addr + u64::from(self.len)

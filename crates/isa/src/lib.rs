@@ -47,6 +47,11 @@ pub struct Conventions {
     pub jumps: &'static [Form],
     /// The DWARF number of the stack pointer.
     pub dwarf_stack_pointer: u16,
+    pub stack_pointer: Reg,
+    /// Where a call leaves its return address; `None` if it pushes it.
+    pub link_register: Option<Reg>,
+    /// The registers in which `-fsplit-stack` passes two sizes to `__morestack`.
+    pub split_stack_sizes: Option<RegSet>,
     /// How far the canonical frame address lies above the stack pointer when a function is entered.
     pub entry_frame_size: i64,
     /// The registers that the ABI lets a callee overwrite. Compilers keep values in them across some calls all the

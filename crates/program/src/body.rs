@@ -175,9 +175,11 @@ impl<'p> Body<'p> {
         &self.bytes[(insn.addr - self.span.start) as usize..][..insn.len.into()]
     }
 
-    /// How many markers open the block. They stay in the old code, ahead of any jump to the copy.
+    /// How many markers open the block. They stay in the old code, ahead of any jump to the copy. No-ops at a
+    /// function's entry count too: they are there for a tracer to patch.
     pub fn markers(&self, id: BlockId) -> usize {
-        self.insns_of(id).iter().take_while(|insn| insn.role == Role::Marker).count()
+        let stays = |insn: &&Insn| insn.role == Role::Marker || insn.role == Role::Nop && id.index() == 0;
+        self.insns_of(id).iter().take_while(stays).count()
     }
 
     /// The tables that the jump which ends `id` is known to use.

@@ -76,12 +76,42 @@ pub(crate) fn gaps(program: &Program) -> Vec<Span> {
     gaps
 }
 
+/// Decodes a gap. Some linkers pad with zeros, and an odd number of those would put the decoder out of step with the
+/// code after them. So each zero that follows the end of some code comes out as a trap of its own.
+pub(crate) fn decode_gap(program: &Program, gap: Span) -> Vec<Insn> {
+    const WINDOW: u64 = 256;
+    const LONGEST_INSN: u64 = 15;
+    if program.isa.conventions().instruction_align > 1 {
+        return program.decode(gap);
+    }
+    let (bytes, mut insns) = (program.image.read(gap).unwrap_or_default(), Vec::<Insn>::new());
+    let (mut addr, mut window) = (gap.start, Vec::new().into_iter());
+    while let Some(&byte) = bytes.get((addr - gap.start) as usize) {
+        if byte == 0 && insns.last().is_none_or(may_end_a_function) {
+            insns.push(Insn::trap(addr));
+            window = Vec::new().into_iter();
+        } else if let Some(insn) = window.next() {
+            insns.push(insn);
+        } else {
+            let mut decoded = program.decode(Span::new(addr, gap.end.min(addr + WINDOW + LONGEST_INSN)));
+            decoded.retain(|insn| insn.addr < addr + WINDOW);
+            window = decoded.into_iter();
+        }
+        addr = insns.last().map_or(addr, Insn::end);
+    }
+    insns
+}
+
+fn may_end_a_function(insn: &Insn) -> bool {
+    insn.is_filler() || insn.is_call() || !insn.continues()
+}
+
 /// Functions in the gaps, as a stripped file without unwind entries has them.
 ///
 /// A gap may as well hold data, which an entry jump would corrupt. So an address that is merely taken starts a
 /// function only if the code there calls a known one.
 pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
-    let decoded = gaps(program).into_par_iter().map(|gap| (gap, program.decode(gap)));
+    let decoded = gaps(program).into_par_iter().map(|gap| (gap, decode_gap(program, gap)));
     let gaps: Vec<_> = decoded.filter(|(_, insns)| !insns.iter().all(Insn::is_filler)).collect();
 
     let (mut called, mut taken) = (Vec::new(), Vec::new());
@@ -110,8 +140,9 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
     let mut functions = Vec::new();
     for (_, insns) in &gaps {
         let starts_piece = |before: &Insn, insn: &Insn| {
-            let follows_an_end = before.is_filler() || before.is_call() || !before.continues();
-            is_called(insn.addr) || follows_an_end && taken.binary_search(&insn.addr).is_ok()
+            let follows_zeros = before.flow == Flow::Trap && program.image.read(before.span()) == Some(&[0]);
+            let is_taken = || may_end_a_function(before) && taken.binary_search(&insn.addr).is_ok();
+            is_called(insn.addr) || follows_zeros || is_taken()
         };
         for piece in insns.chunk_by(|before, insn| !starts_piece(before, insn)) {
             let Some(last) = piece.iter().rfind(|insn| !insn.is_filler()) else { continue };

@@ -54,6 +54,15 @@ pub enum Pin {
     UnwindData,
     ExceptionTable,
     TextRelocation,
+    Go,
+    Ghc,
+    Ocaml,
+    V8,
+    StackMap,
+    SideTable,
+    RestartableSequence,
+    MarkedRange,
+    ReturnAddress,
     Skipped,
 }
 
@@ -71,7 +80,27 @@ impl Pin {
             Self::UnwindData => "unwind-data",
             Self::ExceptionTable => "exception-table",
             Self::TextRelocation => "text-relocation",
+            Self::Go => "go",
+            Self::Ghc => "ghc",
+            Self::Ocaml => "ocaml",
+            Self::V8 => "v8",
+            Self::StackMap => "stack-map",
+            Self::SideTable => "side-table",
+            Self::RestartableSequence => "restartable-sequence",
+            Self::MarkedRange => "marked-range",
+            Self::ReturnAddress => "return-address",
             Self::Skipped => "skipped",
+        }
+    }
+
+    /// The language whose runtime owns code that is pinned for this reason.
+    pub fn language(self) -> Option<&'static str> {
+        match self {
+            Self::Go => Some("Go"),
+            Self::Ghc => Some("Haskell"),
+            Self::Ocaml => Some("OCaml"),
+            Self::V8 => Some("V8"),
+            _ => None,
         }
     }
 }

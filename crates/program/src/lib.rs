@@ -9,6 +9,7 @@ mod flags;
 mod function;
 mod groups;
 mod imports;
+mod keyed;
 mod labels;
 mod mention;
 mod pins;

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::groups::Groups;
+use crate::keyed::{self, Runtime};
 use crate::starts::InsnStarts;
 use crate::{
-    Function, FunctionId, Import, Mention, MentionKind, discover, imports, labels, mention, pins, scan, tables,
+    Function, FunctionId, Import, Mention, MentionKind, Pin, discover, imports, labels, mention, pins, scan, tables,
 };
 
 pub struct Program<'a> {
@@ -44,18 +45,23 @@ impl<'a> Program<'a> {
         program.mentions = mention::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
 
         let declared = discover::declared(&program, &named);
-        program.declared_starts.extend(declared.iter().map(|function| function.span.start));
-        program.declared_starts.extend(program.imports.iter().map(|import| import.stub));
+        program.note_declared_starts(&declared);
         program.add_functions(declared);
-        program.add_functions(discover::undeclared(&program));
+        let runtimes = Runtime::find(image, &dynamic_symbols);
+        let owner_of_gaps = runtimes.iter().find_map(|runtime| runtime.undescribed());
+        if owner_of_gaps.is_none() {
+            program.add_functions(discover::undeclared(&program));
+        }
         discover::name(&mut program.functions, &named);
-        program.scan_gaps();
+        program.scan_gaps(owner_of_gaps);
         program.find_dead_ends();
 
         tables::recover_all(&mut program);
         let groups = Groups::find(&program);
         labels::classify(&mut program, &groups);
         pins::apply(&mut program);
+        let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
+        keyed::pin(&mut program, &runtimes, &located);
         Ok(program)
     }
 
@@ -81,6 +87,13 @@ impl<'a> Program<'a> {
         })
     }
 
+    /// Calls to these are not listed among the mentions, so a callee whose callers matter is left out.
+    fn note_declared_starts(&mut self, declared: &[Function]) {
+        let ordinary = declared.par_iter().filter(|function| !keyed::takes_its_return_address(self, function.span));
+        let starts: Vec<_> = ordinary.map(|function| function.span.start).collect();
+        self.declared_starts = starts.into_iter().chain(self.imports.iter().map(|import| import.stub)).collect();
+    }
+
     fn add_functions(&mut self, mut functions: Vec<Function<'a>>) {
         let mentions = functions.par_iter_mut().flat_map_iter(|function| scan::function(self, function)).collect();
         self.add_mentions(mentions);
@@ -95,21 +108,28 @@ impl<'a> Program<'a> {
         self.mentions.dedup();
     }
 
-    fn scan_gaps(&mut self) {
+    /// If a runtime owns the code in the gaps, each becomes one function that is pinned for that reason.
+    fn scan_gaps(&mut self, owner: Option<Pin>) {
         let (gaps, mentions): (Vec<_>, Vec<_>) = discover::gaps(self)
             .into_par_iter()
             .map(|gap| {
-                let insns = self.decode(gap);
+                let insns = discover::decode_gap(self, gap);
                 ((gap, insns.iter().all(Insn::is_filler)), scan::gap(self, gap, &insns))
             })
             .unzip();
         self.add_mentions(mentions.concat());
-        for (gap, is_filler) in gaps {
-            let is_unused = is_filler && self.mentions_in(gap).iter().all(|mention| mention.kind.is_guess());
+        for &(gap, is_filler) in &gaps {
+            let is_unused =
+                is_filler && self.mentions_in(gap).iter().all(|mention| mention.kind == MentionKind::Suspect);
             if let Some(before) = self.function_at(gap.start.offset(-1)).filter(|_| is_unused) {
                 let before = &mut self.functions[before];
                 before.spare_bytes = if before.traits.runs_off_its_end { 0 } else { gap.len() as u32 };
             }
+        }
+        if owner.is_some() {
+            let owned = gaps.into_iter().filter(|&(_, is_filler)| !is_filler);
+            self.functions.extend(owned.map(|(span, _)| Function { span, pin: owner, ..Function::default() }));
+            self.functions.sort_by_key(|function| function.span.start);
         }
     }
 
@@ -118,6 +138,20 @@ impl<'a> Program<'a> {
         let imports = self.imports.iter().filter(|import| import.never_returns());
         self.dead_ends =
             functions.map(|function| function.span.start).chain(imports.map(|import| import.stub)).collect();
+    }
+
+    /// Pins the functions that overlap `span`, and says how many there are.
+    pub fn pin(&mut self, span: Span, reason: Pin) -> usize {
+        let functions = self.overlapping(span);
+        functions.iter_mut().for_each(|function| function.pin(reason));
+        functions.len()
+    }
+
+    pub(crate) fn overlapping(&mut self, span: Span) -> &mut [Function<'a>] {
+        let first = self.functions.partition_point(|function| function.span.end <= span.start);
+        let rest = &mut self.functions[first..];
+        let count = if span.is_empty() { 0 } else { rest.partition_point(|function| function.span.start < span.end) };
+        &mut rest[..count]
     }
 
     pub fn function_ids(&self) -> impl IndexedParallelIterator<Item = FunctionId> + use<> {
@@ -175,6 +209,15 @@ impl<'a> Program<'a> {
 
     pub(crate) fn is_code(&self, addr: Addr) -> bool {
         Span::find(&self.code, addr, |&region| region).is_some()
+    }
+
+    pub(crate) fn is_filler(&self, span: Span) -> bool {
+        discover::decode_gap(self, span).iter().all(Insn::is_filler)
+    }
+
+    /// Whether an instruction starts at `addr`, and it is not a function's first.
+    pub(crate) fn is_inner_instruction(&self, addr: Addr) -> bool {
+        self.starts.contains(addr) && self.function_starting_at(addr).is_none()
     }
 
     /// A jump that uses the table entry at `addr`.

@@ -5,7 +5,7 @@ use hotfold_elf::unwind::Lsda;
 use hotfold_isa::{FlagUse, Flow, Insn, Reference};
 
 use crate::function::Traits;
-use crate::{Function, Mention, MentionKind, Pin, Program};
+use crate::{Function, Mention, MentionKind, Pin, Program, keyed};
 
 /// Scans `function`, which need not be among the program's yet, and returns what it mentions.
 pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mention> {
@@ -27,6 +27,9 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mentio
             }
             _ => {}
         }
+    }
+    if keyed::calls_for_more_stack(program, &insns) {
+        function.pin(Pin::ReturnAddress);
     }
     if let Err(pin) = unwind_data(program, function, &mut mentions) {
         function.pin(pin);

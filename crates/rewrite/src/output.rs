@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
+use hotfold_isa::Role;
 use hotfold_program::Program;
 use hotfold_records::{Claims, Edit, EditKind, Fragment, Stats};
 use hotfold_restore::Record;
@@ -107,10 +108,10 @@ impl Plan {
     }
 
     fn has_entry_jump(&self, program: &Program, entry: Addr) -> bool {
-        const MOST_MARKER_BYTES: u64 = 8;
+        const MOST_MARKER_BYTES: u64 = 32;
         let edits = Span::sized(entry, MOST_MARKER_BYTES + 1).select(&self.edits, |edit| edit.span.start);
         let only_markers_before =
-            |at| program.decode(Span::new(entry, at)).iter().all(|insn| insn.role == hotfold_isa::Role::Marker);
+            |at| program.decode(Span::new(entry, at)).iter().all(|insn| matches!(insn.role, Role::Marker | Role::Nop));
         edits.first().is_some_and(|edit| edit.kind == EditKind::Redirect && only_markers_before(edit.span.start))
     }
 }

@@ -20,7 +20,7 @@ use hotfold_base::Addr;
 
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role,
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
     ShortReach, Target,
 };
 
@@ -32,6 +32,9 @@ static CONVENTIONS: Conventions = Conventions {
     trap: &[0; 4],
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 31,
+    stack_pointer: Reg(31),
+    link_register: Some(Reg(30)),
+    split_stack_sizes: None,
     entry_frame_size: 0,
     // x0 to x18, and x30.
     scratch: RegSet(0x4007_ffff),

@@ -12,7 +12,7 @@ use hotfold_base::Addr;
 
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, RegSet, Role,
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
     ShortReach, Target,
 };
 
@@ -23,6 +23,10 @@ static CONVENTIONS: Conventions = Conventions {
     trap: &[0xcc],
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 7,
+    stack_pointer: Reg(4),
+    link_register: None,
+    // r10 and r11.
+    split_stack_sizes: Some(RegSet(0b1100_0000_0000)),
     entry_frame_size: 8,
     // rax, rcx, rdx, rsi, rdi and r8 to r11.
     scratch: RegSet(0b1111_1100_0111),

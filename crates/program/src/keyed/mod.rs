@@ -1,0 +1,35 @@
+//! Code that keys on its own addresses.
+//!
+//! A copy computes the same values as its original, but it runs at another address, and so leaves other return addresses
+//! and takes signals elsewhere. Code that looks those up, or reads its own bytes, has to stay. No test for that can be
+//! complete: each module here recognises one family, by evidence that survives `strip`.
+
+mod ranges;
+mod returns;
+mod runtimes;
+mod side_tables;
+
+use hotfold_base::Span;
+use hotfold_elf::Symbol;
+
+pub(crate) use self::returns::{calls_for_more_stack, takes_its_return_address};
+pub(crate) use self::runtimes::Runtime;
+use crate::{Pin, Program};
+
+/// Pins the functions that must stay. These reasons say more than any that decoding found, and so replace those.
+pub(crate) fn pin(program: &mut Program, runtimes: &[Runtime], symbols: &[&Symbol]) {
+    for (span, pin) in find(program, runtimes, symbols).into_iter().rev() {
+        program.overlapping(span).iter_mut().for_each(|function| function.pin = Some(pin));
+    }
+}
+
+/// The most telling reasons come first.
+fn find(program: &Program, runtimes: &[Runtime], symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
+    let mut found: Vec<_> = runtimes.iter().flat_map(|runtime| runtime.code(program)).collect();
+    found.extend(ranges::between_symbols(symbols));
+    found.extend(side_tables::find(program));
+    found.extend(ranges::between_addresses(program));
+    found.extend(returns::callers(program));
+    found.extend(returns::tabulated(program));
+    found
+}
