@@ -91,7 +91,9 @@ impl Image<'_> {
             }));
         }
         if let Some(table) = self.dynamic.table(abi::DT_RELR, abi::DT_RELRSZ) {
-            relocations.extend(unpack_relr(self.read(table).ok_or(unloaded)?).filter_map(|at| {
+            // A repeated bitmap could otherwise name each word of the file thousands of times.
+            let words = unpack_relr(self.read(table).ok_or(unloaded)?).take(self.bytes.len() / 8);
+            relocations.extend(words.filter_map(|at| {
                 Some(Relocation { at, kind: RelocationKind::Relative, addend: self.integer(at, 8)?, addend_at: at })
             }));
         }

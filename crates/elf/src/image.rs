@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Machine, Malformed, Reader, Span};
 use object::{LittleEndian as Le, Pod, pod};
 
 use crate::headers::string_at;
-use crate::{Dynamic, Error, Section, Segment, abi};
+use crate::{Dynamic, Error, Section, Segment, abi, limits};
 
 /// No loader maps anything this high, and sums of addresses below it cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 48;
@@ -64,6 +64,11 @@ impl<'a> Image<'a> {
         let segments: Vec<_> = raw.iter().map(Segment::read).collect();
         let loads = loadable(&segments, bytes)?;
         let (sections, section_names_index) = sections(header, bytes)?;
+        limits::check(bytes, &segments, &sections)?;
+        let is_emptied = |section: &Section| section.has(abi::SHF_EXECINSTR) && section.kind == abi::SHT_NOBITS;
+        if sections.iter().any(is_emptied) && !sections.iter().any(Section::is_code) {
+            return Err(Error::Unsupported("it holds only debug information; give the program itself".into()));
+        }
         let mut image = Self {
             bytes,
             machine: machine(header.e_machine.get(Le))?,
@@ -132,6 +137,17 @@ impl<'a> Image<'a> {
     pub fn integer(&self, addr: Addr, size: u8) -> Option<u64> {
         let bytes = self.bytes_from(addr).get(..size.into())?;
         Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    /// The bytes after everything that the headers describe: a payload, or a signature.
+    pub fn trailer(&self) -> &'a [u8] {
+        let table = file_header(self.bytes).map_or(0, |header| header.e_shoff.get(Le));
+        let table = (table, self.sections.len() as u64 * Section::HEADER_SIZE);
+        let sections =
+            self.sections.iter().filter(|section| section.has_bytes()).map(|section| (section.offset, section.size));
+        let parts = self.loads.iter().map(|load| (load.offset, load.file_size)).chain(sections).chain([table]);
+        let end = parts.filter(|&(_, size)| size > 0).map(|(offset, size)| offset + size).max();
+        &self.bytes[end.unwrap_or(0) as usize..]
     }
 
     /// Whether no instruction of the program can change the byte at `addr`, once it is relocated.

@@ -5,6 +5,7 @@ mod error;
 mod guards;
 mod headers;
 mod image;
+mod limits;
 mod symbols;
 pub mod unwind;
 pub mod write;

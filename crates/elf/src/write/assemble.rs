@@ -37,6 +37,8 @@ pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Res
     set(field::SECTION_NAMES, &table.names_index.to_le_bytes());
     segments.iter().for_each(|segment| segment.write(&mut headers));
     output.bytes[..headers.len()].copy_from_slice(&headers);
+    // A program finds its payload from the end of the file, or from the end of the section headers.
+    output.bytes.extend_from_slice(image.trailer());
     Ok(output.bytes)
 }
 
@@ -63,7 +65,7 @@ impl<'a> Output<'a> {
         let mut file_end = first_free_offset(image) + shift;
         let code = Span::sized(extension.code, additions.code.len() as u64);
         for (span, file_size, access) in [
-            (extension.writable(), extension.dynamic.map_or(0, Span::len), abi::PF_W.0),
+            (extension.writable(), extension.data.len(), abi::PF_W.0),
             (code, code.len(), abi::PF_X.0),
             (additions.read_only.span, additions.read_only.span.len(), 0),
         ] {

@@ -26,6 +26,9 @@ pub struct Extension {
     pub(super) headroom: Headroom,
     /// The new place of a dynamic section that has no room for `DT_INIT`.
     pub(super) dynamic: Option<Span>,
+    /// The part of the writable segment that the file holds: that dynamic section, or else a word of zeros, since a
+    /// segment with no bytes at all upsets checkers and old loaders.
+    pub(super) data: Span,
 }
 
 impl Extension {
@@ -47,17 +50,18 @@ impl Extension {
         let grown_size = (image.dynamic.entries.len() as u64 + 2) * Dynamic::ENTRY_SIZE;
         let outgrown = image.segment(abi::PT_DYNAMIC).is_some_and(|old| needs_slot && old.file_size < grown_size);
         let dynamic = outgrown.then(|| Span::sized(start, grown_size));
-        let counters = Span::sized(dynamic.map_or(start, |span| span.end.align_up(page)), growth.counter_bytes);
+        let data = dynamic.unwrap_or(Span::sized(start, growth.counter_bytes.min(8)));
+        let counters = Span::sized(data.end.align_up(page), growth.counter_bytes);
 
         let lacks = [image.segment(abi::PT_GNU_EH_FRAME).is_none(), image.build_id().is_none()];
         let added_headers = 2 + usize::from(counters.end > start) + lacks.into_iter().filter(|&lacks| lacks).count();
         let headroom = Headroom::find(image, added_headers)?;
-        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic })
+        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic, data })
     }
 
     /// The new writable segment. Empty if there is none.
     pub(super) fn writable(&self) -> Span {
-        Span::new(self.dynamic.unwrap_or(self.counters).start, self.counters.end)
+        Span::new(self.data.start, self.counters.end)
     }
 
     /// Opens the read-only segment, which follows code of this size.

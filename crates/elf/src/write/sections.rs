@@ -129,6 +129,9 @@ fn added<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
         let end = loaded.map(|section| section.addr).min().unwrap_or_default().min(image.loads()[0].file_span().end);
         add(".hotfold.old.headers", abi::SHT_PROGBITS, 0, Span::new(image.span().start, end), 8);
     }
+    if extension.dynamic.is_none() {
+        add(".hotfold.data", abi::SHT_PROGBITS, abi::SHF_WRITE.0, extension.data, 8);
+    }
     add(COUNTERS_SECTION, abi::SHT_NOBITS, abi::SHF_WRITE.0, extension.counters, extension.page);
     let code = Span::sized(extension.code, additions.code.len() as u64);
     add(CODE_SECTION, abi::SHT_PROGBITS, abi::SHF_EXECINSTR.0, code, CODE_ALIGN);
