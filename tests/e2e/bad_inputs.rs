@@ -55,7 +55,7 @@ fn a_file_that_is_missing_or_not_elf() {
     assert_binary_refused(&scratch("absent"), "no such file");
     assert_binary_refused(&write("nothing", ""), "not an ELF file");
     assert_binary_refused(&write("wrapper", "#!/bin/sh\nexec true\n"), "not an ELF file");
-    assert_binary_refused(&test_file("programs"), "directory");
+    assert_binary_refused(&test_file("programs"), "not a regular file");
 }
 
 fn a_truncated_file() {
@@ -133,7 +133,7 @@ fn a_training_command_that_never_runs_the_program() {
 fn an_output_that_cannot_be_written() {
     let program = compile("small.c", "").file;
     assert_refused(hotfold!["instrument", program, "-o", "out/no/such/folder"], &["out/no/such"]);
-    assert_refused(hotfold!["instrument", program, "-o", "out"], &["out", "directory"]);
+    assert_refused(hotfold!["instrument", program, "-o", "out"], &["out", "not a regular file"]);
 }
 
 fn wrong_usage() {

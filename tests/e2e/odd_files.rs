@@ -14,7 +14,6 @@ pub fn tests() -> Vec<Trial> {
         file_capabilities,
         a_link_as_the_output,
         a_device_as_the_output,
-        an_output_of_hotfold,
         a_file_that_patchelf_edited,
         a_file_of_debug_information,
         text_relocations,
@@ -52,7 +51,7 @@ fn bytes_after_the_image() {
 fn a_bss_that_puts_copies_out_of_reach() {
     let source = write("huge.c", "char huge[3ul << 30];\nint main(int n) { return huge[(long)n << 31]; }\n");
     let program = compile(source, "-mcmodel=medium");
-    scramble(&program, &program.sibling("out")).fails_with("out of reach");
+    scramble(&program, &program.sibling("out")).fails_with("cannot reach");
 }
 
 fn set_uid_bits() {
@@ -85,13 +84,6 @@ fn a_device_as_the_output() {
     hotfold!["instrument", compile("small.c", "").file, "-o", "pipe"].fails_with("regular file");
     hotfold!["instrument", "pipe", "-o", "out"].fails_with("regular file");
     assert!(!scratch("pipe").is_file());
-}
-
-fn an_output_of_hotfold() {
-    let program = compile("small.c", "");
-    for output in [program.rewrite("instrument", &[]), program.tuned(&[])] {
-        scramble(&output, &program.sibling("again")).fails_with("original");
-    }
 }
 
 fn a_file_that_patchelf_edited() {

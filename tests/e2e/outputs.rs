@@ -30,8 +30,8 @@ fn are_the_same_at_any_thread_count() {
     for command in commands {
         let [one, many] = ["1", "7"].map(|threads| {
             hotfold![]
-                .args(command)
-                .args(args![program.file, "-o", "out"])
+                .args(args![command[0], program.file, "-o", "out"])
+                .args(&command[1..])
                 .env("RAYON_NUM_THREADS", threads)
                 .succeeds();
             read(scratch("out"))

@@ -23,7 +23,7 @@ fn check(file: PathBuf, reason: &str, args: &[&str]) {
 fn assert_pinned(output: &Program, reason: &str) {
     let report = inspect(&output.file);
     let pinned = report["functions"]["pinned"].as_object().unwrap();
-    assert!(pinned.keys().any(|key| key.contains(reason)), "no pin for {reason}: {report:#}");
+    assert!(pinned.contains_key(reason), "no pin for {reason}: {report:#}");
     assert!(number(&report, "functions.moved") >= 2.0, "{report:#}");
 }
 
@@ -38,19 +38,19 @@ fn go() {
     let program = Program::existing(build_go(&[]));
     for program in [program.stripped(), program] {
         hotfold!["instrument", program.file, "-o", "out"].fails_with("Go code");
-        hotfold!["optimize", program.file, "--scramble", "1", "-o", "out"].fails_with("Go code");
+        program.rewrite("optimize", args!["--scramble", "1", "--trap-old"]).assert_runs_like(&program, &[]);
     }
 }
 
 fn go_with_c() {
-    check(build_go(&["-ldflags=-linkmode=external"]), "Go", &[]);
+    check(build_go(&["-ldflags=-linkmode=external"]), "go", &[]);
 }
 
 fn ocaml() {
     let source = write("collector.ml", read(test_file("programs/collector.ml")));
     // Without exported symbols, nothing in the stripped file has a name.
     cmd!["ocamlopt", source, "-ccopt", "-Wl,--no-export-dynamic", "-o", "collector"].succeeds();
-    check(scratch("collector"), "OCaml", &[]);
+    check(scratch("collector"), "ocaml", &[]);
 }
 
 /// Debian's shellcheck is a stripped program from GHC.
@@ -59,12 +59,12 @@ fn haskell() {
     let script = write("script.sh", "#!/bin/sh\necho \"$1\" | while read -r line; do echo \"$line\"; done\n");
     let scrambled = program.rewrite("optimize", args!["--scramble", "1", "--trap-old"]);
     scrambled.assert_runs_like(&program, &[script.to_str().unwrap()]);
-    assert_pinned(&scrambled, "GHC");
+    assert_pinned(&scrambled, "ghc");
 }
 
 fn stack_maps() {
     let sources = ["stack_maps.c", "stack_maps.ll"].map(|name| test_file("programs").join(name));
-    check(Program::build(&sources, &Variant::parse("clang nopie -Wno-override-module")).file, "stack map", &[]);
+    check(Program::build(&sources, &Variant::parse("clang nopie -Wno-override-module")).file, "stack-map", &[]);
 }
 
 fn a_kept_range() {
