@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use hotfold_profile::bolt::Names;
 use hotfold_rewrite::{Instrumentation, Plan};
 
 use crate::pipeline::rewrite;
@@ -29,7 +30,8 @@ impl Instrument {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
         rewrite(&self.input, &self.output, &self.keep, progress, |program| {
             progress.phase("add counters");
-            let plan = Plan::instrument(program, &Instrumentation { counts_path, atomic: self.atomic });
+            let name_suffixes = Names::new(program).suffixes();
+            let plan = Plan::instrument(program, &Instrumentation { counts_path, atomic: self.atomic, name_suffixes });
             plan.with_context(|| self.input.display().to_string())
         })
     }

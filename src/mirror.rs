@@ -1,32 +1,54 @@
-//! A stand-in for a file's place in the file system, so that a copy of it finds what the original finds beside it.
+//! Stand-ins for files' places in the file system, so that copies find what their originals find beside them.
 
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-/// Under `root`, makes the directories that lead to `file`, with a link for everything else in them. Returns the path
-/// at which the copy belongs. It has the base name of `file`, and every other name of `file` in that directory leads to
-/// it too, as a library's `SONAME` does.
-pub(crate) fn build(root: &Path, file: &Path) -> io::Result<PathBuf> {
-    let real = file.canonicalize()?;
-    let name = file.file_name().or(real.file_name()).unwrap_or_default();
-    let (mut original, mut mirror) = (PathBuf::from("/"), root.to_path_buf());
-    for step in real.parent().into_iter().flat_map(Path::iter).skip(1) {
-        link_entries(&original, &mirror, step, |entry| entry)?;
-        original.push(step);
-        mirror.push(step);
-    }
-    let is_the_file = |entry: &Path| entry.canonicalize().is_ok_and(|target| target == real);
-    link_entries(&original, &mirror, name, |entry| if is_the_file(&entry) { name.into() } else { entry })?;
-    Ok(mirror.join(name))
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+/// A temporary directory that other users can enter, since a command may run as one, as a server does.
+pub(crate) fn scratch() -> Result<TempDir> {
+    let made = tempfile::Builder::new().prefix("hotfold-").tempdir().and_then(|scratch| {
+        std::fs::set_permissions(&scratch, Permissions::from_mode(0o711))?;
+        Ok(scratch)
+    });
+    made.with_context(|| cannot_write(&std::env::temp_dir()))
 }
 
-/// A directory that can be entered but not listed gets no links.
-fn link_entries(original: &Path, mirror: &Path, except: &OsStr, target: impl Fn(PathBuf) -> PathBuf) -> io::Result<()> {
-    std::fs::create_dir(mirror)?;
-    let entries = std::fs::read_dir(original).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_name() != except)
-        .try_for_each(|entry| symlink(target(entry.path()), mirror.join(entry.file_name())))
+pub(crate) fn cannot_write(directory: &Path) -> String {
+    format!("{}: cannot write there; point TMPDIR elsewhere", directory.display())
+}
+
+/// Under `root`, makes the directories that lead to `files`, with a link for everything else in them. Returns the
+/// paths at which the copies belong. Each has the base name of its file, and every other name of that file in those
+/// directories leads to it too, as a library's `SONAME` does.
+pub(crate) fn build(root: &Path, files: &[&Path]) -> io::Result<Vec<PathBuf>> {
+    let mirrored = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let reals = files.iter().map(|file| file.canonicalize()).collect::<io::Result<Vec<_>>>()?;
+    let place = |(real, file): (&PathBuf, &&Path)| mirrored(&real.with_file_name(file.file_name().unwrap_or_default()));
+    let places: Vec<_> = reals.iter().zip(files).map(place).collect();
+    let copies: BTreeMap<_, _> = reals.iter().zip(&places).collect();
+    let directories: BTreeSet<_> = reals.iter().flat_map(|real| real.ancestors().skip(1)).collect();
+
+    for &directory in &directories {
+        std::fs::create_dir(mirrored(directory))?;
+        // A directory that can be entered but not listed gets no links.
+        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+            let (original, link) = (entry.path(), mirrored(&entry.path()));
+            if directories.contains(original.as_path()) || places.contains(&link) {
+                continue;
+            }
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let real = is_link.then(|| original.canonicalize().ok()).flatten().unwrap_or_else(|| original.clone());
+            match copies.get(&real) {
+                Some(copy) => symlink(copy, link)?,
+                None if directories.contains(real.as_path()) => symlink(mirrored(&real), link)?,
+                None => symlink(original, link)?,
+            }
+        }
+    }
+    Ok(places)
 }

@@ -3,11 +3,15 @@ pub trait Progress: Sync {
     /// The phase with this name begins, and the one before it has ended.
     fn phase(&self, name: &'static str);
 
+    /// A phase made of like steps has finished `done` of about `total`.
+    fn step(&self, _done: usize, _total: usize) {}
+
     /// Runs `work`, during which another program may write to the terminal.
     fn suspended(&self, work: &mut dyn FnMut()) {
         work();
     }
 
+    /// Something is amiss, and the command goes on.
     fn warn(&self, message: &str);
 }
 

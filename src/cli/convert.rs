@@ -25,16 +25,18 @@ pub struct Args {
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let Self { files: Files { input, output }, profiles, format } = self;
-        let convert = Convert { input, output, profiles: profiles.into(), format };
-        let Converted { functions, instructions, samples, size } = convert.run(terminal)?;
-        let (output, seconds) = (convert.output.display(), terminal.elapsed().as_secs_f64());
-        terminal.say(&format!("Wrote {output} ({}) in {seconds:.1} s.", DecimalBytes(size)));
-        let amounts =
-            [(instructions, "executed instructions"), (samples, "samples")].into_iter().filter(|amount| amount.0 > 0);
-        let amounts: Vec<_> = amounts
-            .map(|(amount, unit)| format!("{} {unit}", HumanCount(amount.try_into().unwrap_or(u64::MAX))))
-            .collect();
-        terminal.say(&format!("  It holds {} in {} functions.", amounts.join(" and "), HumanCount(functions as u64)));
-        Ok(())
+        run(&Convert { input, output, profiles: profiles.into(), format }, terminal)
     }
+}
+
+pub fn run(convert: &Convert, terminal: &Terminal) -> Result<()> {
+    let Converted { functions, instructions, samples, size } = convert.run(terminal)?;
+    let (output, seconds) = (convert.output.display(), terminal.elapsed().as_secs_f64());
+    terminal.say(&format!("Wrote {output} ({}) in {seconds:.1} s.", DecimalBytes(size)));
+    let amounts =
+        [(instructions, "executed instructions"), (samples, "samples")].into_iter().filter(|amount| amount.0 > 0);
+    let amounts: Vec<_> =
+        amounts.map(|(amount, unit)| format!("{} {unit}", HumanCount(amount.try_into().unwrap_or(u64::MAX)))).collect();
+    terminal.say(&format!("  It holds {} in {} functions.", amounts.join(" and "), HumanCount(functions as u64)));
+    Ok(())
 }

@@ -1,11 +1,15 @@
 //! Arguments, progress and messages. Each command has a module with its arguments and a `run` method.
 
+mod compare;
 mod convert;
 mod inspect;
 mod instrument;
+mod live;
+mod manual;
 mod optimize;
 mod record;
 mod shared;
+mod shims;
 mod summary;
 mod terminal;
 mod tune;
@@ -39,6 +43,7 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   hotfold tune ./app -o app.fast -- {} typical-input     all in one step
+  hotfold compare ./app ./app.fast -- {} other-input     what it gained
 
   hotfold instrument ./app -o app.inst                   or step by step
   ./app.inst typical-input
@@ -47,32 +52,54 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Tune(tune::Args),
+    Compare(compare::Args),
     Instrument(instrument::Args),
+    Snapshot(live::SnapshotArgs),
+    Zero(live::ZeroArgs),
     Record(record::Args),
     Optimize(optimize::Args),
     Convert(convert::Args),
     Verify(verify::Args),
     Inspect(inspect::Args),
+    Shims(shims::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
+/// A mistake in the arguments that clap did not parse. It gets clap's exit status.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
 pub fn main() -> ExitCode {
+    if let Some(status) = shims::main() {
+        return status;
+    }
     let cli = Cli::parse();
     let terminal = Terminal::new(cli.quiet, cli.timings);
     let result = run(cli, &terminal);
     terminal.finish(result)
 }
 
+fn use_threads(count: Option<usize>) -> Result<()> {
+    Ok(count.map_or(Ok(()), |count| rayon::ThreadPoolBuilder::new().num_threads(count).build_global())?)
+}
+
 fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
-    if let Some(threads) = cli.threads {
-        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
-    }
+    use_threads(cli.threads.map(NonZeroUsize::get))?;
     match cli.command {
         Command::Tune(args) => args.run(terminal),
+        Command::Compare(args) => args.run(terminal),
         Command::Instrument(args) => args.run(terminal),
+        Command::Snapshot(args) => args.run(terminal),
+        Command::Zero(args) => args.run(terminal),
         Command::Record(args) => args.run(terminal),
         Command::Optimize(args) => args.run(terminal),
         Command::Convert(args) => args.run(terminal),
         Command::Verify(args) => args.run(terminal),
         Command::Inspect(args) => args.run(terminal),
+        Command::Shims(args) => args.run(terminal),
+        Command::Completions(args) => args.run(terminal),
+        Command::Man(args) => args.run(terminal),
     }
 }

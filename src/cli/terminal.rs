@@ -1,13 +1,16 @@
 //! Everything that the command prints. Results that a script may read go to standard output, the rest to standard error.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clap::builder::styling::AnsiColor;
 use hotfold::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Usage;
 
 pub struct Terminal {
     quiet: bool,
@@ -20,10 +23,12 @@ pub struct Terminal {
 
 /// The phases of a rewrite, in order. Any other phase counts as the planning one.
 const STAGES: [&str; 5] = ["analyze", "plan", "link", "verify", "write"];
+/// The length of the progress bar.
+const STEPS: usize = 100;
 
 impl Terminal {
     pub fn new(quiet: bool, timings: bool) -> Self {
-        let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(STAGES.len() as u64) };
+        let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(STEPS as u64) };
         if let Ok(style) = ProgressStyle::with_template("{spinner} [{bar:20}] {msg} ({elapsed})") {
             bar.set_style(style.progress_chars("=> "));
         }
@@ -54,14 +59,19 @@ impl Terminal {
         _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{text}"));
     }
 
+    fn complain(&self, severity: &str, colour: AnsiColor, message: &str) {
+        let style = if wants_colour() { colour.on_default().bold() } else { Default::default() };
+        self.note(&format!("hotfold: {style}{severity}:{style:#} {message}"));
+    }
+
     pub fn finish(&self, result: Result<()>) -> ExitCode {
         self.bar.finish_and_clear();
         if self.timings {
             self.print_timings();
         }
-        result
-            .inspect_err(|error| self.note(&format!("hotfold: error: {error:#}")))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        let Err(error) = result else { return ExitCode::SUCCESS };
+        self.complain("error", AnsiColor::Red, &format!("{error:#}"));
+        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     }
 
     fn print_timings(&self) {
@@ -74,16 +84,25 @@ impl Terminal {
     }
 }
 
+fn wants_colour() -> bool {
+    let setting = |name| std::env::var_os(name).unwrap_or_default();
+    std::io::stderr().is_terminal() && setting("NO_COLOR").is_empty() && setting("TERM") != "dumb"
+}
+
 impl Progress for Terminal {
     fn phase(&self, name: &'static str) {
         if let Ok(mut phases) = self.phases.lock() {
             phases.push((name, Instant::now()));
         }
-        self.bar.set_position(STAGES.iter().position(|&stage| stage == name).unwrap_or(1) as u64);
+        self.step(STAGES.iter().position(|&stage| stage == name).unwrap_or(1), STAGES.len());
         self.bar.set_message(name);
         if !self.bar.is_hidden() {
             self.bar.enable_steady_tick(Duration::from_millis(100));
         }
+    }
+
+    fn step(&self, done: usize, total: usize) {
+        self.bar.set_position((done * STEPS / total.max(1)) as u64);
     }
 
     fn suspended(&self, work: &mut dyn FnMut()) {
@@ -91,6 +110,6 @@ impl Progress for Terminal {
     }
 
     fn warn(&self, message: &str) {
-        self.note(&format!("hotfold: warning: {message}"));
+        self.complain("warning", AnsiColor::Yellow, message);
     }
 }

@@ -1,7 +1,7 @@
 //! Reads and merges the profiles that a command is given.
 
 mod addresses;
-mod sources;
+pub(crate) mod sources;
 
 use std::path::{Path, PathBuf};
 

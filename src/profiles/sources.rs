@@ -56,7 +56,7 @@ fn split_weight(argument: &Path) -> Result<(&Path, u64)> {
 }
 
 /// Leaves out hidden files, such as those that are still being copied.
-fn collect_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+pub(crate) fn collect_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     if !path.is_dir() {
         files.push(path.into());
         return Ok(());

@@ -10,6 +10,7 @@ mod effect;
 mod insn;
 pub mod routine;
 mod short_reach;
+pub mod text;
 mod x86;
 
 use std::ops::RangeInclusive;

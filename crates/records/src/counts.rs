@@ -7,6 +7,9 @@
 //! Each process counts in a lane of its own, and a reader adds the lanes up. Every count that is not stored is a
 //! *sum* of stored ones, never a difference: an increment lost to a race, or a call that never returns, thus cannot
 //! give a count to a block that did not run.
+//!
+//! Counts are zeroed by adding their negatives to a lane, so lanes add up modulo 2^56. The top byte is left out since
+//! start-up may write a zero there, to allocate a disk block.
 
 use hotfold_base::{Addr, Malformed, Reader, Writer};
 
@@ -22,6 +25,9 @@ pub const HEADER_SIZE: u64 = 56;
 const LANE_ALIGN: u64 = 0x1_0000;
 
 pub const COUNTER_SIZE: u64 = 8;
+const COUNT_MASK: u64 = u64::MAX >> 8;
+/// A sum from here on is negative: after zeroing, a race has lost increments that were subtracted already.
+const BELOW_ZERO: u64 = COUNT_MASK - (1 << 40);
 /// A slot holds the call site and the target, as 32-bit offsets from [`Description::base`], and then a count.
 pub const SLOT_SIZE: u64 = 16;
 
@@ -153,6 +159,8 @@ pub struct Description<'a> {
     /// The names of what calls can reach besides `functions`: import stubs, and code that is not counted.
     pub other_names: Vec<(Addr, &'a str)>,
     pub functions: Vec<Described<'a>>,
+    /// What BOLT's profiles add to the names at these addresses, such as `/1` for a local function.
+    pub name_suffixes: Vec<(Addr, &'a str)>,
 }
 
 impl Description<'_> {
@@ -161,14 +169,16 @@ impl Description<'_> {
         let mut out = vec![0; HEADER_SIZE as usize];
         out.blob(self.build_id);
         out.uleb(self.base.0);
-        out.list(&self.other_names, |out, (addr, name)| {
+        let named = |out: &mut Vec<u8>, (addr, name): &(Addr, &str)| {
             out.uleb(addr.0);
             out.blob(name.as_bytes());
-        });
+        };
+        out.list(&self.other_names, named);
         out.list(&self.functions, |out, function| {
             out.uleb(function.counters.into());
             out.blob(function.encoded);
         });
+        out.list(&self.name_suffixes, named);
         let (header_space, description) = out.split_at_mut(HEADER_SIZE as usize);
         let counters = self.functions.iter().map(|function| u64::from(function.counters)).sum();
         let geometry = Geometry { description_size: description.len() as u64, counters, slots };
@@ -209,11 +219,13 @@ impl<'a> CountsFile<'a> {
             return Err(Malformed("its description does not match its checksum").into());
         }
         let mut reader = Reader::new(encoded);
+        let named = |reader: &mut Reader<'a>| Ok((Addr(reader.uleb()?), reader.text()?));
         let description = Description {
             build_id: reader.blob()?,
             base: Addr(reader.uleb()?),
-            other_names: reader.list(|reader| Ok((Addr(reader.uleb()?), reader.text()?)))?,
+            other_names: reader.list(named)?,
             functions: reader.list(|reader| Ok(Described { counters: reader.uleb32()?, encoded: reader.blob()? }))?,
+            name_suffixes: if reader.is_empty() { Vec::new() } else { reader.list(named)? },
         };
         let counters: u64 = description.functions.iter().map(|function| u64::from(function.counters)).sum();
         if counters != geometry.counters || counters > geometry.description_size || geometry.slots > u32::MAX.into() {
@@ -237,18 +249,40 @@ impl<'a> CountsFile<'a> {
         let mut totals = vec![0u64; self.geometry.counters as usize];
         for lane in self.lanes() {
             for (total, &value) in totals.iter_mut().zip(lane.as_chunks().0) {
-                *total = total.saturating_add(u64::from_le_bytes(value));
+                *total = total.wrapping_add(u64::from_le_bytes(value)) & COUNT_MASK;
             }
         }
+        totals.iter_mut().filter(|total| **total >= BELOW_ZERO).for_each(|total| *total = 0);
         totals
+    }
+
+    /// Takes the totals off the counters of `lane`, which then cancels this file's counts.
+    pub fn subtract_from(&self, lane: &mut [u8]) {
+        for (value, total) in lane.as_chunks_mut().0.iter_mut().zip(self.totals()) {
+            *value = (u64::from_le_bytes(*value).wrapping_sub(total) & COUNT_MASK).to_le_bytes();
+        }
+    }
+
+    /// The file offset and the contents of each slot that has a count.
+    fn slots(&self) -> impl Iterator<Item = (u64, u128)> {
+        let geometry = self.geometry;
+        let in_lane = move |(lane, index): (&'a [u8], u64)| {
+            let first = geometry.first_lane() + index * geometry.lane_size() + geometry.slots_offset();
+            let slots = lane[geometry.slots_offset() as usize..].as_chunks().0.iter().zip(0..geometry.slots);
+            slots.map(move |(&slot, index)| (first + index * SLOT_SIZE, u128::from_le_bytes(slot)))
+        };
+        self.lanes().zip(0..).flat_map(in_lane).filter(|(_, slot)| slot >> 64 != 0)
+    }
+
+    /// The file offset and the value of the count of each indirect call.
+    pub fn indirect_counts(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.slots().map(|(offset, slot)| (offset + SLOT_SIZE - COUNTER_SIZE, (slot >> 64) as u64))
     }
 
     /// The indirect calls of every lane. A pair of site and target may come more than once.
     pub fn indirect_calls(&self) -> impl Iterator<Item = IndirectCall> {
-        let (base, offset) = (self.description.base, self.geometry.slots_offset() as usize);
-        let slots =
-            self.lanes().flat_map(move |lane| lane[offset..].as_chunks().0.iter().take(self.geometry.slots as usize));
-        slots.map(|&slot| u128::from_le_bytes(slot)).filter(|slot| slot >> 64 != 0).map(move |slot| IndirectCall {
+        let base = self.description.base;
+        self.slots().map(move |(_, slot)| IndirectCall {
             site: base + u64::from(slot as u32),
             target: base + u64::from((slot >> 32) as u32),
             count: (slot >> 64) as u64,

@@ -5,6 +5,7 @@ mod fdata;
 mod names;
 mod yaml;
 
+pub use fdata::counts_to_fdata;
 pub use names::Names;
 
 /// A profile by names and offsets, turned into addresses.

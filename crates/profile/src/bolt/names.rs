@@ -67,15 +67,30 @@ impl<'a> Names<'a> {
 
     /// The name of the function or import stub at `start`.
     pub fn name(&self, start: Addr) -> String {
-        if let Some(import) = self.program.import_at(start) {
-            return format!("{}{IMPORT_SUFFIX}", String::from_utf8_lossy(import.name));
-        }
-        let symbol = self.program.function_at(start).map_or(&[][..], |id| self.program.functions[id].name);
-        let name = String::from_utf8_lossy(symbol);
-        match self.locals.get(symbol).and_then(|locals| locals.iter().position(|local| local.0 == start)) {
-            _ if name.is_empty() => format!("{NAMELESS}{:x}", start.0),
-            Some(rank) => format!("{name}/{}", rank + 1),
-            None => name.into_owned(),
-        }
+        spell(start, &String::from_utf8_lossy(self.symbol(start)), &self.suffix(start).unwrap_or_default())
     }
+
+    /// What [`spell`] needs besides the symbols, for every function and import stub that has a suffix.
+    pub fn suffixes(&self) -> Vec<(Addr, String)> {
+        let functions = self.program.functions.iter().map(|function| function.span.start);
+        let starts = functions.chain(self.program.imports.iter().map(|import| import.stub));
+        starts.filter_map(|start| Some((start, self.suffix(start)?))).collect()
+    }
+
+    fn symbol(&self, start: Addr) -> &'a [u8] {
+        let function = || self.program.function_at(start).map(|id| self.program.functions[id].name);
+        self.program.import_at(start).map(|import| import.name).or_else(function).unwrap_or_default()
+    }
+
+    fn suffix(&self, start: Addr) -> Option<String> {
+        if self.program.import_at(start).is_some() {
+            return Some(IMPORT_SUFFIX.into());
+        }
+        let rank = self.locals.get(self.symbol(start))?.iter().position(|local| local.0 == start)?;
+        Some(format!("/{}", rank + 1))
+    }
+}
+
+pub(super) fn spell(start: Addr, symbol: &str, suffix: &str) -> String {
+    if symbol.is_empty() { format!("{NAMELESS}{:x}", start.0) } else { format!("{symbol}{suffix}") }
 }

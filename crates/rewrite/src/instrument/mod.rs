@@ -6,7 +6,7 @@ mod runtime;
 mod script;
 mod startup;
 
-use hotfold_base::Malformed;
+use hotfold_base::{Addr, Malformed};
 use hotfold_program::{FlagLiveness, FunctionId, Program};
 use hotfold_records::CallKind;
 use hotfold_records::counts::{Described, Description};
@@ -28,6 +28,8 @@ pub struct Instrumentation {
     pub counts_path: Vec<u8>,
     /// Makes the counts of threads exact, at several times the cost.
     pub atomic: bool,
+    /// For [`Description::name_suffixes`].
+    pub name_suffixes: Vec<(Addr, String)>,
 }
 
 struct Instrumented {
@@ -91,6 +93,7 @@ fn describe(program: &Program, functions: &[Instrumented], options: &Instrumenta
             .filter_map(|(addr, name)| Some((addr, str::from_utf8(name).ok().filter(|name| !name.is_empty())?)))
             .collect(),
         functions: described.collect(),
+        name_suffixes: options.name_suffixes.iter().map(|(addr, suffix)| (*addr, suffix.as_str())).collect(),
     };
     Runtime::new(program.image, &description, functions.iter().map(|function| function.indirect_calls).sum(), options)
 }

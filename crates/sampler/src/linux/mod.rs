@@ -3,7 +3,6 @@
 mod copier;
 mod proc;
 mod ring;
-mod signals;
 
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
@@ -12,17 +11,15 @@ use std::time::{Duration, Instant};
 
 use hotfold_formats::perf::Attr;
 use hotfold_formats::perf::abi::flag;
+use hotfold_process::StopSignals;
 
 use crate::source::{choose, explain_refusal};
 use crate::{End, Error, Options, Outcome, Target};
 use copier::Copier;
 use ring::Ring;
-use signals::StopSignals;
 
 /// A buffer holds several times what the largest samples fill in this time.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
-/// How long a command gets to end by itself, and then after each signal.
-const GRACE: Duration = Duration::from_secs(1);
 /// To `perf_event_open`, the calling thread.
 const THIS_THREAD: u32 = 0;
 
@@ -107,18 +104,9 @@ impl Running {
         })
     }
 
-    /// Ends a command that is still running. After Ctrl-C it has had the signal too, and is given time for that first.
     fn stop(self) {
-        let Self::Child(mut child) = self else { return };
-        for signal in [libc::SIGTERM, libc::SIGKILL] {
-            let start = Instant::now();
-            while start.elapsed() < GRACE {
-                if !matches!(child.try_wait(), Ok(None)) {
-                    return;
-                }
-                std::thread::sleep(DRAIN_INTERVAL);
-            }
-            signals::send(&child, signal);
+        if let Self::Child(child) = self {
+            hotfold_process::stop(child);
         }
     }
 }

@@ -1,0 +1,89 @@
+//! `llvm-bolt` and `perf2bolt`, which are one program in LLVM too.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use hotfold::{Convert, Format, Instrument, Keep, Layout, Optimize, Profiles, Progress, shims};
+use regex::bytes::Regex;
+
+use super::comma_list;
+use super::flags::Flags;
+use crate::cli::terminal::Terminal;
+use crate::cli::{Usage, summary, use_threads};
+
+const DEFAULT_COUNTS: &str = "/tmp/prof.fdata";
+/// The output of a run that is only after a side effect, such as `-w`.
+const NOWHERE: &str = "/dev/null";
+
+pub fn run(flags: &Flags, is_perf2bolt: bool, terminal: &Terminal) -> Result<()> {
+    let [input] = &flags.operands[..] else {
+        bail!(Usage(format!("name exactly one program, not {:?}", flags.operands)));
+    };
+    let (input, output) = (Path::new(input), flags.value("o").ok_or(Usage("name the output with -o".into()))?);
+    let output = Some(PathBuf::from(output)).filter(|_| output != NOWHERE);
+    use_threads(threads(flags)?)?;
+    let paths: Vec<_> = flags.values(&["data", "b", "p", "perfdata"]).map(PathBuf::from).collect();
+    let profiles = (!paths.is_empty()).then(|| Profiles { paths });
+    let convert = |output, format| {
+        let profiles = profiles.clone().ok_or(Usage("name the profile with -p".into()))?;
+        crate::cli::convert::run(&Convert { input: input.into(), output, profiles, format }, terminal)
+    };
+
+    if let Some(yaml) = flags.value("w") {
+        convert(yaml.into(), Format::Yaml)?;
+    }
+    let Some(output) = output else { return Ok(()) };
+    if is_perf2bolt || flags.is_on("aggregate-only") {
+        convert(output, format(flags)?)
+    } else if flags.is_on("instrument") {
+        instrument(flags, input, output, terminal)
+    } else if let Some(profiles) = profiles {
+        let optimize = Optimize { input: input.into(), output, layout: Layout::Profiled(profiles), keep: keep(flags)? };
+        summary::say(terminal, &optimize.output, &optimize.run(terminal)?);
+        Ok(())
+    } else {
+        shims::copy_unchanged(input, &output)?;
+        terminal.warn(&format!("there is no profile (-data), so {} is a plain copy", output.display()));
+        Ok(())
+    }
+}
+
+fn instrument(flags: &Flags, input: &Path, output: PathBuf, terminal: &Terminal) -> Result<()> {
+    let (file, keep) = (flags.value("instrumentation-file").unwrap_or(DEFAULT_COUNTS.as_ref()), keep(flags)?);
+    let counts = shims::prepare_counts(input, Path::new(file), flags.is_on("instrumentation-file-append-pid"))?;
+    let instrument = Instrument { input: input.into(), output, counts: Some(counts), keep, ..Instrument::default() };
+    summary::say(terminal, &instrument.output, &instrument.run(terminal)?);
+    terminal.say(&format!("  Its runs add to {}.", instrument.counts_path()?.display()));
+    Ok(())
+}
+
+fn threads(flags: &Flags) -> Result<Option<usize>, Usage> {
+    let Some(count) = flags.value("thread-count") else { return Ok(flags.is_on("no-threads").then_some(1)) };
+    let number = count.to_str().and_then(|count| count.parse().ok());
+    number.map(Some).ok_or_else(|| Usage(format!("-thread-count takes a number, not {}", count.display())))
+}
+
+fn format(flags: &Flags) -> Result<Format, Usage> {
+    match flags.value("profile-format").map(|format| format.to_string_lossy()).as_deref() {
+        None | Some("fdata") => Ok(Format::Fdata),
+        Some("yaml") => Ok(Format::Yaml),
+        Some(other) => Err(Usage(format!("-profile-format takes fdata or yaml, not {other}"))),
+    }
+}
+
+/// BOLT matches whole names, and calls a local function `NAME/N`. Here that stands for every function of the name.
+fn keep(flags: &Flags) -> Result<Keep> {
+    let listed = flags.values(&["skip-funcs"]).flat_map(comma_list);
+    let mut patterns: Vec<_> = listed.map(|pattern| pattern.to_string_lossy().into_owned()).collect();
+    for file in flags.values(&["skip-funcs-file"]) {
+        let text = std::fs::read_to_string(file).with_context(|| format!("{}: cannot read it", file.display()))?;
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        patterns.extend(lines.filter(|line| !line.is_empty()).map(String::from));
+    }
+    let local_suffix = regex::Regex::new(r"/(?:[^/|()\[\]]+/)?(?:\d+|\.[*+]?|\[[\d-]+\][*+]?)")?;
+    let compile = |pattern: &String| {
+        let whole_name = format!("^(?:{})$", local_suffix.replace_all(pattern, ""));
+        Regex::new(&whole_name).map_err(|error| Usage(format!("-skip-funcs={pattern}: {error}")))
+    };
+    Ok(Keep { names: patterns.iter().map(compile).collect::<Result<_, _>>()?, ..Keep::default() })
+}
