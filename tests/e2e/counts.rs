@@ -60,7 +60,7 @@ fn single_step(program: &Program) -> HashMap<(u64, u64), u64> {
     steps
 }
 
-/// The steps in which a jump went somewhere other than the next instruction, by objdump's reading of the program.
+/// The steps that were jumps or taken branches, by objdump's reading of the program.
 fn taken_jumps(program: &Program) -> HashMap<(u64, u64), u64> {
     let listing = cmd!["objdump", "--disassemble", "--no-show-raw-insn", program.file].succeeds().stdout;
     let lines = listing.lines().filter_map(|line| line.trim().split_once(":\t"));
@@ -68,7 +68,8 @@ fn taken_jumps(program: &Program) -> HashMap<(u64, u64), u64> {
     let mut steps = single_step(program);
     steps.retain(|&(from, to), _| {
         let index = instructions.iter().position(|&(at, _)| at == from).expect("a step outside the listing");
-        instructions[index].1.starts_with('j') && instructions.get(index + 1).is_none_or(|&(next, _)| next != to)
+        let (text, goes_on) = (instructions[index].1, instructions.get(index + 1).is_some_and(|next| next.0 == to));
+        text.starts_with("jmp") || text.starts_with('j') && !goes_on
     });
     steps
 }
@@ -233,6 +234,8 @@ fn survive_the_native_format_and_fdata() {
         profile
     });
     let merged = scratch("merged");
-    hotfold!["convert", program.file, "-p", counts, native, fdata, "-o", merged].succeeds();
-    assert_eq!(ticks(&program, &merged), 3000);
+    for (first, second) in [(&counts, &native), (&fdata, &write("again.fdata", read(&fdata)))] {
+        hotfold!["convert", program.file, "-p", first, second, "-o", merged].succeeds();
+        assert_eq!(ticks(&program, &merged), 2000);
+    }
 }

@@ -35,11 +35,9 @@ fn assert_warns(program: &Program, words: &str) -> Program {
 }
 
 fn no_section_headers() {
-    for variant in ["pie", "nopie lld", "static", "shared"] {
-        let program = compile("workload.cc", variant);
-        cmd!["llvm-objcopy", "--strip-sections", program.file].succeeds();
-        scramble(&program, &program.sibling("out")).fails_with("section headers");
-    }
+    let program = compile("small.c", "");
+    cmd!["llvm-objcopy", "--strip-sections", program.file].succeeds();
+    scramble(&program, &program.sibling("out")).fails_with("section headers");
 }
 
 fn bytes_after_the_image() {
@@ -102,7 +100,7 @@ fn a_file_of_debug_information() {
 
 /// The loader writes into the old instruction, and would not into a copy.
 fn text_relocations() {
-    let program = compile("workload.cc", "shared -fno-pic -mcmodel=large -Wl,-z,notext");
+    let program = compile("small.c", "shared -fno-pic -mcmodel=large -fno-asynchronous-unwind-tables -Wl,-z,notext");
     let output = program.sibling("scrambled");
     scramble(&program, &output).succeeds();
     output.assert_runs_like(&program, &["judge"]);

@@ -93,7 +93,9 @@ impl<'a> Files<'a> {
     }
 
     fn old_insn(&self, addr: Addr) -> Option<Insn> {
-        self.check.first(self.old_code(addr))
+        // A jump to a weak function that is absent leads to the ELF header.
+        let is_header = addr < self.input.span().start + file::FILE_HEADER_SIZE;
+        self.check.first(self.old_code(addr)).filter(|_| !is_header)
     }
 
     fn old_effect(&self, insn: &Insn) -> Effect {

@@ -45,7 +45,7 @@ impl Extension {
             return Err(Error::Unsupported("it has no section headers; give the file before they are removed".into()));
         }
         let page = Self::page_size(image.machine);
-        let start = image.span().end.align_up(page);
+        let start = (image.span().end + guard_size(image)).align_up(page);
         let needs_slot = growth.needs_init && image.dynamic.value(abi::DT_INIT).is_none();
         let grown_size = (image.dynamic.entries.len() as u64 + 2) * Dynamic::ENTRY_SIZE;
         let outgrown = image.segment(abi::PT_DYNAMIC).is_some_and(|old| needs_slot && old.file_size < grown_size);
@@ -79,6 +79,12 @@ impl Extension {
         }
         segment
     }
+}
+
+/// eu-elflint takes a relocation to write as many bytes as its symbol has, and objects if those reach the new code.
+fn guard_size(image: &Image) -> u64 {
+    const LARGEST: u64 = 1 << 20;
+    image.dynamic_symbols().iter().map(|symbol| symbol.size.saturating_add(8)).max().unwrap_or(0).min(LARGEST)
 }
 
 pub(super) const NEW_BUILD_ID_SIZE: usize = 16;

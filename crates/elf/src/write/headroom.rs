@@ -55,9 +55,11 @@ fn slide(image: &Image, old_end: Addr, new_end: Addr) -> Option<Headroom> {
     let evicted = &rest[..rest.partition_point(|(_, section)| section.addr < end)];
 
     let vacated = Span::new(old_end, evicted.last().map_or(end, |(_, section)| section.span().end.max(end)));
-    let indices = |sections: &[(usize, &Section)]| sections.iter().map(|section| section.0).collect();
     let possible =
         image.loads()[0].file_span().covers(vacated) && evicted.iter().all(|entry| can_evict(image, entry.1));
+    // Where no section is in the way, as in Go's files, the headers overwrite what they need and no more.
+    let vacated = if slid.is_empty() && evicted.is_empty() { Span::sized(old_end, 0) } else { vacated };
+    let indices = |sections: &[(usize, &Section)]| sections.iter().map(|section| section.0).collect();
     possible.then(|| Headroom::Slide { slid: indices(slid), distance, evicted: indices(evicted), vacated })
 }
 
