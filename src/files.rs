@@ -2,11 +2,14 @@
 
 use std::fs::{File, Metadata, Permissions};
 use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hotfold_elf::Image;
 use memmap2::Mmap;
+
+pub(crate) const SET_ID_BITS: u32 = 0o6000;
 
 pub(crate) struct Input {
     pub path: PathBuf,
@@ -63,17 +66,26 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
     if std::fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         bail!("{}: not a regular file; name a file for the output", path.display());
     }
-    tempfile::tempfile_in(directory_of(path)).map(drop).with_context(|| cannot_write(path))
+    tempfile::tempfile_in(directory_of(&behind_links(path))).map(drop).with_context(|| cannot_write(path))
 }
 
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8], permissions: Permissions) -> Result<()> {
+/// Writes a file with the mode of `model`. A set-id bit lends out its owner's rights, so it goes only with that owner.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8], model: &Metadata) -> Result<()> {
+    let target = behind_links(path);
     let write = || {
-        let mut file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(directory_of(path))?;
+        let mut file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(directory_of(&target))?;
         file.as_file_mut().write_all(bytes)?;
-        file.as_file().set_permissions(permissions)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        let mode = model.mode();
+        let may_lend = mode & SET_ID_BITS != 0 && fchown(&file, Some(model.uid()), Some(model.gid())).is_ok();
+        file.as_file().set_permissions(Permissions::from_mode(if may_lend { mode } else { mode & !SET_ID_BITS }))?;
+        file.persist(&target).map(drop).map_err(|failure| failure.error)
     };
     write().with_context(|| cannot_write(path))
+}
+
+/// A library is mostly named through a link, and its other names must lead to the new file too.
+fn behind_links(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 pub(crate) fn cannot_write(path: &Path) -> String {

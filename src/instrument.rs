@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hotfold_profile::bolt::Names;
+use hotfold_program::Program;
 use hotfold_rewrite::{Instrumentation, Plan};
 
 use crate::pipeline::rewrite;
@@ -29,10 +30,24 @@ impl Instrument {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
         rewrite(&self.input, &self.output, &self.keep, progress, |program| {
+            require_movable_code(program).with_context(|| self.input.display().to_string())?;
             progress.phase("add counters");
             let name_suffixes = Names::new(program).suffixes();
             let plan = Plan::instrument(program, &Instrumentation { counts_path, atomic: self.atomic, name_suffixes });
             plan.with_context(|| self.input.display().to_string())
         })
+    }
+}
+
+/// Spares the user a training run that could gain nothing.
+fn require_movable_code(program: &Program) -> Result<()> {
+    if program.functions.iter().any(|function| function.pin.is_none()) {
+        return Ok(());
+    }
+    match program.functions.iter().find_map(|function| function.pin?.language()) {
+        Some(language) => {
+            bail!("it holds only {language} code, which cannot move: its runtime knows frames by address")
+        }
+        None => bail!("it has no function that can be moved"),
     }
 }

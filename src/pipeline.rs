@@ -4,20 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hotfold_elf::{Image, Section};
-use hotfold_program::{Pin, Program};
+use hotfold_program::Program;
 use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
-use regex::bytes::Regex;
 
-use crate::Progress;
 use crate::files::{Input, check_output, write_atomically};
-
-/// Code to leave exactly as it is.
-#[derive(Clone, Debug, Default)]
-pub struct Keep {
-    /// Functions whose mangled name matches any of these.
-    pub names: Vec<Regex>,
-}
+use crate::{Keep, Progress, cautions};
 
 /// What a rewrite did.
 #[derive(Clone, Debug)]
@@ -41,7 +33,7 @@ pub(crate) fn rewrite(
 
     progress.phase("analyze");
     let mut program = Program::analyze(&image).with_context(|| input.name())?;
-    keep.apply(&mut program, progress);
+    keep.apply(&mut program, progress).with_context(|| input.name())?;
     let plan = plan(&program)?;
     let stats = plan.stats.clone();
 
@@ -57,7 +49,8 @@ pub(crate) fn rewrite(
     })?;
 
     progress.phase("write");
-    write_atomically(output, &bytes, input.metadata.permissions())?;
+    write_atomically(output, &bytes, &input.metadata)?;
+    cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
     if image.sections.iter().any(Section::is_debug) {
         progress.warn(&format!(
             "{} has no debug information or debug link: the input's would describe the old code only",
@@ -65,21 +58,4 @@ pub(crate) fn rewrite(
         ));
     }
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })
-}
-
-impl Keep {
-    fn apply(&self, program: &mut Program, progress: &dyn Progress) {
-        if self.names.is_empty() {
-            return;
-        }
-        let symbols = [program.image.symbols(), program.image.dynamic_symbols()].concat();
-        for pattern in &self.names {
-            let matching = symbols.iter().filter(|symbol| symbol.is_located() && pattern.is_match(symbol.name));
-            let functions: Vec<_> = matching.filter_map(|symbol| program.function_at(symbol.addr)).collect();
-            if functions.is_empty() {
-                progress.warn(&format!("--skip {pattern} matches no function"));
-            }
-            functions.into_iter().for_each(|id| program.functions[id].pin(Pin::Skipped));
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! Arguments that several commands take.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use hotfold::{Keep, Profiles};
@@ -33,10 +34,19 @@ pub struct KeepArgs {
     /// Leave the functions whose mangled name matches exactly as they are; may be repeated
     #[arg(long, value_name = "REGEX")]
     skip: Vec<Regex>,
+    /// Leave the functions that overlap these hexadecimal addresses exactly as they are; may be repeated
+    #[arg(long, value_name = "START-END", value_parser = address_range)]
+    keep: Vec<Range<u64>>,
 }
 
 impl From<KeepArgs> for Keep {
     fn from(args: KeepArgs) -> Self {
-        Self { names: args.skip }
+        Self { names: args.skip, ranges: args.keep }
     }
+}
+
+fn address_range(text: &str) -> Result<Range<u64>, &'static str> {
+    let address = |digits: &str| u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok();
+    let range = text.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
+    range.filter(|range| !range.is_empty()).ok_or("give two addresses, the lower first, as in 0x401000-0x402800")
 }

@@ -55,7 +55,7 @@ pub fn copy_unchanged(input: &Path, output: &Path) -> Result<()> {
     let input = Input::open(input)?;
     input.image()?;
     check_output(output)?;
-    write_atomically(output, input.bytes(), input.metadata.permissions())
+    write_atomically(output, input.bytes(), &input.metadata)
 }
 
 fn remove_if_present(path: &Path) -> Result<()> {
