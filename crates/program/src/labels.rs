@@ -19,6 +19,8 @@ struct Jumps {
     through_pointers: bool,
     /// From a label, by a distance that the linker fixed.
     by_distances: bool,
+    /// Some such sum may be a value of the program. One that scales its distances is a compiler's switch.
+    sums_are_labels: bool,
     opaque: bool,
 }
 
@@ -28,8 +30,12 @@ pub(crate) fn classify(program: &mut Program, groups: &Groups) {
         let group = &mut jumps[groups.of(FunctionId::new(index))];
         group.through_pointers |= function.traits.has_pointer_jump;
         group.opaque |= function.opaque;
-        let mut bases = function.switches.tables.iter().filter_map(|table| table.format.base);
-        group.by_distances |= bases.any(|base| program.is_code(base));
+        for table in
+            function.switches.tables.iter().filter(|table| table.format.base.is_some_and(|base| program.is_code(base)))
+        {
+            group.by_distances = true;
+            group.sums_are_labels |= table.format.shift == 0;
+        }
     }
     let verdicts = program.function_ids().map(|id| Judge { program, groups, id, jumps: jumps[groups.of(id)] }.judge());
     let verdicts: Vec<_> = verdicts.collect();
@@ -78,7 +84,7 @@ impl Judge<'_> {
     }
 
     fn objection(&self, mention: &Mention, is_case: bool) -> Option<Pin> {
-        let Jumps { through_pointers, by_distances, opaque } = self.jumps;
+        let Jumps { through_pointers, by_distances, opaque, .. } = self.jumps;
         let is_instruction = self.program.starts.contains(mention.target);
         let is_own =
             || self.program.function_at(mention.source).is_some_and(|id| self.groups.of(id) == self.groups.of(self.id));
@@ -119,7 +125,7 @@ impl Judge<'_> {
             MentionKind::Address | MentionKind::Constant | MentionKind::Export => false,
             _ => !is_stored(mention) || self.stored_at(mention.source).is_some(),
         };
-        !self.jumps.opaque && !self.jumps.by_distances && same.iter().all(is_changeable)
+        !self.jumps.opaque && !self.jumps.sums_are_labels && same.iter().all(is_changeable)
     }
 
     /// Where the file keeps the word at `source`, if that word is proven to be an address.

@@ -1,9 +1,9 @@
 //! A function's flow graph as table recovery walks it, forwards and backwards.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
-use hotfold_isa::{Effect, Insn, Reg};
-use rustc_hash::FxHashSet;
+use hotfold_isa::{Effect, Insn, Memory, Operation, Reg, RegSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::{BlockId, Body, Program};
@@ -14,6 +14,8 @@ pub(super) fn effect_cache(insns: &[Insn]) -> EffectCache {
     vec![OnceCell::new(); insns.len()]
 }
 
+type Definitions = FxHashMap<(Reg, usize, Calls), SmallVec<[usize; 2]>>;
+
 /// Its nodes are the blocks and then the tables, so that many jumps into many cases need few edges.
 pub(super) struct Graph<'a> {
     pub program: &'a Program<'a>,
@@ -23,10 +25,13 @@ pub(super) struct Graph<'a> {
     pub successors: Vec<SmallVec<[u32; 4]>>,
     /// The instructions that searches may still visit. It keeps a function with many jumps out of quadratic time.
     budget: Cell<usize>,
+    summaries: Vec<OnceCell<(RegSet, bool)>>,
+    definitions: RefCell<Definitions>,
+    stores: OnceCell<FxHashMap<Memory, Vec<(usize, Reg)>>>,
 }
 
 /// Whether a call counts as writing the registers that the ABI lets it write.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Calls {
     Clobber,
     Preserve,
@@ -50,12 +55,36 @@ impl<'a> Graph<'a> {
         for (index, table) in body.switches.tables.iter().enumerate() {
             body.cases(table).into_iter().for_each(|case| connect(body.blocks.len() + index, case.index()));
         }
-        Self { program, body, effects, predecessors, successors, budget: Cell::new(body.insns.len() * VISITS_PER_INSN) }
+        Self {
+            program,
+            body,
+            effects,
+            predecessors,
+            successors,
+            budget: Cell::new(body.insns.len() * VISITS_PER_INSN),
+            summaries: vec![OnceCell::new(); nodes],
+            definitions: RefCell::default(),
+            stores: OnceCell::new(),
+        }
     }
 
     pub fn effect(&self, index: usize) -> &Effect {
         let insn = &self.body.insns[index];
         self.effects[index].get_or_init(|| self.program.isa.effect(insn, self.body.bytes_of(insn)))
+    }
+
+    /// The instructions that store a whole register to `slot`, each with that register.
+    pub fn stores_to(&self, slot: Memory) -> &[(usize, Reg)] {
+        let stores = self.stores.get_or_init(|| {
+            let mut stores = FxHashMap::<_, Vec<_>>::default();
+            for at in 0..self.body.insns.len() {
+                if let Operation::Store { from, to } = self.effect(at).operation {
+                    stores.entry(to).or_default().push((at, from));
+                }
+            }
+            stores
+        });
+        stores.get(&slot).map_or(&[], Vec::as_slice)
     }
 
     /// Spends from the budget, and says whether any is left.
@@ -75,9 +104,19 @@ impl<'a> Graph<'a> {
 
     /// The instructions whose write to `reg` can be the last one before the instruction at `index`.
     pub fn definitions(&self, reg: Reg, index: usize, calls: Calls) -> SmallVec<[usize; 2]> {
+        let mut known = self.definitions.borrow_mut();
+        known.entry((reg, index, calls)).or_insert_with(|| self.search(reg, index, calls)).clone()
+    }
+
+    fn search(&self, reg: Reg, index: usize, calls: Calls) -> SmallVec<[usize; 2]> {
         let is_clobbered = calls == Calls::Clobber && self.program.isa.conventions().scratch.contains(reg);
         let defines =
             |&at: &usize| self.effect(at).writes.contains(reg) || is_clobbered && self.body.insns[at].is_call();
+        // Each of an interpreter's jumps searches all of it for a hoisted base, so a block is passed over at a glance.
+        let suspects = |node: u32| {
+            let (writes, has_call) = self.summary(node);
+            if writes.contains(reg) || is_clobbered && has_call { self.insns(node) } else { 0..0 }
+        };
         let first = self.block_of(index).0;
         let (mut found, mut seen) = (SmallVec::new(), FxHashSet::default());
         let mut pending = vec![(first, self.insns(first).start..index)];
@@ -86,10 +125,18 @@ impl<'a> Graph<'a> {
                 Some(at) => found.push(at),
                 None => {
                     let unseen = self.predecessors[node as usize].iter().filter(|&&from| seen.insert(from));
-                    pending.extend(unseen.map(|&from| (from, self.insns(from))));
+                    pending.extend(unseen.map(|&from| (from, suspects(from))));
                 }
             }
         }
         found
+    }
+
+    /// The registers that a node writes, and whether it has a call.
+    fn summary(&self, node: u32) -> (RegSet, bool) {
+        *self.summaries[node as usize].get_or_init(|| {
+            let writes = self.insns(node).fold(RegSet::default(), |writes, at| writes.with(self.effect(at).writes));
+            (writes, self.body.insns[self.insns(node)].iter().any(Insn::is_call))
+        })
     }
 }

@@ -4,7 +4,7 @@
 //! leaves other values in the lookup's registers. So the table and its length must be proven, and the registers dead.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Extend, Flow, Operation, Reg};
+use hotfold_isa::{Extend, Flow, Operation, Place};
 use rustc_hash::FxHashSet;
 
 use super::Table;
@@ -14,7 +14,7 @@ use crate::registers::Blind;
 use crate::{MentionKind, Program};
 
 /// How many copies of a table's address are followed.
-const DEPTH: u8 = 3;
+const DEPTH: u8 = 5;
 
 /// The instructions that turn an index into the target of a jump.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,21 +58,36 @@ fn prove(graph: &Graph, table: &Table, dispatch: &Dispatch) -> Option<Lookup> {
     let is_sound = (first..jump).contains(&sum)
         && (sum + 1..jump).all(is_apart)
         && program.image.is_constant(table.format.addr)
-        && always_holds(graph, lookup.table, start, table.format.addr, DEPTH)
+        && always_holds(graph, Place::Reg(lookup.table), start, table.format.addr, DEPTH)
         && program.may_read(targets.iter().copied(), lookup.writes, Blind::Trust).is_empty();
     let span = Span::new(body.insns[start].addr, body.insns[sum].end());
     is_sound.then(|| Lookup { span, table: table.format.addr, targets: targets.to_vec() })
 }
 
-/// Whether `reg` has `value` before the instruction at `index`, on every path.
-fn always_holds(graph: &Graph, reg: Reg, index: usize, value: Addr, depth: u8) -> bool {
-    let is_scratch = graph.program.isa.conventions().scratch.contains(reg);
-    let defines = |&at: &usize| graph.effect(at).writes.contains(reg) || is_scratch && graph.body.insns[at].is_call();
-    let gives_value = |at: usize| match graph.effect(at).operation {
-        Operation::Constant { value: constant, .. } => constant == value,
-        _ if depth == 0 => false,
-        Operation::Move { from, extend: Extend::NONE, .. } => always_holds(graph, from, at, value, depth - 1),
-        Operation::Offset { from, by, .. } => always_holds(graph, from, at, value.offset(by.wrapping_neg()), depth - 1),
+/// Whether `place` has `value` before the instruction at `index`, on every path.
+///
+/// Memory counts only as a compiler uses it to spill: a slot at a fixed distance from a register, which nothing writes
+/// under another name.
+fn always_holds(graph: &Graph, place: Place, index: usize, value: Addr, depth: u8) -> bool {
+    let changes = |reg, at: usize| {
+        let is_scratch = graph.program.isa.conventions().scratch.contains(reg);
+        graph.effect(at).writes.contains(reg) || is_scratch && graph.body.insns[at].is_call()
+    };
+    let defines = |&at: &usize| match (place, graph.effect(at).operation) {
+        (Place::Reg(reg), _) => changes(reg, at),
+        (Place::Memory(slot), Operation::Store { to, .. }) if to == slot => true,
+        (Place::Memory(slot), _) => slot.base.is_none_or(|base| changes(base, at)),
+    };
+    let holds = |place, at, value| depth > 0 && always_holds(graph, place, at, value, depth - 1);
+    let gives_value = |at: usize| match (place, graph.effect(at).operation) {
+        (Place::Memory(_), Operation::Store { from, .. }) => holds(Place::Reg(from), at, value),
+        (Place::Memory(_), _) => false,
+        (_, Operation::Constant { value: constant, .. }) => constant == value,
+        (_, Operation::Move { from, extend: Extend::NONE, .. }) => holds(Place::Reg(from), at, value),
+        (_, Operation::Offset { from, by, .. }) => holds(Place::Reg(from), at, value.offset(by.wrapping_neg())),
+        (_, Operation::Load { from, extend: Extend::NONE, .. }) if from.index.is_none() => {
+            holds(Place::Memory(from), at, value)
+        }
         _ => false,
     };
     let first = graph.block_of(index).0;

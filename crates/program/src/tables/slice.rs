@@ -185,14 +185,7 @@ impl Slicer<'_> {
 
     /// The constants that the function stores to `slot`, anywhere.
     fn spilled(&self, slot: Memory) -> Vec<Constant> {
-        let count = self.graph.body.insns.len();
-        let stores = (0..if self.graph.can_visit(count) { count } else { 0 }).filter_map(|at| {
-            match self.graph.effect(at).operation {
-                Operation::Store { from, to } if to == slot => Some(self.constants(from, at, DEPTH - 1)),
-                _ => None,
-            }
-        });
-        stores.flatten().collect()
+        self.graph.stores_to(slot).iter().flat_map(|&(at, from)| self.constants(from, at, DEPTH - 1)).collect()
     }
 
     /// The number of values that `index` can have at `load`, if the only way there leads through a range check.
