@@ -43,7 +43,7 @@ pub struct Converted {
 
 impl Convert {
     pub fn run(&self, progress: &dyn Progress) -> Result<Converted> {
-        let input = Input::open(&self.input)?;
+        let input = Input::original(&self.input)?;
         let image = input.image()?;
         check_output(&self.output)?;
         Pending::check_spares(&self.output, &self.input)?;
@@ -60,12 +60,14 @@ impl Convert {
         let mut out = Pending::create(&self.output)?;
         let written = if self.format == Format::Hotfold {
             // A profile of this very build needs no matching, which is all that could refuse it.
-            if profile.builds.get(&image.identity()[..]).is_none_or(|build| build.functions.is_empty()) {
-                self.profiles.matched(profile.clone(), &program)?;
+            let own = profile.builds.get(&image.identity()[..]).filter(|build| !build.functions.is_empty());
+            if own.is_none() || self.profiles.max_stale.is_some() {
+                self.profiles.matched(profile.clone(), &program, progress)?;
             }
             profile.write(&mut out.writer())
         } else {
-            let (kind, functions) = of_one_kind(self.profiles.matched(profile, &program)?, &program, &emphasis);
+            let (kind, functions) =
+                of_one_kind(self.profiles.matched(profile, &program, progress)?, &program, &emphasis);
             let (names, binary_name) = (Names::new(&program), self.input.file_name().unwrap_or_default());
             match self.format {
                 Format::Yaml => {

@@ -37,13 +37,13 @@ impl Optimize {
                 progress.phase("read profiles");
                 let Loaded { profile, emphasis } = profiles.load(&self.input, program, progress)?;
                 progress.phase("infer");
-                let matched = profiles.matched(profile, program)?;
+                let matched = profiles.matched(profile, program, progress)?;
                 profiles.warn_if_thin(&matched, progress);
-                let staleness = matched.staleness;
+                let fit = matched.stats();
                 let functions = matched.settle(program, &emphasis);
                 progress.phase("lay out");
                 let mut plan = Plan::optimize(program, &functions).with_context(name)?;
-                staleness.record(&mut plan.stats);
+                plan.stats.0.extend(fit.0);
                 Ok(plan)
             }
             Layout::Scrambled { seed, trap_old } => {

@@ -21,11 +21,23 @@ pub struct ProfileArgs {
     /// Profiles or directories of them, in any supported format; they are merged, and PROFILE:N counts N times
     #[arg(short, long, value_name = "PROFILE", num_args = 1..)]
     profile: Vec<PathBuf>,
+    /// A copy of the binary that was recorded, or a directory of them, if that was another build or an optimized one
+    /// and is no longer at its path or in perf's cache; may be repeated
+    #[arg(long, value_name = "FILE", requires = "profile")]
+    profiled_binary: Vec<PathBuf>,
+    /// Fail if more of the profile than this had to be inferred or was lost, because the code has changed
+    #[arg(long, value_name = "PERCENT", requires = "profile", value_parser = percentage)]
+    max_stale: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
 }
 
 impl From<ProfileArgs> for Profiles {
     fn from(args: ProfileArgs) -> Self {
-        Self { paths: args.profile }
+        Self { paths: args.profile, binaries: args.profiled_binary, max_stale: args.max_stale }
     }
 }
 

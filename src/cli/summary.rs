@@ -12,7 +12,7 @@ pub fn say(terminal: &Terminal, output: &Path, outcome: &Outcome) {
     let (size, before, seconds) =
         (DecimalBytes(*output_size), DecimalBytes(*input_size), terminal.elapsed().as_secs_f64());
     terminal.say(&format!("Wrote and verified {} ({size}, from {before}) in {seconds:.1} s.", output.display()));
-    [moved(stats), coverage(stats), trapped(stats), pinned(stats)]
+    [moved(stats), coverage(stats), stale(stats), trapped(stats), pinned(stats)]
         .into_iter()
         .flatten()
         .for_each(|line| terminal.say(&format!("  {line}")));
@@ -27,6 +27,14 @@ fn coverage(stats: &Stats) -> Option<String> {
     let (before, after): (f64, f64) = (stats.get("taken_branches.before")?, stats.get("taken_branches.after")?);
     let (coverage, change) = (stats.get::<f64>("coverage")? * 100.0, (after - before) / before.max(1.0) * 100.0);
     Some(format!("{coverage:.1}% of the profile runs there, and taken branches change by {change:+.0}%."))
+}
+
+fn stale(stats: &Stats) -> Option<String> {
+    let [exact, inferred, lost] = ["exact", "inferred", "lost"].map(|key| stats.get::<f64>(&format!("stale.{key}")));
+    let [exact, inferred, lost] = [exact.filter(|&exact| exact < 1.0)?, inferred?, lost?].map(|share| share * 100.0);
+    Some(format!(
+        "The code has changed: {exact:.1}% of the profile fits exactly, {inferred:.1}% is inferred and {lost:.1}% lost."
+    ))
 }
 
 fn trapped(stats: &Stats) -> Option<String> {

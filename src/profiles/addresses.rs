@@ -3,89 +3,83 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use hotfold_base::hex;
-use hotfold_formats::{Foreign, Recording, SampledFile, Tally};
+use anyhow::{Context, Result, bail};
+use hotfold_formats::fdata::Fdata;
+use hotfold_formats::yaml::Document;
+use hotfold_formats::{OUTSIDE, Tally, parse_build_id};
 use hotfold_profile::bolt::{Names, Resolved};
-use hotfold_profile::{Fit, Kind, Listing, Profile, locate};
+use hotfold_profile::{Build, Fit, Kind, Listing, Profile, translation};
 use hotfold_program::Program;
 
 use super::sources::Source;
 use crate::Progress;
+use crate::files::Input;
 
 /// The share of a profile that may fail to fit the binary before there is a warning, and before it is refused.
 const NOTABLE_MISFIT: f64 = 0.01;
 const FATAL_MISFIT: f64 = 0.4;
-/// How many of a recording's files a message lists.
-const LISTED_FILES: usize = 6;
 
+/// The profiles of one build.
 pub(super) struct Addresses<'a> {
-    binary: &'a Path,
-    program: &'a Program<'a>,
-    progress: &'a dyn Progress,
+    pub binary: &'a Path,
+    pub program: &'a Program<'a>,
+    pub progress: &'a dyn Progress,
     names: OnceCell<Names<'a>>,
     /// One for each [`Listing`].
-    recorded: Tally,
+    pub recorded: Tally,
     from_bolt: Tally,
+    /// What has turned out to be about other builds.
+    others: Profile,
 }
 
 impl<'a> Addresses<'a> {
     pub fn new(binary: &'a Path, program: &'a Program<'a>, progress: &'a dyn Progress) -> Self {
-        Self {
-            binary,
-            program,
-            progress,
-            names: OnceCell::new(),
-            recorded: Tally::default(),
-            from_bolt: Tally::default(),
-        }
+        let (recorded, from_bolt, others) = Default::default();
+        Self { binary, program, progress, names: OnceCell::new(), recorded, from_bolt, others }
+    }
+
+    fn names(&self) -> &Names<'a> {
+        self.names.get_or_init(|| Names::new(self.program))
     }
 
     /// Returns the kinds of tallies that the profile holds.
-    pub fn add(&mut self, source: &Source, foreign: Foreign) -> Result<Vec<Kind>> {
-        let names = || self.names.get_or_init(|| Names::new(self.program));
-        let (mut tally, sum) = match foreign {
-            Foreign::Recording(recording) => (self.of_recording(source, &recording)?, &mut self.recorded),
-            Foreign::Fdata(fdata) => (self.of_bolt(source, names().resolve_fdata(&fdata))?, &mut self.from_bolt),
-            Foreign::Yaml(document) => (self.of_bolt(source, names().resolve_yaml(&document))?, &mut self.from_bolt),
-        };
-        let kinds = [(Kind::Branches, tally.branches.is_empty()), (Kind::Samples, tally.samples.is_empty())];
-        tally.multiply(source.weight);
-        if sum.is_empty() {
-            *sum = tally;
-        } else {
-            sum.add_mapped(&tally, Some);
-        }
-        Ok(kinds.into_iter().filter(|&(_, is_absent)| !is_absent).map(|(kind, _)| kind).collect())
+    pub fn add_fdata(&mut self, source: &Source, fdata: &Fdata) -> Result<Vec<Kind>> {
+        let tally = self.of_bolt(source, self.names().resolve_fdata(fdata))?;
+        Ok(add_weighted(&mut self.from_bolt, tally, source.weight))
     }
 
-    fn of_recording(&self, source: &Source, recording: &Recording) -> Result<Tally> {
-        recording.warnings.iter().for_each(|warning| self.progress.warn(&format!("{}: {warning}", source.name())));
-        // The kernel reports the file that a link leads to.
-        let paths = [Some(self.binary.into()), self.binary.canonicalize().ok()];
-        let names: Vec<_> = paths.iter().flatten().filter_map(|path| path.file_name()?.to_str()).collect();
-        let mut tally = Tally::default();
-        for file in recording.files.iter().filter(|file| locate::is_file_of(file, self.program.image, &names)) {
-            tally.add_mapped(&locate::linked(file, self.program.image), Some);
+    /// One that names another build, or names none and does not fit this one, is kept for matching.
+    pub fn add_yaml(&mut self, source: &Source, document: &Document) -> Result<Vec<Kind>> {
+        let build_id = parse_build_id(&document.build_id).filter(|id| !id.is_empty());
+        let is_own = build_id.as_ref().map(|id| is_same_code(id, &self.program.image.identity()));
+        let resolved = (is_own != Some(false)).then(|| self.names().resolve_yaml(document));
+        let fits = |resolved: &Resolved| is_own.is_some() || misfit(fit_of(resolved)) <= NOTABLE_MISFIT;
+        if let Some(resolved) = resolved.filter(fits) {
+            let tally = self.of_bolt(source, resolved)?;
+            return Ok(add_weighted(&mut self.from_bolt, tally, source.weight));
         }
-        if tally.is_empty() {
-            let build_id =
-                self.program.image.build_id().map(|id| format!(" (build id {})", hex(id))).unwrap_or_default();
-            bail!("it has no samples of {}{build_id}; {}", self.binary.display(), describe(&recording.files));
-        }
-        Ok(tally)
+        let (id, build) = Build::from_yaml(document, build_id);
+        let mut profile = Profile { builds: [(id, build)].into() };
+        let kinds = profile.kinds();
+        profile.multiply(source.weight);
+        self.others.merge(profile);
+        Ok(kinds)
     }
 
-    fn of_bolt(&self, source: &Source, Resolved { tally, lost }: Resolved) -> Result<Tally> {
-        if tally.is_empty() && lost == 0 {
+    /// Lets `fill` add the profiles of another build, whose original `file` is.
+    pub fn on_other_build(&mut self, file: &Input, fill: impl FnOnce(&mut Addresses) -> Result<()>) -> Result<()> {
+        let image = file.image()?;
+        let program = Program::analyze(&image).with_context(|| file.name())?;
+        let mut build = Addresses::new(&file.path, &program, self.progress);
+        fill(&mut build)?;
+        build.attribute(&mut self.others)
+    }
+
+    fn of_bolt(&self, source: &Source, resolved: Resolved) -> Result<Tally> {
+        if resolved.tally.is_empty() && resolved.lost == 0 {
             bail!("it is empty: it has no counts");
         }
-        let found = tally
-            .branches
-            .iter()
-            .filter(|((from, _), _)| *from != hotfold_formats::OUTSIDE)
-            .map(|branch| u128::from(branch.1));
-        let fit = Fit { plausible: found.sum::<u128>() + u128::from(tally.samples.total()), impossible: lost.into() };
+        let (fit, tally) = (fit_of(&resolved), resolved.tally);
         if let Some(warning) = self.check(fit, "in functions")? {
             self.progress.warn(&format!("{}: {warning}", source.name()));
         }
@@ -94,12 +88,12 @@ impl<'a> Addresses<'a> {
 
     /// Refuses a profile that mostly does not fit, and returns a warning for one that partly does not.
     fn check(&self, fit: Fit, place: &str) -> Result<Option<String>> {
-        let share = fit.impossible as f64 / (fit.plausible + fit.impossible).max(1) as f64;
+        let share = misfit(fit);
         let misfit =
             format!("{:.0}% of the counts are {place} that {} does not have", share * 100.0, self.binary.display());
         if share > FATAL_MISFIT {
             bail!(
-                "it is a profile of another program or build: {misfit}; give the binary that was profiled, with its symbols"
+                "it is a profile of another program or build: {misfit}; give the binary that was profiled with --profiled-binary"
             );
         }
         Ok((share > NOTABLE_MISFIT).then(|| format!("{misfit}; is it the build that was profiled?")))
@@ -114,21 +108,33 @@ impl<'a> Addresses<'a> {
                 self.progress.warn(&warning);
             }
         }
+        profile.merge(self.others);
         Ok(())
     }
 }
 
-/// What a recording does hold.
-fn describe(files: &[SampledFile]) -> String {
-    if files.is_empty() {
-        return "it has none of any file, so record while the program is busy".into();
+/// Returns the kinds of tallies that `tally` holds.
+pub(super) fn add_weighted(sum: &mut Tally, mut tally: Tally, weight: u64) -> Vec<Kind> {
+    let kinds = [(Kind::Branches, tally.branches.is_empty()), (Kind::Samples, tally.samples.is_empty())];
+    tally.multiply(weight);
+    if sum.is_empty() {
+        *sum = tally;
+    } else {
+        sum.add_mapped(&tally, Some);
     }
-    let line = |file: &SampledFile| {
-        let build_id =
-            if file.build_id.is_empty() { "no build id".into() } else { format!("build id {}", hex(&file.build_id)) };
-        format!("\n  {:>9}  {} ({build_id})", file.sample_count, file.path.escape_debug())
-    };
-    let more =
-        files.len().checked_sub(LISTED_FILES).filter(|&more| more > 0).map(|more| format!("\n  and {more} more"));
-    format!("it has samples of:{}", files.iter().take(LISTED_FILES).map(line).chain(more).collect::<String>())
+    kinds.into_iter().filter(|&(_, is_absent)| !is_absent).map(|(kind, _)| kind).collect()
+}
+
+/// BOLT writes a profile that it has translated under the id of its output, which differs in one bit.
+fn is_same_code(profiled: &[u8], own: &[u8]) -> bool {
+    profiled == own || translation::is_bolt_id_of(profiled, own)
+}
+
+fn fit_of(Resolved { tally, lost }: &Resolved) -> Fit {
+    let found = tally.branches.iter().filter(|((from, _), _)| *from != OUTSIDE).map(|branch| u128::from(branch.1));
+    Fit { plausible: found.sum::<u128>() + u128::from(tally.samples.total()), impossible: (*lost).into() }
+}
+
+fn misfit(fit: Fit) -> f64 {
+    fit.impossible as f64 / (fit.plausible + fit.impossible).max(1) as f64
 }

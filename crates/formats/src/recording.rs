@@ -126,7 +126,7 @@ fn seen_from(file: usize, location: Location) -> Addr {
     location.filter(|&(other, _)| other == file).map_or(OUTSIDE, |(_, addr)| addr)
 }
 
-pub(crate) fn parse_build_id(digits: &str) -> Option<Vec<u8>> {
+pub fn parse_build_id(digits: &str) -> Option<Vec<u8>> {
     let (pairs, []) = digits.as_bytes().as_chunks() else { return None };
     let digit = |byte: u8| char::from(byte).to_digit(16);
     pairs.iter().map(|&[high, low]| Some((digit(high)? * 16 + digit(low)?) as u8)).collect()

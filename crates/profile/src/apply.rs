@@ -1,53 +1,93 @@
 //! From a profile to tallies on the blocks of the program that is being optimized.
 
+use hotfold_base::hex;
 use hotfold_program::Program;
 use hotfold_records::Stats;
-use rayon::prelude::*;
 
-use crate::{Error, FunctionProfile, Kind, Profile};
+use crate::matching::{Scale, carry_over};
+use crate::{Build, Error, FunctionProfile, Kind, Profile, Staleness};
 
 pub struct Matched {
     /// With the shapes that the program gives, sorted by address.
     pub functions: Vec<FunctionProfile>,
     pub staleness: Staleness,
+    /// The builds whose profiles were used.
+    pub origins: Vec<Origin>,
+    /// The ids of those that are other programs. They count for nothing.
+    pub unrelated: Vec<Vec<u8>>,
 }
 
-/// The profile's weight, by what became of it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Staleness {
-    pub exact: u128,
-    pub inferred: u128,
-    pub lost: u128,
-}
-
-impl Staleness {
-    pub fn record(&self, stats: &mut Stats) {
-        let total = (self.exact + self.inferred + self.lost).max(1) as f64;
-        for (key, weight) in [("exact", self.exact), ("inferred", self.inferred), ("lost", self.lost)] {
-            stats.add(format!("stale.{key}"), weight as f64 / total);
-        }
-    }
+pub struct Origin {
+    pub build_id: Vec<u8>,
+    /// Of each kind that it has: executed instructions, or samples.
+    pub weights: Vec<(Kind, u128)>,
 }
 
 impl Profile {
     pub fn matched(mut self, program: &Program) -> Result<Matched, Error> {
-        let weight = |function: &FunctionProfile| Kind::ALL.iter().map(|&kind| function.weight(kind)).sum::<u128>();
-        let total: u128 = self.functions().map(weight).sum();
         self.builds.retain(|_, build| !build.functions.is_empty());
+        if self.builds.is_empty() {
+            return Err(Error::Empty);
+        }
+        // The kinds differ in their units, so each counts for as much as any other.
+        let total = |kind| self.functions().map(|function| function.weight(kind)).sum::<u128>();
+        let scale = Scale(self.kinds().into_iter().map(|kind| (kind, (total(kind).max(1) as f64).recip())).collect());
         let wanted = program.image.identity().into_owned();
-        let build = match self.builds.remove(&wanted) {
-            Some(build) => build,
-            None if self.builds.is_empty() => return Err(Error::Empty),
-            None => return Err(Error::OtherProgram { found: self.builds.into_keys().collect(), wanted }),
+        let mut matched = Matched {
+            functions: Vec::new(),
+            staleness: Staleness::default(),
+            origins: Vec::new(),
+            unrelated: Vec::new(),
         };
-        let matched = build.functions.into_par_iter().filter_map(|(addr, function)| {
-            let shape = program.shape(&program.body(program.function_starting_at(addr)?));
-            let fits = (shape.hash, shape.blocks.len(), &shape.edges)
-                == (function.shape.hash, function.shape.blocks.len(), &function.shape.edges);
-            fits.then_some(FunctionProfile { shape, ..function })
+        for (build_id, build) in self.builds {
+            let Some(mut carried) = carry_over(&build, build_id == wanted, program, &scale) else {
+                matched.unrelated.push(build_id);
+                continue;
+            };
+            matched.functions.append(&mut carried.functions);
+            matched.staleness.add(carried.staleness);
+            matched.origins.push(Origin::of(build_id, &build));
+        }
+        if matched.origins.is_empty() {
+            return Err(Error::OtherProgram { found: matched.unrelated, wanted });
+        }
+        matched.functions.sort_by_key(|function| function.shape.addr);
+        matched.functions.dedup_by(|other, sum| {
+            let is_same = other.shape.addr == sum.shape.addr;
+            is_same
+                .then(|| {
+                    sum.add(FunctionProfile { shape: Default::default(), tallies: std::mem::take(&mut other.tallies) })
+                })
+                .is_some()
         });
-        let functions: Vec<_> = matched.collect();
-        let exact = functions.iter().map(weight).sum();
-        Ok(Matched { functions, staleness: Staleness { exact, inferred: 0, lost: total.saturating_sub(exact) } })
+        Ok(matched)
+    }
+}
+
+impl Origin {
+    fn of(build_id: Vec<u8>, build: &Build) -> Self {
+        let weight = |kind| (kind, build.functions.values().map(|function| function.weight(kind)).sum());
+        Self { build_id, weights: Kind::among(|| build.functions.values()).into_iter().map(weight).collect() }
+    }
+}
+
+impl Matched {
+    /// Where the profile came from, and how well it fits.
+    pub fn stats(&self) -> Stats {
+        let name = |kind| match kind {
+            Kind::Counts => "counts",
+            Kind::Branches => "branches",
+            Kind::Samples => "samples",
+        };
+        let mut stats = Stats::default();
+        self.staleness.record(&mut stats);
+        stats.add("profile.origin", self.kinds().into_iter().map(name).collect::<Vec<_>>().join("+"));
+        for (origin, index) in self.origins.iter().zip(0..) {
+            stats.add(format!("profile.builds.{index}.build_id"), hex(&origin.build_id));
+            for &(kind, weight) in &origin.weights {
+                stats.add(format!("profile.builds.{index}.{}", name(kind)), weight);
+            }
+        }
+        stats
     }
 }

@@ -6,14 +6,17 @@ pub mod bolt;
 mod counts;
 mod estimate;
 pub mod locate;
+mod matching;
 mod model;
 mod native;
 mod settle;
+pub mod translation;
 
-pub use apply::{Matched, Staleness};
+pub use apply::{Matched, Origin};
 pub use attribute::{Fit, Listing};
 pub use estimate::Thinness;
 use hotfold_base::hex;
+pub use matching::{Split, Staleness};
 pub use model::{Build, FunctionProfile, Kind, Profile};
 pub use settle::Emphasis;
 

@@ -23,7 +23,7 @@ pub fn run(flags: &Flags, is_perf2bolt: bool, terminal: &Terminal) -> Result<()>
     let output = Some(PathBuf::from(output)).filter(|_| output != NOWHERE);
     use_threads(threads(flags)?)?;
     let paths: Vec<_> = flags.values(&["data", "b", "p", "perfdata"]).map(PathBuf::from).collect();
-    let profiles = (!paths.is_empty()).then(|| Profiles { paths });
+    let profiles = (!paths.is_empty()).then(|| Profiles { paths, ..Profiles::default() });
     let convert = |output, format| {
         let profiles = profiles.clone().ok_or(Usage("name the profile with -p".into()))?;
         crate::cli::convert::run(&Convert { input: input.into(), output, profiles, format }, terminal)

@@ -1,0 +1,159 @@
+//! Counts for a function that has changed or is new.
+//!
+//! Paired blocks should keep their counts, and paired edges their shares. Those wishes contradict each other wherever
+//! the code has changed, and say nothing of new blocks, so the flow is fitted to them as it would be to samples. A
+//! minimum-cost flow would take one way through new code and leave the others cold; this gives each its likely share.
+
+use hotfold_layout::{Estimate, LikelyEdge, SampledBlock, expected_flow, fit_samples};
+use hotfold_records::Tally;
+
+use super::blocks::twin_edge;
+use super::graph::Graph;
+use super::lore::Lore;
+
+/// How many samples a paired block's count is worth.
+const COUNT_TRUST: f32 = 4.0;
+/// A paired block that never ran may be given this share of the function's calls before that counts against the fit.
+const TOLERATED_SHARE: f32 = 0.02;
+/// How much a guess still counts beside the share of a paired edge.
+const GUESS_TRUST: f32 = 0.01;
+/// A block that is not known to have run is taken to, if an edge this likely leads to it, and at least this often.
+const MIN_LIKELIHOOD: f64 = 0.02;
+const MIN_RUNS: f64 = 0.5;
+
+/// The old version of a function, with the old block for each new one.
+pub(super) struct Past<'a> {
+    pub graph: &'a Graph<'a>,
+    pub tally: &'a Tally,
+    pub origins: &'a [Option<u32>],
+}
+
+impl Past<'_> {
+    fn runs(&self, block: u32) -> Option<u64> {
+        Some(self.tally.blocks[self.origins[block as usize]? as usize])
+    }
+
+    /// How often the old block was entered other than along an edge.
+    fn arrivals(&self) -> Vec<u64> {
+        let mut arrivals = self.tally.blocks.clone();
+        for (edge, &count) in self.graph.shape.edges.iter().zip(&self.tally.edges) {
+            arrivals[edge.to as usize] = arrivals[edge.to as usize].saturating_sub(count);
+        }
+        arrivals
+    }
+
+    /// The share of the old block's executions that went along the counterpart of each edge, where there is one.
+    fn shares(&self, new: &Graph, block: u32) -> Vec<Option<f32>> {
+        let successors = &new.node(block).successors;
+        let Some((origin, runs)) = self.origins[block as usize].zip(self.runs(block)).filter(|&(_, runs)| runs > 0)
+        else {
+            return vec![None; successors.len()];
+        };
+        let old = self.graph.node(origin);
+        let by_target = |next: u32| old.successors.iter().position(|&old| Some(old) == self.origins[next as usize]);
+        let mut twins: Vec<_> = successors.iter().map(|&next| by_target(next)).collect();
+        match twins[..] {
+            [Some(known), None] if old.successors.len() == 2 => twins[1] = Some(1 - known),
+            [None, Some(known)] if old.successors.len() == 2 => twins[0] = Some(1 - known),
+            [None] | [None, None] => {
+                (0..twins.len()).for_each(|way| twins[way] = twin_edge(self.graph, origin, new, block, way));
+            }
+            _ => {}
+        }
+        // A block that had no choice says nothing about one that has.
+        let had_a_choice = old.successors.len() > 1 || old.branches_out;
+        let share = |twin: usize| (self.tally.edges[old.first_edge + twin] as f32 / runs as f32).min(1.0);
+        twins.into_iter().map(|twin| twin.filter(|_| had_a_choice).map(share)).collect()
+    }
+}
+
+/// Counts on the blocks and edges of `new`, from those of its past.
+pub(super) fn carry_over(new: &Graph, past: &Past, lore: &Lore) -> Tally {
+    let (mut blocks, edges) = walk(new, lore, |block| past.shares(new, block));
+    let (arrivals, calls) = (past.arrivals(), past.tally.blocks[0].max(1) as f32);
+    for (block, index) in blocks.iter_mut().zip(0..) {
+        let Some((origin, runs)) = past.origins[index as usize].zip(past.runs(index)) else { continue };
+        block.samples = (runs as f32).min(COUNT_TRUST);
+        block.cost = if runs > 0 { block.samples / runs as f32 } else { (TOLERATED_SHARE * calls).max(1.0).recip() };
+        if new.block(index).is_entry && (index > 0 || arrivals[0] > 0) {
+            block.entry_likelihood = arrivals[origin as usize] as f32 / calls;
+        }
+    }
+    to_counts(new, &fit_samples(&blocks, &edges), |block| past.runs(block))
+}
+
+/// Counts for a function without a past, that is called this often.
+pub(super) fn guess(new: &Graph, calls: u64, lore: &Lore) -> Tally {
+    let (blocks, edges) = walk(new, lore, |block| vec![None; new.node(block).successors.len()]);
+    let mut flow = expected_flow(&blocks, &edges);
+    flow.scale(calls as f64);
+    to_counts(new, &flow, |_| None)
+}
+
+/// The function as a random walk from its entry, with the known `shares` of each block's edges and guesses elsewhere.
+fn walk(new: &Graph, lore: &Lore, shares: impl Fn(u32) -> Vec<Option<f32>>) -> (Vec<SampledBlock>, Vec<LikelyEdge>) {
+    let (mut blocks, mut edges) = (Vec::new(), Vec::new());
+    for block in new.blocks() {
+        let (node, shares) = (new.node(block), shares(block));
+        let likelihoods = shares.iter().enumerate().map(|(position, share)| {
+            let guess = lore.likelihood(new, block, position);
+            share.map_or(guess, |share| share + GUESS_TRUST * (guess - share))
+        });
+        let first = edges.len();
+        for (edge, likelihood) in new.shape.edges[node.first_edge..].iter().zip(likelihoods) {
+            edges.push(LikelyEdge { from: edge.from, to: edge.to, likelihood, cost: 0.0 });
+        }
+        let exit_likelihood = match edges.get(first) {
+            None => 1.0,
+            Some(stays) if node.branches_out => 1.0 - stays.likelihood,
+            Some(_) => 0.0,
+        };
+        blocks.push(SampledBlock {
+            entry_likelihood: f32::from(block == 0),
+            exit_likelihood,
+            ..SampledBlock::default()
+        });
+    }
+    (blocks, edges)
+}
+
+/// A walk leaks a little into every block. Only those count that are known to have run, or likely follow one that has.
+fn to_counts(new: &Graph, flow: &Estimate, known_runs: impl Fn(u32) -> Option<u64>) -> Tally {
+    let mut tally = Tally::zero(new.shape);
+    let mut pending: Vec<_> =
+        new.blocks().filter(|&block| known_runs(block).unwrap_or(u64::from(block == 0)) > 0).collect();
+    while let Some(block) = pending.pop() {
+        let runs = flow.blocks[block as usize];
+        if std::mem::replace(&mut tally.blocks[block as usize], (runs.round() as u64).max(1)) > 0 {
+            continue;
+        }
+        for edge in new.shape.edges_from(block) {
+            let (to, count) = (new.shape.edges[edge].to, flow.edges[edge]);
+            if known_runs(to).is_some_and(|runs| runs > 0) || count >= MIN_RUNS.max(MIN_LIKELIHOOD * runs) {
+                tally.edges[edge] = count.round() as u64;
+                pending.push(to);
+            }
+        }
+    }
+    tally
+}
+
+/// Samples stay with their blocks. Those of a block that is gone go to whatever stands in its place.
+pub(super) fn carry_samples(new: &Graph, past: &Past) -> Tally {
+    let mut images = vec![None; past.graph.nodes.len()];
+    for (origin, block) in past.origins.iter().zip(new.blocks()) {
+        origin.iter().for_each(|&origin| images[origin as usize] = Some(block));
+    }
+    let mut tally = Tally::zero(new.shape);
+    let mut latest = 0;
+    for (block, &samples) in past.graph.blocks().zip(&past.tally.blocks) {
+        let stand_in = |before: u32| {
+            let mut after = new.node(before).successors.iter().copied();
+            after.find(|&next| past.origins[next as usize].is_none()).unwrap_or(before)
+        };
+        let before = past.graph.node(block).predecessors.iter().find_map(|&before| images[before as usize]);
+        latest = images[block as usize].unwrap_or_else(|| stand_in(before.unwrap_or(latest)));
+        tally.blocks[latest as usize] = tally.blocks[latest as usize].saturating_add(samples);
+    }
+    tally
+}

@@ -1,0 +1,263 @@
+//! Carries the profile of one build over to another, without the old binary.
+//!
+//! 1. [`functions`] finds each old function in the new build.
+//! 2. One whose flow graph is the same keeps its tallies. In any other, [`blocks`] pairs the blocks, and [`counts`]
+//!    fits a flow to the pairs, with the guesses of [`lore`] for the rest.
+//! 3. [`newcomers`] gives counts to the functions that are called now and were not before.
+//!
+//! Nothing here can make an output wrong: any counts at all give a correct program. A wrong pair only costs speed.
+
+mod blocks;
+mod counts;
+mod functions;
+mod graph;
+mod lore;
+mod names;
+mod newcomers;
+mod staleness;
+mod summary;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use hotfold_program::{FunctionId, Program};
+use hotfold_records::{CallSite, Shape, Tally};
+use rayon::prelude::*;
+
+use self::counts::Past;
+use self::functions::Counterparts;
+use self::graph::{Graph, callee_token, set};
+use self::lore::Lore;
+pub use self::staleness::{Split, Staleness};
+use self::summary::Summary;
+use crate::{Build, FunctionProfile, Kind};
+
+/// Two functions that are this alike are versions of one, whatever their names.
+const KINDRED_LIKENESS: f32 = 0.3;
+/// A build is of the same program if this share of its weight is in such functions,
+const KINDRED_WEIGHT: f64 = 0.2;
+/// or if most of its names are still there, and those are more than any two programs have in common.
+const KINDRED_NAMES: usize = 24;
+
+/// What one unit of each kind of tally is, as a share of the whole profile.
+pub(crate) struct Scale(pub BTreeMap<Kind, f64>);
+
+impl Scale {
+    fn of(&self, function: &FunctionProfile) -> f64 {
+        self.0.iter().map(|(&kind, unit)| unit * function.weight(kind) as f64).sum()
+    }
+
+    fn of_block(&self, function: &FunctionProfile, block: usize) -> f64 {
+        let size = |kind| if kind == Kind::Samples { 1 } else { function.shape.blocks[block].instructions };
+        function
+            .tallies
+            .iter()
+            .map(|(&kind, tally)| self.0[&kind] * tally.blocks[block] as f64 * f64::from(size(kind)))
+            .sum()
+    }
+}
+
+pub(crate) struct Carried {
+    /// With the shapes that the program gives. One function may be listed several times.
+    pub functions: Vec<FunctionProfile>,
+    pub staleness: Staleness,
+}
+
+/// An old function, and what it has become.
+struct Version<'a> {
+    old: &'a FunctionProfile,
+    new: Option<Shape>,
+}
+
+/// None if the build is of another program.
+pub(crate) fn carry_over(build: &Build, is_same_build: bool, program: &Program, scale: &Scale) -> Option<Carried> {
+    let counterparts = Counterparts::find(build, program, is_same_build);
+    let versions = build.functions.par_iter().map(|(&addr, old)| {
+        let id = counterparts.of(addr).and_then(|addr| program.function_starting_at(addr));
+        Version { old, new: id.map(|id| shape_of(program, id)) }
+    });
+    let versions: Vec<_> = versions.collect();
+    if !is_same_build && !is_related(&versions, &counterparts, scale) {
+        return None;
+    }
+
+    let mut carrier = Carrier { counterparts: &counterparts, is_same_build, scale, lore: Lore::default() };
+    let has_changed =
+        |version: &Version| version.new.as_ref().is_some_and(|new| !has_same_graph(&version.old.shape, new));
+    if !is_same_build || versions.iter().any(has_changed) {
+        carrier.learn(build);
+    }
+    let carried: Vec<_> = versions.into_par_iter().map(|version| carrier.carry(version)).collect();
+    let (mut functions, mut staleness) = (Vec::new(), Staleness::default());
+    for (function, own) in carried {
+        functions.extend(function);
+        staleness.add(own);
+    }
+    // Samples miss many callees anyway, and get theirs when they become counts.
+    let with_a_past = functions.len();
+    for kind in [Kind::Counts, Kind::Branches].into_iter().filter(|_| !is_same_build) {
+        newcomers::add(program, kind, &carrier.lore, &mut functions);
+    }
+    staleness.new_functions = (functions.len() - with_a_past) as u64;
+    Some(Carried { functions, staleness })
+}
+
+fn is_related(versions: &[Version], counterparts: &Counterparts, scale: &Scale) -> bool {
+    let is_kindred = |Version { old, new }: &Version| {
+        new.as_ref().is_some_and(|new| {
+            let (old, new) = (Summary::new(&old.shape), Summary::new(new));
+            let callees = set(old.callees.iter().filter_map(|&callee| counterparts.of(callee)).map(callee_token));
+            let new_callees = set(new.callees.iter().copied().map(callee_token));
+            old.hash == new.hash || old.likeness(&callees, &new, &new_callees) >= KINDRED_LIKENESS
+        })
+    };
+    let named: Vec<_> = versions.iter().filter(|version| !version.old.shape.name.is_empty()).collect();
+    let kept = named.iter().filter(|Version { old, new }| new.as_ref().is_some_and(|new| new.name == old.shape.name));
+    if kept.count() >= KINDRED_NAMES.max(named.len() / 2) {
+        return true;
+    }
+    let weights: Vec<_> = versions.par_iter().map(|version| (scale.of(version.old), is_kindred(version))).collect();
+    let total: f64 = weights.iter().map(|(weight, _)| weight).sum();
+    weights.iter().filter(|(_, is_kindred)| *is_kindred).map(|(weight, _)| weight).sum::<f64>() > KINDRED_WEIGHT * total
+}
+
+fn shape_of(program: &Program, id: FunctionId) -> Shape {
+    program.shape(&program.body(id))
+}
+
+/// Whether block corresponds to block, edge to edge and call to call, though instructions may have changed.
+fn has_same_graph(old: &Shape, new: &Shape) -> bool {
+    let blocks = || old.blocks.iter().zip(&new.blocks);
+    let alike = blocks().filter(|(old, new)| old.features == new.features || old.size == new.size).count();
+    let site = |site: &CallSite| (site.block, site.kind, site.callee.is_some());
+    old.blocks.len() == new.blocks.len()
+        && old.edges == new.edges
+        && blocks().all(|(old, new)| old.condition == new.condition)
+        && old.calls.iter().map(site).eq(new.calls.iter().map(site))
+        && 2 * alike + 1 >= old.blocks.len()
+}
+
+/// The call sites of paired blocks, in order, wherever both blocks have as many direct ones or as many indirect ones.
+fn paired_calls<'a>(old: &'a Shape, new: &'a Shape, origins: &[Option<u32>]) -> Vec<(&'a CallSite, &'a CallSite)> {
+    let mut pairs = Vec::new();
+    for news in new.calls.chunk_by(|a, b| a.block == b.block) {
+        let Some(origin) = origins[news[0].block as usize] else { continue };
+        let olds = &old.calls[old.calls.partition_point(|site| site.block < origin)..];
+        let olds = &olds[..olds.partition_point(|site| site.block == origin)];
+        for is_direct in [true, false] {
+            let [olds, news] =
+                [olds, news].map(|sites| sites.iter().filter(move |site| site.callee.is_some() == is_direct));
+            if olds.clone().count() == news.clone().count() {
+                pairs.extend(olds.zip(news));
+            }
+        }
+    }
+    pairs
+}
+
+struct Carrier<'a> {
+    counterparts: &'a Counterparts,
+    is_same_build: bool,
+    scale: &'a Scale,
+    lore: Lore,
+}
+
+impl Carrier<'_> {
+    fn old_graph<'s>(&self, shape: &'s Shape) -> Graph<'s> {
+        Graph::new(shape, |callee| self.counterparts.of(callee))
+    }
+
+    fn learn(&mut self, build: &Build) {
+        let sightings = build.functions.par_iter().filter_map(|(_, old)| {
+            let (_, tally) = old.tallies.iter().find(|(kind, _)| **kind != Kind::Samples)?;
+            Some(Lore::sightings(&self.old_graph(&old.shape), tally))
+        });
+        sightings.collect::<Vec<_>>().into_iter().for_each(|sightings| self.lore.learn(sightings));
+    }
+
+    fn carry(&self, Version { old, new }: Version) -> (Option<FunctionProfile>, Staleness) {
+        let ran = |site: &&CallSite| old.tallies.values().any(|tally| tally.blocks[site.block as usize] > 0);
+        let (weight, sites) = (self.scale.of(old), old.shape.calls.iter().filter(ran).count() as u64);
+        let mut staleness = Staleness::default();
+        let Some(shape) = new else {
+            (staleness.weight.lost, staleness.functions.lost, staleness.call_sites.lost) = (weight, 1, sites);
+            let name = if old.shape.name.is_empty() { old.shape.addr.to_string() } else { old.shape.name.clone() };
+            staleness.unmatched.push((name, weight));
+            return (None, staleness);
+        };
+        let tallies = if has_same_graph(&old.shape, &shape) {
+            let edited = (0..shape.blocks.len())
+                .filter(|&block| old.shape.blocks[block].strict_hash != shape.blocks[block].strict_hash);
+            staleness.weight.inferred =
+                edited.map(|block| self.scale.of_block(old, block)).fold(0.0, |sum, weight| sum + weight);
+            staleness.weight.exact = (weight - staleness.weight.inferred).max(0.0);
+            *if old.shape.hash == shape.hash {
+                &mut staleness.functions.exact
+            } else {
+                &mut staleness.functions.inferred
+            } = 1;
+            staleness.call_sites.exact = sites;
+            self.keep(old, &shape)
+        } else {
+            let (tallies, paired) = self.fit(old, &shape);
+            let found = paired.iter().map(|(site, _)| site).copied().filter(ran).count() as u64;
+            (staleness.weight.inferred, staleness.functions.inferred) = (weight, 1);
+            staleness.call_sites = Split { exact: 0, inferred: found, lost: sites - found };
+            tallies
+        };
+        (Some(FunctionProfile { shape, tallies }), staleness)
+    }
+
+    fn keep(&self, old: &FunctionProfile, shape: &Shape) -> BTreeMap<Kind, Tally> {
+        if self.is_same_build {
+            return old.tallies.clone();
+        }
+        let sites: Vec<_> = old.shape.calls.iter().zip(&shape.calls).collect();
+        let tallies = old.tallies.iter().map(|(&kind, before)| {
+            let tally = Tally { blocks: before.blocks.clone(), edges: before.edges.clone(), ..Tally::default() };
+            (kind, self.with_calls(kind, tally, shape, before, &sites))
+        });
+        tallies.collect()
+    }
+
+    /// Returns the paired call sites too.
+    fn fit<'s>(
+        &self,
+        old: &'s FunctionProfile,
+        shape: &'s Shape,
+    ) -> (BTreeMap<Kind, Tally>, Vec<(&'s CallSite, &'s CallSite)>) {
+        let (graph, new) = (self.old_graph(&old.shape), Graph::new(shape, Some));
+        let origins = blocks::pair(&graph, &new);
+        let sites = paired_calls(&old.shape, shape, &origins);
+        let tallies = old.tallies.iter().map(|(&kind, before)| {
+            let past = Past { graph: &graph, tally: before, origins: &origins };
+            let tally = match kind {
+                Kind::Samples => counts::carry_samples(&new, &past),
+                Kind::Counts | Kind::Branches => counts::carry_over(&new, &past, &self.lore),
+            };
+            (kind, self.with_calls(kind, tally, shape, before, &sites))
+        });
+        (tallies.collect(), sites)
+    }
+
+    /// Direct calls follow from the counts. The targets of indirect ones, and the frames of samples, are carried over.
+    fn with_calls(
+        &self,
+        kind: Kind,
+        mut tally: Tally,
+        shape: &Shape,
+        before: &Tally,
+        sites: &[(&CallSite, &CallSite)],
+    ) -> Tally {
+        if kind != Kind::Samples {
+            tally.derive_direct_calls(shape);
+        }
+        for (old, new) in sites.iter().filter(|(old, _)| kind == Kind::Samples || old.callee.is_none()) {
+            for (callee, count) in before.callees(old.offset) {
+                let callee = new.callee.or_else(|| self.counterparts.of(callee));
+                callee.into_iter().for_each(|callee| tally.add_call(new.offset, callee, count));
+            }
+        }
+        tally
+    }
+}

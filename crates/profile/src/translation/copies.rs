@@ -1,0 +1,171 @@
+//! Translation through the claims of an output.
+
+use std::cell::OnceCell;
+
+use hotfold_base::{Addr, Span};
+use hotfold_formats::{OUTSIDE, Tally};
+use hotfold_isa::{Flow, Insn, Role};
+use hotfold_program::Program;
+use hotfold_records::{Claim, ClaimKind, Claims, EditKind};
+
+/// The most instructions in a row that a copy can have left out: jumps, no-ops, and inlined calls and returns.
+const MAX_SKIPPED: usize = 8;
+const LONGEST_INSTRUCTION: u64 = 16;
+
+/// `tally` was recorded on an output with these claims, whose original is `program`.
+pub fn from_copies(tally: &Tally, claims: &Claims, program: &Program) -> Tally {
+    let table = Table { claims, program, decoded: vec![OnceCell::new(); claims.fragments.len()] };
+    let mut result = Tally::default();
+    result.samples.add_mapped(&tally.samples, |addr| table.original(addr));
+    result.frames.add_mapped(&tally.frames, |(site, running)| {
+        let function = table.fragment_at(running).map(|index| claims.fragments[index].function);
+        Some((table.original(site)?, function.unwrap_or(running)))
+    });
+    for ((from, to), count) in tally.branches.sorted() {
+        table.branch(from, to).into_iter().for_each(|step| step.add_to(&mut result, count));
+    }
+    for ((first, last), count) in tally.runs.sorted() {
+        table.run(first, last).into_iter().for_each(|step| step.add_to(&mut result, count));
+    }
+    result
+}
+
+/// What the original would have recorded.
+#[derive(Clone, Copy)]
+enum Step {
+    Branch(Addr, Addr),
+    Run(Addr, Addr),
+}
+
+impl Step {
+    fn add_to(self, tally: &mut Tally, count: u64) {
+        match self {
+            Self::Branch(from, to) => tally.branches.add((from, to), count),
+            Self::Run(first, last) => tally.runs.add((first, last), count),
+        }
+    }
+}
+
+struct Table<'a> {
+    claims: &'a Claims<'a>,
+    program: &'a Program<'a>,
+    /// The claims of each fragment, once it has a record. None if they are damaged.
+    decoded: Vec<OnceCell<Vec<Claim>>>,
+}
+
+impl Table<'_> {
+    fn fragment_at(&self, addr: Addr) -> Option<usize> {
+        Span::find(&self.claims.fragments, addr, |fragment| fragment.span)
+    }
+
+    /// The claims of a fragment, from the one that holds `addr` on. None for old code.
+    fn claims_from(&self, addr: Addr) -> &[Claim] {
+        let Some(index) = self.fragment_at(addr) else { return &[] };
+        let claims = self.decoded[index].get_or_init(|| self.claims.fragments[index].claims().unwrap_or_default());
+        &claims[claims.partition_point(|claim| claim.span.end <= addr)..]
+    }
+
+    /// None in a generated routine.
+    fn original(&self, addr: Addr) -> Option<Addr> {
+        match self.claims_from(addr).first() {
+            Some(claim) => Some(claim.original(addr)).filter(|_| claim.of != Addr(0)),
+            None => Some(addr).filter(|&addr| self.program.image.span().contains(addr)),
+        }
+    }
+
+    fn insn(&self, addr: Addr) -> Option<Insn> {
+        let available = self.program.image.bytes_from(addr).len() as u64;
+        self.program.decode(Span::sized(addr, available.min(LONGEST_INSTRUCTION))).first().copied()
+    }
+
+    fn branch(&self, from: Addr, to: Addr) -> Vec<Step> {
+        let [source, target] = [from, to].map(|addr| self.original(addr).unwrap_or(OUTSIDE));
+        let claim = self.claims_from(from).first();
+        let is_redirect = || {
+            let edits = &self.claims.edits;
+            Span::find(edits, from, |edit| edit.span()).is_some_and(|index| edits[index].kind == EditKind::Redirect)
+        };
+        if claim.map_or_else(is_redirect, |claim| matches!(claim.kind, ClaimKind::Jump | ClaimKind::Branch)) {
+            let decides = claim.is_some_and(|claim| claim.kind == ClaimKind::Branch);
+            return self.path(source, target, decides, claim.and_then(|claim| claim.inlined_at));
+        }
+        // A return arrives after the copy of its call, where the next block of the new order may already begin.
+        let call = self.claims_from(to.offset(-1)).first().filter(|before| before.span.end == to);
+        let is_return = || source == OUTSIDE || self.insn(source).is_some_and(|insn| insn.flow == Flow::Return);
+        match call.filter(|_| is_return()).and_then(|call| Some((call, self.end_of(call)?))) {
+            Some((call, after)) if self.fragment_at(to) == self.fragment_at(call.span.start) => {
+                [vec![Step::Branch(source, after)], self.path(after, target, false, call.inlined_at)].concat()
+            }
+            _ if (source, target) == (OUTSIDE, OUTSIDE) => Vec::new(),
+            _ => vec![Step::Branch(source, target)],
+        }
+    }
+
+    /// Where the original's instructions end that a claim stands for, if it stands for any.
+    fn end_of(&self, claim: &Claim) -> Option<Addr> {
+        match claim.kind {
+            ClaimKind::Copy => Some(claim.original(claim.span.end)),
+            ClaimKind::Rewritten => self.insn(claim.of).map(|insn| insn.end()),
+            _ => None,
+        }
+    }
+
+    fn run(&self, first: Addr, last: Addr) -> Vec<Step> {
+        if self.fragment_at(first) != self.fragment_at(last) {
+            return Vec::new();
+        }
+        let claims = self.claims_from(first);
+        if claims.is_empty() {
+            return vec![Step::Run(first, last)];
+        }
+        let claims = &claims[..claims.partition_point(|claim| claim.span.start <= last)];
+        let mut steps = Vec::new();
+        for (index, claim) in claims.iter().enumerate().filter(|(_, claim)| claim.of != Addr(0)) {
+            let start = claim.original(first.max(claim.span.start));
+            let Some(next) = claims.get(index + 1) else {
+                steps.push(Step::Run(start, claim.original(last)));
+                break;
+            };
+            // What stands for an inlined call or return is run through, where the original takes a branch.
+            let goes_on =
+                claim.kind == ClaimKind::Copy || self.insn(claim.of).is_some_and(|insn| insn.flow == Flow::Next);
+            let end = self.end_of(claim).filter(|_| goes_on).unwrap_or(claim.of);
+            steps.push(Step::Run(start, end));
+            steps.extend(self.path(end, next.of, claim.kind == ClaimKind::Branch, claim.inlined_at));
+        }
+        steps
+    }
+
+    /// How the original gets from one instruction to another through those that a copy may leave out. `decides` says
+    /// that the first is a conditional branch which the copy did run. `caller` is the call that a return leads back to.
+    fn path(&self, from: Addr, to: Addr, decides: bool, caller: Option<Addr>) -> Vec<Step> {
+        let Some(branch) = self.insn(from).filter(|insn| decides && insn.flow == Flow::Branch) else {
+            return self.skip(Vec::new(), from, to, caller).unwrap_or_default();
+        };
+        let falls = self.skip(vec![Step::Run(from, branch.end())], branch.end(), to, caller);
+        let jumps = self.skip(vec![Step::Branch(from, branch.target)], branch.target, to, caller);
+        [falls, jumps].into_iter().flatten().min_by_key(Vec::len).unwrap_or_default()
+    }
+
+    fn skip(&self, mut steps: Vec<Step>, mut at: Addr, to: Addr, mut caller: Option<Addr>) -> Option<Vec<Step>> {
+        for _ in 0..MAX_SKIPPED {
+            if at == to {
+                return Some(steps);
+            }
+            let insn = self.insn(at)?;
+            let next = match insn.flow {
+                Flow::Next if insn.role != Role::Plain => insn.end(),
+                Flow::Jump => insn.target,
+                Flow::Call => {
+                    caller = Some(at);
+                    insn.target
+                }
+                Flow::Return => self.insn(caller.take()?)?.end(),
+                _ => return None,
+            };
+            steps.push(if insn.flow == Flow::Next { Step::Run(at, next) } else { Step::Branch(at, next) });
+            at = next;
+        }
+        None
+    }
+}

@@ -1,0 +1,110 @@
+//! Recordings, which may cover any number of builds of a program, rewritten or not.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use hotfold_base::hex;
+use hotfold_formats::{Recording, SampledFile, Tally};
+use hotfold_profile::{Kind, translation};
+use hotfold_program::Program;
+use hotfold_records::Claims;
+
+use super::addresses::{Addresses, add_weighted};
+use super::deployed::{Deployed, Finder, Found};
+use super::sources::Source;
+use crate::files::Input;
+
+/// How many of a recording's files a message lists.
+const LISTED_FILES: usize = 6;
+
+pub(super) struct Recordings<'a> {
+    finder: Finder<'a>,
+}
+
+impl<'a> Recordings<'a> {
+    pub fn new(target: &Addresses<'a>, binaries: &[PathBuf]) -> Result<Self> {
+        Ok(Self { finder: Finder::new(target.binary, target.program.image, binaries)? })
+    }
+
+    /// Returns the kinds of tallies that it holds.
+    pub fn add(&mut self, target: &mut Addresses, source: &Source, recording: &Recording) -> Result<Vec<Kind>> {
+        let warn = |warning: &str| target.progress.warn(&format!("{}: {warning}", source.name()));
+        recording.warnings.iter().for_each(|warning| warn(warning));
+        let (mut kinds, mut missing) = (Vec::new(), Vec::new());
+        for file in &recording.files {
+            let Some((found, tally)) = self.finder.find(file) else {
+                missing.extend(self.finder.is_namesake(file).then_some(file));
+                continue;
+            };
+            let sum = match found {
+                Found::Target => &mut target.recorded,
+                Found::Deployed(index) => &mut self.finder.deployed[index].tally,
+            };
+            kinds.extend(add_weighted(sum, tally, source.weight));
+        }
+        if kinds.is_empty() {
+            let build_id =
+                target.program.image.build_id().map(|id| format!(" (build id {})", hex(id))).unwrap_or_default();
+            bail!("it has no samples of {}{build_id}; {}", target.binary.display(), describe(&recording.files));
+        }
+        for file in missing {
+            let (count, file) = (file.sample_count, name(file));
+            warn(&format!("{count} samples are unused; give a copy of {file} with --profiled-binary"));
+        }
+        Ok(kinds)
+    }
+
+    /// The binaries that `--profiled-binary` names and no recording covers.
+    pub fn unused(&self) -> impl Iterator<Item = &Path> {
+        let unused = self.finder.deployed.iter().filter(|binary| binary.is_named && binary.tally.is_empty());
+        unused.map(|binary| &*binary.file.path)
+    }
+
+    /// Turns what was recorded on each binary into a profile of its original.
+    pub fn attribute(self, target: &mut Addresses) -> Result<()> {
+        let mut recorded = self.finder.deployed.iter().filter(|binary| !binary.tally.is_empty());
+        recorded.try_for_each(|binary| attribute(binary, target))
+    }
+}
+
+fn attribute(Deployed { file, tally, .. }: &Deployed, target: &mut Addresses) -> Result<()> {
+    let image = file.image()?;
+    let claims = image.section(Claims::SECTION).map(|section| Claims::parse(image.contents(section)));
+    let claims = claims.transpose().with_context(|| file.name())?;
+    let translated = |program: &Program| claims.as_ref().map(|claims| translation::from_copies(tally, claims, program));
+    let own: Option<Tally> = match &claims {
+        Some(claims) if claims.original_id == &*target.program.image.identity() => translated(target.program),
+        None if translation::is_bolt_output_of(&image, target.program.image) => {
+            Some(translation::from_bolt(tally, &image, target.program.image).with_context(|| file.name())?)
+        }
+        _ => None,
+    };
+    if let Some(own) = own {
+        add_weighted(&mut target.recorded, own, 1);
+        return Ok(());
+    }
+    target.on_other_build(&Input::original(&file.path)?, |build| {
+        build.recorded = translated(build.program).unwrap_or_else(|| tally.clone());
+        Ok(())
+    })
+}
+
+fn name(file: &SampledFile) -> String {
+    let build_id =
+        if file.build_id.is_empty() { "no build id".into() } else { format!("build id {}", hex(&file.build_id)) };
+    format!("{} ({build_id})", file.path.escape_debug())
+}
+
+/// What a recording does hold.
+fn describe(files: &[SampledFile]) -> String {
+    if files.is_empty() {
+        return "it has none of any file, so record while the program is busy".into();
+    }
+    let line = |file: &SampledFile| format!("\n  {:>9}  {}", file.sample_count, name(file));
+    let more =
+        files.len().checked_sub(LISTED_FILES).filter(|&more| more > 0).map(|more| format!("\n  and {more} more"));
+    let list: String = files.iter().take(LISTED_FILES).map(line).chain(more).collect();
+    format!(
+        "it has samples of:{list}\nIf one of those is a build of this program, give a copy of it with --profiled-binary."
+    )
+}
