@@ -8,6 +8,7 @@
 mod draft;
 mod emit;
 mod errata;
+mod exits;
 mod instrument;
 mod optimize;
 mod output;

@@ -12,6 +12,7 @@ pub(crate) const FILE_HEADER_SIZE: u64 = 64;
 /// The bytes of the ELF header that say what the file is: all but the entry point and the places of the tables.
 const FIXED_HEADER_FIELDS: [std::ops::Range<usize>; 2] = [0..24, 48..56];
 const SEGMENT_TABLE_FIELD: std::ops::Range<usize> = 32..40;
+const SEGMENT_COUNT_FIELD: std::ops::Range<usize> = 56..58;
 
 /// The dynamic tags that hold the address of a table which only the loader reads.
 const TABLE_TAGS: [abi::DynamicTag; 10] = [
@@ -105,6 +106,7 @@ impl Layout {
         let mut changed: Vec<_> = edits.iter().map(Edit::span).chain(input.build_id_span()).collect();
         let dynamic = output.segment(abi::PT_DYNAMIC).map(|segment| segment.addr);
         changed.extend(input.segment(abi::PT_DYNAMIC).map(Segment::file_span).filter(|old| Some(old.start) == dynamic));
+        changed.extend(check_old_header(input, output)?);
         changed.sort();
         for &(old, new) in &self.moves {
             compare(input, output, old, new, &changed)?;
@@ -138,6 +140,18 @@ impl Layout {
         }
         Ok(first.end)
     }
+}
+
+/// An ELF header that stays behind a lower first segment must lead to the new program headers. Returns its span.
+fn check_old_header(input: &Image, output: &Image) -> Result<Option<Span>, Error> {
+    let (old, new) = (Span::sized(input.span().start, FILE_HEADER_SIZE), headers(output).start);
+    if old.start == new {
+        return Ok(None);
+    }
+    let mut expected = input.bytes[..FILE_HEADER_SIZE as usize].to_vec();
+    expected[SEGMENT_TABLE_FIELD].copy_from_slice(&(new + FILE_HEADER_SIZE - old.start).to_le_bytes());
+    expected[SEGMENT_COUNT_FIELD].copy_from_slice(&output.bytes[SEGMENT_COUNT_FIELD]);
+    require(output.read(old) == Some(&expected), old.start, Rule::Header).map(|()| Some(old))
 }
 
 /// The ELF header and the program headers.

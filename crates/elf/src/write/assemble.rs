@@ -37,9 +37,20 @@ pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Res
     set(field::SECTION_NAMES, &table.names_index.to_le_bytes());
     segments.iter().for_each(|segment| segment.write(&mut headers));
     output.bytes[..headers.len()].copy_from_slice(&headers);
+    lead_old_header_to_new_table(&mut output.bytes, extension.headroom.file_shift(), segments.len() as u16);
     // A program finds its payload from the end of the file, or from the end of the section headers.
     output.bytes.extend_from_slice(image.trailer());
     Ok(output.bytes)
+}
+
+/// If the first segment starts lower by `shift`, `__ehdr_start` still names the old ELF header. A static program with
+/// glibc 2.36 finds its program headers from there, and its unwinder the copies from those.
+fn lead_old_header_to_new_table(file: &mut [u8], shift: u64, segment_count: u16) {
+    if shift > 0 {
+        let old = &mut file[shift as usize..];
+        old[field::SEGMENT_TABLE..][..8].copy_from_slice(&FILE_HEADER_SIZE.wrapping_sub(shift).to_le_bytes());
+        old[field::SEGMENT_COUNT..][..2].copy_from_slice(&segment_count.to_le_bytes());
+    }
 }
 
 pub(super) struct Output<'a> {

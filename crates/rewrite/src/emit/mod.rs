@@ -15,7 +15,7 @@ use self::relax::Layout;
 use self::unwind::FrameWriter;
 pub(crate) use self::unwind::{OldFrame, routine_unwind};
 use crate::draft::{Draft, NodeId, Step};
-use crate::errata;
+use crate::{errata, exits};
 
 const CACHE_LINE: u32 = 64;
 
@@ -51,6 +51,8 @@ pub(crate) fn assemble(
     frame: Option<&OldFrame>,
     order: &[NodeId],
 ) -> Result<Piece, Malformed> {
+    let changed = exits::move_aside(program, draft, order);
+    let (draft, order) = changed.as_ref().map_or((draft, order), |(draft, order)| (draft, order));
     let piece = assemble_as_is(program, draft, frame, order)?;
     // Its alignment may yet be raised.
     match errata::safe_start(program.isa, &piece.code.bytes, Addr(0), piece.align.max(CACHE_LINE)) {
