@@ -65,6 +65,16 @@ pub struct Lookups {
     pub writes: RegSet,
 }
 
+/// A comparison of a pointer with one address, and a branch on the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard {
+    pub expected: Addr,
+    /// Whether `expected` is formed relative to the program counter, and so holds wherever the file is loaded.
+    pub is_relative: bool,
+    pub target: Addr,
+    pub taken_if_equal: bool,
+}
+
 /// Each method that takes `new` code answers `None` unless all of that code is what the method looks for.
 pub trait Check: Sync {
     /// Decodes the first instruction only.
@@ -87,6 +97,13 @@ pub trait Check: Sync {
 
     /// If `new` is a branch on the condition of the branch `old`, or on the opposite one.
     fn branch(&self, old: Loaded, new: Loaded) -> Option<Branch>;
+
+    /// Whether the indirect call or jump `new` has the target of the one `old`.
+    fn same_pointer(&self, old: Loaded, new: Loaded) -> bool;
+
+    /// If `new` tests the target of the indirect call or jump `old`. It may change the flags, and the word in which a
+    /// call would store its return address.
+    fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard>;
 
     /// If `new` adds one to a 64-bit word.
     fn counter(&self, new: Loaded) -> Option<Stub>;

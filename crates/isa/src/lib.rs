@@ -10,6 +10,7 @@ mod effect;
 mod insn;
 pub mod routine;
 mod short_reach;
+mod shortcuts;
 pub mod text;
 mod x86;
 
@@ -20,6 +21,7 @@ pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
 use hotfold_base::{Addr, Machine};
 pub use insn::{FlagUse, Flow, Insn, Reference, Role};
 pub use short_reach::{Detour, Lookup, ShortReach};
+pub use shortcuts::Shortcuts;
 
 /// The backend for `machine`, if there is one.
 pub fn for_machine(machine: Machine) -> Option<&'static dyn Isa> {
@@ -58,6 +60,8 @@ pub struct Conventions {
     /// The registers that the ABI lets a callee overwrite. Compilers keep values in them across some calls all the
     /// same, so this may make an analysis more precise but never proves a register free.
     pub scratch: RegSet,
+    /// The stack pointer, and the link register where there is one. Code that uses neither can be inlined.
+    pub linkage: RegSet,
 }
 
 /// How a counter must behave.
@@ -100,6 +104,15 @@ pub trait Isa: Sync {
 
     /// Appends the jump with this index in [`Conventions::jumps`].
     fn jump(&self, form: usize, target: Target, code: &mut Code);
+
+    /// Appends a direct call.
+    fn call(&self, target: Target, code: &mut Code);
+
+    /// Whether a return does nothing but go back to where the last call came from.
+    fn is_plain_return(&self, bytes: &[u8]) -> bool;
+
+    /// None if indirect calls cannot be shortened without a spare register.
+    fn shortcuts(&self) -> Option<&'static dyn Shortcuts>;
 
     /// The forms of a conditional branch, by rising reach.
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form];

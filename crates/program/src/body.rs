@@ -20,6 +20,7 @@ pub struct Body<'p> {
     pub switches: &'p Switches,
     /// Of the addresses in `span`.
     pub mentions: &'p [Mention],
+    has_labels: bool,
 }
 
 /// Calls do not end a block, unless they are presumed not to return.
@@ -69,7 +70,8 @@ impl<'p> Body<'p> {
     pub(crate) fn new(program: &'p Program, id: FunctionId, insns: Vec<Insn>, switches: &'p Switches) -> Self {
         let span = program.functions[id].span;
         let (bytes, mentions) = (program.image.read(span).unwrap_or_default(), program.mentions_in(span));
-        let mut body = Self { id, span, bytes, insns, blocks: Vec::new(), switches, mentions };
+        let has_labels = program.functions[id].has_labels;
+        let mut body = Self { id, span, bytes, insns, blocks: Vec::new(), switches, mentions, has_labels };
         body.blocks = body.split(program, &body.marks());
         body.mark_certain();
         body
@@ -186,6 +188,11 @@ impl<'p> Body<'p> {
     pub fn tables_of(&self, id: BlockId) -> impl Iterator<Item = &'p Table> + use<'p> {
         let switches = self.switches;
         switches.used_by(self.last_insn(id).addr).map(move |index| &switches.tables[index])
+    }
+
+    /// Whether `id` ends with a jump through a pointer that can only lead to another function.
+    pub fn is_tail_call(&self, id: BlockId) -> bool {
+        self.blocks[id].exit == Exit::Indirect && !self.has_labels && self.tables_of(id).next().is_none()
     }
 
     /// The blocks of this function that `table` leads to, each once.

@@ -28,7 +28,14 @@ impl<'p> FlagLiveness<'p> {
         let takers: FxHashSet<_> = starts.filter(|&start| is_read_from(program, start)).collect();
         let is_taken = |&taker: &Addr| {
             let is_value = |kind| {
-                matches!(kind, MentionKind::Address | MentionKind::Pointer | MentionKind::Word | MentionKind::Constant)
+                matches!(
+                    kind,
+                    MentionKind::Address
+                        | MentionKind::Virtual { .. }
+                        | MentionKind::Pointer
+                        | MentionKind::Word
+                        | MentionKind::Constant
+                )
             };
             program.mentions_in(Span::sized(taker, 1)).iter().any(|mention| is_value(mention.kind))
         };

@@ -16,6 +16,8 @@ pub struct Function<'a> {
     pub pin: Option<Pin>,
     /// It has a computed jump that is not understood, so control may arrive at any of its instructions.
     pub opaque: bool,
+    /// It or one of its fragments has a label, so a jump through a pointer need not be a tail call.
+    pub has_labels: bool,
     /// How many bytes after it are filler that nothing reaches or reads.
     pub spare_bytes: u32,
     pub switches: Switches,

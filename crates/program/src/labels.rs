@@ -46,6 +46,25 @@ pub(crate) fn classify(program: &mut Program, groups: &Groups) {
         pin.into_iter().for_each(|pin| function.pin(pin));
         labels.into_iter().for_each(|(mention, kind)| program.mentions[mention].kind = kind);
     }
+    note_labels(program, groups);
+}
+
+fn note_labels(program: &mut Program, groups: &Groups) {
+    let mut has_labels = vec![false; program.functions.len()];
+    let values = program
+        .mentions
+        .iter()
+        .filter(|mention| is_stored(mention) || matches!(mention.kind, MentionKind::Address | MentionKind::Constant));
+    for mention in values.filter(|mention| program.starts.contains(mention.target)) {
+        if let Some(id) =
+            program.function_at(mention.target).filter(|&id| program.functions[id].span.start != mention.target)
+        {
+            has_labels[groups.of(id)] = true;
+        }
+    }
+    for (index, function) in program.functions.iter_mut().enumerate() {
+        function.has_labels = function.opaque || has_labels[groups.of(FunctionId::new(index))];
+    }
 }
 
 struct Judge<'a> {

@@ -20,6 +20,7 @@ mod scan;
 mod shape;
 mod starts;
 mod tables;
+mod vtables;
 
 pub use body::{Block, BlockId, Body, Exit};
 pub use flags::FlagLiveness;

@@ -31,6 +31,10 @@ pub enum MentionKind {
     Label {
         stored_at: Option<Addr>,
     },
+    /// The slot of a virtual table. It may be pointed at a copy, at `stored_at`.
+    Virtual {
+        stored_at: Addr,
+    },
     /// An instruction forms the address.
     Address,
     /// An instruction reads or writes there, or a symbol says that it is data.

@@ -62,6 +62,7 @@ impl<'a> Program<'a> {
         pins::apply(&mut program);
         let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
         keyed::pin(&mut program, &runtimes, &located);
+        crate::vtables::classify(&mut program, &dynamic_symbols);
         Ok(program)
     }
 

@@ -15,7 +15,8 @@ pub struct Claim {
     pub span: Span,
     pub kind: ClaimKind,
     pub of: Addr,
-    /// The original call that this code replaces, if it belongs to an inlined callee.
+    /// The original call that this code replaces, if it belongs to an inlined callee. The state is then the one at `of`
+    /// in all but that no return address has been stored, so the code has the unwind row and the handler of the call.
     pub inlined_at: Option<Addr>,
 }
 
@@ -43,10 +44,16 @@ pub enum ClaimKind {
     Startup,
     /// The lookup in a switch table that starts at `of`, made in an [`OwnTable`](crate::OwnTable) instead.
     Lookup,
+    /// The call at `inlined_at`, put off until its callee has come as far as `of`. It calls code that stands for `of`, or
+    /// else calls where the indirect jump or the import stub at `of` would jump.
+    Call,
+    /// Compares the target of the indirect call or jump at `of` with one function, and branches on the result. The side
+    /// on which they are equal stands for that function.
+    Guard,
 }
 
 impl ClaimKind {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Copy,
         Self::Rewritten,
         Self::Branch,
@@ -57,10 +64,21 @@ impl ClaimKind {
         Self::Recorder,
         Self::Startup,
         Self::Lookup,
+        Self::Call,
+        Self::Guard,
     ];
 }
 
-const INLINED_BIT: u8 = 0x80;
+/// The byte that opens a claim. Most claims are branches that follow on from a copy, and need no other byte.
+mod tag {
+    pub const KIND: u8 = 0x0f;
+    /// Where the index into `SIZES` is. Zero means that the size follows.
+    pub const SIZE_SHIFT: u8 = 4;
+    pub const SIZES: [u64; 4] = [0, 2, 4, 6];
+    /// The distance from where the last claim left off in the original follows.
+    pub const MOVED: u8 = 0x40;
+    pub const INLINED: u8 = 0x80;
+}
 
 impl Claim {
     /// The address in the original that `addr`, which lies in this claim, stands for.
@@ -68,15 +86,34 @@ impl Claim {
         if self.kind == ClaimKind::Copy { self.of + (addr - self.span.start) } else { self.of }
     }
 
+    /// A guess at what the next claim stands for: a branch mostly keeps its size and its order.
+    fn likely_next(&self) -> Addr {
+        if self.kind == ClaimKind::Branch { self.of + self.span.len() } else { self.original(self.span.end) }
+    }
+
+    /// The claim as a backtrace must see it: a call that was put off is the call itself, and its callee has a frame.
+    pub fn in_backtraces(self) -> Self {
+        match self.inlined_at.filter(|_| self.kind == ClaimKind::Call) {
+            Some(call) => Self { of: call, inlined_at: None, ..self },
+            None => self,
+        }
+    }
+
     /// Encodes the claims of a fragment of `function`. They must follow one another without a gap.
     pub fn encode_all(claims: &[Self], function: Addr) -> Vec<u8> {
         let (mut out, mut expected) = (Vec::with_capacity(claims.len() * 4), function);
         for claim in claims {
-            out.push(claim.kind as u8 | if claim.inlined_at.is_some() { INLINED_BIT } else { 0 });
-            out.uleb(claim.span.len());
-            out.sleb(claim.of.relative_to(expected));
+            let size = tag::SIZES.iter().position(|&size| size == claim.span.len()).unwrap_or(0) as u8;
+            let moved = if claim.of == expected { 0 } else { tag::MOVED };
+            out.push(claim.kind as u8 | size << tag::SIZE_SHIFT | moved | claim.inlined_at.map_or(0, |_| tag::INLINED));
+            if size == 0 {
+                out.uleb(claim.span.len());
+            }
+            if moved != 0 {
+                out.sleb(claim.of.relative_to(expected));
+            }
             claim.inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
-            expected = claim.original(claim.span.end);
+            expected = claim.likely_next();
         }
         out
     }
@@ -130,11 +167,15 @@ impl ClaimCursor<'_> {
     #[inline]
     fn read(&mut self, tag: u8) -> Result<Claim, Malformed> {
         let Self { reader, function, addr, expected } = self;
-        let kind = ClaimKind::ALL.get(usize::from(tag & !INLINED_BIT)).ok_or(Malformed("a claim has no known kind"))?;
-        let (span, of) = (Span::sized(*addr, reader.uleb()?), expected.offset(reader.sleb()?));
-        let inlined_at = if tag & INLINED_BIT != 0 { Some(function.offset(reader.sleb()?)) } else { None };
+        let kind = ClaimKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?;
+        let size = match tag::SIZES[usize::from(tag >> tag::SIZE_SHIFT) % tag::SIZES.len()] {
+            0 => reader.uleb()?,
+            size => size,
+        };
+        let (span, of) = (Span::sized(*addr, size), expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 }));
+        let inlined_at = if tag & tag::INLINED != 0 { Some(function.offset(reader.sleb()?)) } else { None };
         let claim = Claim { span, kind: *kind, of, inlined_at };
-        (*addr, *expected) = (span.end, claim.original(span.end));
+        (*addr, *expected) = (span.end, claim.likely_next());
         Ok(claim)
     }
 }
@@ -254,7 +295,8 @@ mod tests {
         let (mut random, function, start) = (Random::new(7), Addr(0x4000), Addr(0x9_0000));
         let mut end = start;
         let claims = ClaimKind::ALL.repeat(20).into_iter().map(|kind| {
-            let span = Span::sized(end, 1 + random.below(300) as u64);
+            let longest = if random.one_in(2) { 7 } else { 300 };
+            let span = Span::sized(end, 1 + random.below(longest) as u64);
             end = span.end;
             let inlined_at = random.one_in(4).then(|| function + random.below(500) as u64);
             Claim { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at }

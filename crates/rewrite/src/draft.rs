@@ -21,6 +21,8 @@ pub(crate) struct Node<'b> {
     /// Whether control that is bound for `at` from elsewhere comes here. At most one node of the program stands so for
     /// an address.
     pub is_entry: bool,
+    /// The call that it is part of the inlined callee of.
+    pub inlined_at: Option<Addr>,
     pub steps: Vec<Step<'b>>,
     pub end: End,
     /// How often it runs.
@@ -41,6 +43,28 @@ pub(crate) enum Step<'b> {
     Probe(Insn),
     /// One no-op, which stands for this address.
     Space(Addr),
+    /// Compares the target of an indirect call or jump, for an [`End::Guard`].
+    Compare {
+        insn: Insn,
+        expected: Addr,
+    },
+    /// Ends an inlined callee by making the call after all. What follows is the caller's code again.
+    Call(Callee),
+    /// Does what the jump at `from` to an import stub, and then the stub, would do.
+    JumpThrough {
+        from: Addr,
+        slot: Addr,
+    },
+}
+
+/// How a call that was put off goes on from the address of its node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Callee {
+    Direct,
+    /// It is at an import stub that jumps through this slot.
+    Slot(Addr),
+    /// It is at this indirect jump.
+    Pointer(Insn),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +80,11 @@ pub(crate) enum End {
         insn: Insn,
         taken: Link,
         next: Link,
+    },
+    /// Follows a [`Step::Compare`].
+    Guard {
+        hit: Link,
+        miss: Link,
     },
 }
 
@@ -88,7 +117,7 @@ impl End {
         match *self {
             Self::Leaves => [None, None],
             Self::Goto { link, .. } => [Some(link), None],
-            Self::Branch { taken, next, .. } => [Some(next), Some(taken)],
+            Self::Branch { taken, next, .. } | Self::Guard { hit: taken, miss: next } => [Some(next), Some(taken)],
         }
         .into_iter()
         .flatten()
@@ -98,7 +127,7 @@ impl End {
         match self {
             Self::Leaves => [None, None],
             Self::Goto { link, .. } => [Some(link), None],
-            Self::Branch { taken, next, .. } => [Some(next), Some(taken)],
+            Self::Branch { taken, next, .. } | Self::Guard { hit: taken, miss: next } => [Some(next), Some(taken)],
         }
         .into_iter()
         .flatten()
@@ -107,7 +136,7 @@ impl End {
 
 impl<'b> Node<'b> {
     pub fn new(at: Addr, steps: impl IntoIterator<Item = Step<'b>>, end: End) -> Self {
-        Self { at, is_entry: false, steps: steps.into_iter().collect(), end, count: 0, align: 1 }
+        Self { at, is_entry: false, inlined_at: None, steps: steps.into_iter().collect(), end, count: 0, align: 1 }
     }
 
     /// A copy of `block` without its first `skipped` instructions. Every way on is a [`Destination::Code`].
@@ -136,9 +165,41 @@ impl<'b> Node<'b> {
         Some(Self::new(markers[0].addr, Step::copy(markers), end))
     }
 
-    /// The size of the original instructions that it copies.
-    pub fn copied_size(&self) -> u32 {
-        self.copied().map(|insn| u32::from(insn.len)).sum()
+    /// About how many bytes it takes, but for a jump at its end.
+    pub fn size(&self) -> u32 {
+        const BRANCH: u32 = 2;
+        const CALL: u32 = 5;
+        const COMPARISON: u32 = 18;
+        let step_size = |step: &Step| match step {
+            Step::Copy(insns) => insns.iter().map(|insn| u32::from(insn.len)).sum(),
+            Step::Compare { .. } => COMPARISON,
+            Step::Call(_) | Step::JumpThrough { .. } | Step::Count { .. } | Step::Probe(_) | Step::Space(_) => CALL,
+        };
+        self.steps.iter().map(step_size).sum::<u32>() + if self.end.links().count() > 1 { BRANCH } else { 0 }
+    }
+
+    /// Changes its count, and those of its links in proportion.
+    pub fn scale_to(&mut self, count: u64) {
+        let old = std::mem::replace(&mut self.count, count).max(1);
+        let scaled =
+            |part: u64| (u128::from(part) * u128::from(count) / u128::from(old)).try_into().unwrap_or(u64::MAX);
+        self.end.links_mut().for_each(|link| link.count = scaled(link.count));
+    }
+
+    /// The old addresses that its direct calls and its links out of the draft are bound for, with their counts.
+    pub fn direct_exits(&self) -> impl Iterator<Item = (Addr, u64)> {
+        let put_off = matches!(self.steps[..], [Step::Call(Callee::Direct)]).then_some(self.at);
+        let calls = self.copied().filter_map(Insn::destination).chain(put_off).map(|to| (to, self.count));
+        calls.chain(
+            self.end
+                .links()
+                .filter_map(|link| if let Destination::Code(to) = link.to { Some((to, link.count)) } else { None }),
+        )
+    }
+
+    /// The call that its end is part of the inlined callee of.
+    pub fn end_inlined_at(&self) -> Option<Addr> {
+        self.inlined_at.filter(|_| !matches!(self.steps.last(), Some(Step::Call(_))))
     }
 
     pub fn copied(&self) -> impl Iterator<Item = &Insn> {
@@ -183,7 +244,9 @@ impl<'b> Draft<'b> {
             let first = NodeId::new(draft.nodes.len());
             let markers = Node::markers(body, block, NodeId(first.0 + 1)).filter(|_| skipped > 0);
             let parts = markers.into_iter().chain([Node::copy(body, block, skipped)]);
-            draft.nodes.extend(parts.map(|node| Node { is_entry: true, ..node }));
+            // A tracer patches the no-ops at the old entry, so every call must still pass through those.
+            let is_patch_site = |node: &Node| node.at == body.span.start && node.copied().any(|insn| insn.role == Role::Nop) && skipped > 0;
+            draft.nodes.extend(parts.map(|node| Node { is_entry: !is_patch_site(&node), ..node }));
             nodes[block.index()] = Some(BlockNodes { first, last: NodeId::new(draft.nodes.len() - 1) });
         }
         for link in draft.nodes.iter_mut().flat_map(|node| node.end.links_mut()) {

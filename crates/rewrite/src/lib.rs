@@ -6,9 +6,11 @@
 //! [`Plan::write`] then places and links them.
 
 mod draft;
+mod duplicate;
 mod emit;
 mod errata;
 mod exits;
+mod inline;
 mod instrument;
 mod optimize;
 mod output;
@@ -18,6 +20,7 @@ mod plan;
 mod reach;
 mod redirect;
 mod scramble;
+mod tuning;
 
 use hotfold_base::{Addr, Malformed};
 pub use instrument::Instrumentation;

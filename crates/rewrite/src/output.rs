@@ -99,7 +99,9 @@ impl Plan {
                 others: Vec::new(),
                 redirected: self.has_entry_jump(program, original.start),
             });
-            match placement.copy_of(original.start) == Some(span.start) {
+            let first = Fragment { span, function: piece.function, encoded_claims: &piece.claims }.cursor().next();
+            let opens = first.is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
+            match opens || placement.copy_of(original.start) == Some(span.start) {
                 true => copy.main = Some(span),
                 false => copy.others.push(span),
             }

@@ -120,6 +120,17 @@ impl<'b> Redirects<'b> {
         ramps.chain(slots).collect()
     }
 
+    /// Points the function's slots in virtual tables at its copy, which saves each call the jump at the old entry.
+    pub fn virtual_slots(&self) -> impl Iterator<Item = PlannedEdit> {
+        let entry = self.body.mentions_in(Span::sized(self.body.span.start, 1)).iter().filter(|_| self.is_copied[0]);
+        entry.filter_map(|&Mention { target, kind, .. }| match kind {
+            MentionKind::Virtual { stored_at } => {
+                Some(PlannedEdit { span: Span::sized(stored_at, 8), kind: EditKind::Label, target })
+            }
+            _ => None,
+        })
+    }
+
     /// Traps over the old bytes that can no longer run.
     pub fn traps(&self) -> Vec<PlannedEdit> {
         let mut traps: Vec<PlannedEdit> = Vec::new();

@@ -1,15 +1,21 @@
 //! A random layout, which turns any program with a test suite into a test of hotfold.
 
 use hotfold_base::{Malformed, Random};
+use hotfold_isa::Flow;
 use hotfold_program::{FunctionId, Program};
 use hotfold_records::EditKind;
 use rayon::prelude::*;
 
-use crate::draft::Draft;
+use crate::draft::{Draft, Node};
+use crate::duplicate::duplicate_tails;
 use crate::emit::{OldFrame, Piece, assemble};
+use crate::inline::Inliner;
 use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::{Error, Plan};
+
+/// Large enough to be shared out among the paths of a callee.
+const SOME_COUNT: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scramble {
@@ -26,8 +32,9 @@ struct Scrambled {
 
 impl Plan {
     pub fn scramble(program: &Program, options: Scramble) -> Result<Self, Error> {
+        let inliner = inliner(program);
         let movable = program.function_ids().filter(|&id| program.functions[id].pin.is_none());
-        let functions: Vec<_> = movable.map(|id| scramble(program, id, options)).collect();
+        let functions: Vec<_> = movable.map(|id| scramble(program, &inliner, id, options)).collect();
         let (mut pieces, mut edits, mut movable_bytes) = (Vec::new(), Vec::new(), 0);
         for function in functions {
             let function = function?;
@@ -46,13 +53,32 @@ impl Plan {
     }
 }
 
-fn scramble(program: &Program, id: FunctionId, options: Scramble) -> Result<Scrambled, Malformed> {
+/// Inlines wherever it can. It tests a pointer for its first value, where that can be seen, and so tests often succeed.
+fn inliner<'p>(program: &'p Program<'p>) -> Inliner<'p> {
+    let guesses = program.function_ids().filter(|&id| program.functions[id].pin.is_none()).flat_map_iter(|id| {
+        let insns = program.decode(program.functions[id].span).into_iter();
+        insns.filter(|insn| matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)).map(move |insn| {
+            let first = program.pointer_at(insn.target).filter(|&first| program.function_starting_at(first).is_some());
+            (insn.addr, vec![(first.unwrap_or(program.functions[id].span.start), 0.75)])
+        })
+    });
+    let mut inliner = Inliner::new(program, guesses.collect(), 0.0);
+    inliner.learn(program.function_ids().map(|id| (id, ())), |body, block, ()| {
+        let mut node = Node { count: SOME_COUNT, ..Node::copy(body, block, 0) };
+        node.end.links_mut().for_each(|link| link.count = SOME_COUNT / 2);
+        Some(node)
+    });
+    inliner
+}
+
+fn scramble(program: &Program, inliner: &Inliner, id: FunctionId, options: Scramble) -> Result<Scrambled, Malformed> {
     let (body, frame) = (program.body(id), OldFrame::read(program, id)?);
     let mut random = Random::new(Random::new(options.seed).bits() ^ body.span.start.0);
     let is_copied: Vec<_> =
         body.blocks.iter().map(|block| block.is_certain && (options.trap_old || !random.one_in(8))).collect();
     let redirects = Redirects::plan(program, &body, &is_copied, Reach::new(program, program.code_size() * 2), false);
     let mut edits = redirects.edits();
+    edits.extend(redirects.virtual_slots());
     if options.trap_old {
         edits.extend(redirects.traps());
     }
@@ -60,14 +86,21 @@ fn scramble(program: &Program, id: FunctionId, options: Scramble) -> Result<Scra
     let (mut draft, _) = Draft::of_blocks(&body, &is_copied);
     for node in &mut draft.nodes {
         node.align = if random.one_in(16) { 16 } else { 1 };
+        node.count = if random.one_in(4) { SOME_COUNT } else { 0 };
         node.end.links_mut().for_each(|link| link.count = random.below(2) as u64);
     }
+    let origins = inliner.shorten_calls(&mut draft);
     // The entry stays in front, where the function's symbol can name it.
     let mut order: Vec<_> = draft.node_ids().collect();
     random.shuffle(order.get_mut(1..).unwrap_or_default());
-    let (first, second) = order.split_at(if random.one_in(4) { random.below(order.len()) } else { 0 });
-    let parts = [first, second].into_iter().filter(|part| !part.is_empty());
-    let pieces = parts.map(|part| assemble(program, &draft, frame.as_ref(), part)).collect::<Result<_, _>>()?;
+    let splits = random.one_in(4);
+    let is_apart: Vec<_> = draft.node_ids().map(|node| splits && node.0 > 0 && random.one_in(2)).collect();
+    let parts: (Vec<_>, Vec<_>) = order.into_iter().partition(|node| is_apart[origins[node.index()].index()]);
+    let mut pieces = Vec::new();
+    for part in <[_; 2]>::from(parts).into_iter().filter(|part| !part.is_empty()) {
+        let part = duplicate_tails(&mut draft, part, |_, _| random.one_in(4));
+        pieces.push(assemble(program, &draft, frame.as_ref(), &part)?);
+    }
 
     let uncertain: u64 = body.blocks.iter().filter(|block| !block.is_certain).map(|block| block.span.len()).sum();
     let movable_bytes = body.span.len() - uncertain + u64::from(program.functions[id].spare_bytes);

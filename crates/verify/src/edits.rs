@@ -4,6 +4,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_isa::Role;
 use hotfold_records::{Edit, EditKind};
 
+use crate::positions::Position;
 use crate::{Error, Layout, Positions, Require, Rule, require};
 
 pub(crate) fn check(positions: &Positions, layout: &Layout, edit: &Edit) -> Result<(), Error> {
@@ -29,7 +30,7 @@ fn redirect(positions: &Positions, edit: &Edit) -> Result<(), Error> {
     let jump = jump.or_break(edit.at, Rule::Edit)?;
     positions.files.require_traps(Span::new(jump.end, edit.span().end))?;
     positions.require_jump(edit.at, &jump, edit.at)?;
-    positions.require_progress(edit.at, jump.target, edit.at)
+    positions.require_progress(edit.at, jump.target, Position::at(edit.at))
 }
 
 /// An integer of `size` bytes, which leads to `target` of its value.

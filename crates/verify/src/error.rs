@@ -64,6 +64,10 @@ pub enum Rule {
     Erratum,
     #[error("a probe does not pass the target of its call to the recorder")]
     Probe,
+    #[error("inlined code depends on a return address, or stands for no call")]
+    Inlined,
+    #[error("a guard does not compare the target of its call or jump with a function")]
+    Guard,
     #[error("a generated routine is not left as its kind requires")]
     Routine,
     #[error("an edit is not what its kind requires")]

@@ -3,6 +3,8 @@
 //! The writer adds and drops no-ops and direct jumps freely, so two positions of the original are the same if only
 //! such *idle* instructions lie between them and a common third. That alone would let a jump stand for anything by
 //! leading to itself. So no cycle of idle steps may exist in the output, unless the original idles for ever there too.
+//!
+//! Inlining makes a direct call and its return idle too: they only lead into and out of an inlined position.
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Role};
@@ -13,6 +15,19 @@ use crate::{Error, Files, Jump, Layout, Require, Rule, registers, require};
 
 /// The most claims that a look-up decodes. Keeping them all decoded would take gigabytes for a large program.
 const CLAIMS_PER_CURSOR: usize = 32;
+
+/// A state of the original: at `addr`, and if `inlined_at`, called from there but with no return address stored yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub addr: Addr,
+    pub inlined_at: Option<Addr>,
+}
+
+impl Position {
+    pub fn at(addr: Addr) -> Self {
+        Self { addr, inlined_at: None }
+    }
+}
 
 pub(crate) struct Positions<'a> {
     pub files: Files<'a>,
@@ -44,20 +59,33 @@ impl<'a> Positions<'a> {
         claims.find(|claim| claim.span.start >= addr).filter(|claim| claim.span.start == addr)
     }
 
+    /// The old address that a jump to `addr` goes on at.
+    pub fn original_of(&self, addr: Addr) -> Option<Addr> {
+        if !self.code.contains(addr) {
+            return Some(addr);
+        }
+        self.claim_at(addr).filter(|claim| claim.inlined_at.is_none()).map(|claim| claim.of)
+    }
+
     /// Requires that `found`, where control goes from `at` in the output, stands for the original's `expected`.
     pub fn require_successor(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        self.require_position(at, found, Position::at(expected))
+    }
+
+    pub fn require_position(&self, at: Addr, found: Addr, expected: Position) -> Result<(), Error> {
+        let mismatch = Rule::Successor { found, expected: expected.addr };
         if self.code.contains(found) {
-            let claim = self.claim_at(found).or_break(at, Rule::Successor { found, expected })?;
-            return self.require_claim(at, &claim, expected);
+            return self.require_claim(at, &self.claim_at(found).or_break(at, mismatch)?, expected);
         }
         require(Span::find(&self.overwritten, found, |&span| span).is_none(), at, Rule::Overwritten(found))?;
-        require(self.same(expected, found), at, Rule::Successor { found, expected })
+        require(self.same(expected, Position::at(found)), at, mismatch)
     }
 
     /// The same, for control that arrives at the start of `claim`.
-    pub fn require_claim(&self, at: Addr, claim: &Claim, expected: Addr) -> Result<(), Error> {
-        let stands_for = claim.kind != ClaimKind::Recorder && self.same(expected, claim.of);
-        require(stands_for, at, Rule::Successor { found: claim.span.start, expected })
+    pub fn require_claim(&self, at: Addr, claim: &Claim, expected: Position) -> Result<(), Error> {
+        let claimed = Position { addr: claim.of, inlined_at: claim.inlined_at };
+        let stands_for = claim.kind != ClaimKind::Recorder && self.same(expected, claimed);
+        require(stands_for, at, Rule::Successor { found: claim.span.start, expected: expected.addr })
     }
 
     /// The same, for an indirect jump. It must arrive at a marker if the original's does.
@@ -79,13 +107,18 @@ impl<'a> Positions<'a> {
     }
 
     /// Requires that the jump from `at` to `target`, which stands for `of`, leads to something that is not idle.
-    pub fn require_progress(&self, at: Addr, target: Addr, of: Addr) -> Result<(), Error> {
-        let idles = |end| matches!(end, End::Cycle(_));
-        let progresses = !idles(follow(target, |addr| self.new_step(addr)));
-        require(progresses || idles(follow(of, |addr| self.old_step(addr))), at, Rule::NoProgress)
+    pub fn require_progress(&self, at: Addr, target: Addr, of: Position) -> Result<(), Error> {
+        let progresses = matches!(follow(target, |addr| self.new_step(addr)), End::At(_));
+        require(progresses || matches!(follow(of, |addr| self.old_step(addr)), End::Cycle(_)), at, Rule::NoProgress)
     }
 
-    fn same(&self, one: Addr, other: Addr) -> bool {
+    /// Where the original first does something, if it goes on from `addr` by jumps and no-ops.
+    pub fn settle(&self, addr: Addr) -> Addr {
+        let (End::At(end) | End::Cycle(end)) = follow(addr, |addr| idle_step(self.files.old_insn(addr)?));
+        end
+    }
+
+    fn same(&self, one: Position, other: Position) -> bool {
         let end = |start| follow(start, |addr| self.old_step(addr));
         one == other || self.old_step(one) == Some(other) || end(one) == end(other)
     }
@@ -95,8 +128,15 @@ impl<'a> Positions<'a> {
     }
 
     /// Where the original goes from `addr`, if it does nothing else there.
-    fn old_step(&self, addr: Addr) -> Option<Addr> {
-        idle_step(self.files.old_insn(addr)?)
+    fn old_step(&self, from: Position) -> Option<Position> {
+        let insn = self.files.old_insn(from.addr)?;
+        match (insn.flow, from.inlined_at) {
+            (Flow::Call, None) => Some(Position { addr: insn.target, inlined_at: Some(from.addr) }),
+            (Flow::Return, Some(call)) if self.files.isa.is_plain_return(self.files.input.read(insn.span())?) => {
+                Some(Position::at(self.files.old_insn(call)?.end()))
+            }
+            _ => Some(Position { addr: idle_step(insn)?, ..from }),
+        }
     }
 
     /// Where the output goes from `addr`, if it does nothing there that the original does.
@@ -131,14 +171,14 @@ fn idle_step(insn: Insn) -> Option<Addr> {
 
 /// Where a chain of steps ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum End {
-    At(Addr),
+enum End<T> {
+    At(T),
     /// Nowhere. This is the lowest address of the cycle.
-    Cycle(Addr),
+    Cycle(T),
 }
 
 /// Brent's method: a mark moves up to the walker after each power of two of steps, so no memory is needed.
-fn follow(start: Addr, step: impl Fn(Addr) -> Option<Addr>) -> End {
+fn follow<T: Copy + Ord>(start: T, step: impl Fn(T) -> Option<T>) -> End<T> {
     let (mut addr, mut mark, mut lowest, mut steps) = (start, start, start, 0u64);
     while let Some(next) = step(addr) {
         if next == mark {

@@ -7,6 +7,7 @@ use hotfold_elf::abi;
 use hotfold_isa::Flow;
 use hotfold_records::{Claim, ClaimKind};
 
+use crate::positions::Position;
 use crate::{Error, Positions, Require, Rule, require};
 
 pub(crate) fn check(positions: &Positions, claim: &Claim) -> Result<(), Error> {
@@ -41,7 +42,7 @@ fn veneer(positions: &Positions, claim: &Claim) -> Result<(), Error> {
     let jump =
         positions.files.new_jump(at).filter(|jump| jump.end == claim.span.end).or_break(at, Rule::Instruction)?;
     positions.require_jump(at, &jump, claim.of)?;
-    positions.require_progress(at, jump.target, claim.of)
+    positions.require_progress(at, jump.target, Position::at(claim.of))
 }
 
 /// The entry point and `DT_INIT` must stand for the old ones. Start-up code that only returns stands for none.

@@ -165,6 +165,14 @@ impl Check for Checker {
             .then_some(Branch { target: copy.target, inverted: difference != 0 })
     }
 
+    fn same_pointer(&self, _old: Loaded, _new: Loaded) -> bool {
+        false
+    }
+
+    fn guard(&self, _old: Loaded, _new: Loaded) -> Option<crate::check::Guard> {
+        None
+    }
+
     fn counter(&self, new: Loaded) -> Option<Stub> {
         let listing = Listing::read(new)?;
         let [Op::Address(base, counter), load, Op::AddOne(value), ref store @ ..] = listing.body[..] else {

@@ -38,6 +38,8 @@ static CONVENTIONS: Conventions = Conventions {
     entry_frame_size: 0,
     // x0 to x18, and x30.
     scratch: RegSet(0x4007_ffff),
+    // x30 and sp.
+    linkage: RegSet(0xc000_0000),
 };
 
 impl Isa for Aarch64 {
@@ -84,6 +86,19 @@ impl Isa for Aarch64 {
 
     fn jump(&self, _form: usize, target: Target, code: &mut Code) {
         emit::jump(target, code);
+    }
+
+    fn call(&self, target: Target, code: &mut Code) {
+        assemble::with_field(assemble::BL, assemble::JUMP_FIELD, target, code);
+    }
+
+    fn is_plain_return(&self, bytes: &[u8]) -> bool {
+        const RET: u32 = 0xd65f_03c0;
+        bytes == RET.to_le_bytes()
+    }
+
+    fn shortcuts(&self) -> Option<&'static dyn crate::Shortcuts> {
+        None
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {

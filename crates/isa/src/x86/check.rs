@@ -1,9 +1,9 @@
 use hotfold_base::Addr;
-use iced_x86::{Code, Instruction, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use smallvec::{SmallVec, smallvec};
 
 use super::decode::{decoder, instructions};
-use crate::check::{Branch, Check, Far, Loaded, Lookups, Stub};
+use crate::check::{Branch, Check, Far, Guard, Loaded, Lookups, Stub};
 use crate::{Flow, Insn, Reference};
 
 /// The System V ABI lets a function keep data this far below the stack pointer.
@@ -55,6 +55,36 @@ impl Check for Checker {
         opposite.then_some(Branch { target, inverted: true })
     }
 
+    fn same_pointer(&self, old: Loaded, new: Loaded) -> bool {
+        let [old, new] = [old, new].map(|code| decoder(code.bytes, code.addr).decode());
+        matches!(new.code(), Code::Call_rm64 | Code::Jmp_rm64) && operand(&old) == operand(&new)
+    }
+
+    fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard> {
+        let old = decoder(old.bytes, old.addr).decode();
+        let all: SmallVec<[Instruction; 5]> = decoder(new.bytes, new.addr).into_iter().collect();
+        let (compare, expected, branch) = match &all[..] {
+            [compare, branch] if compare.code() == Code::Cmp_rm64_imm32 => (compare, compare.immediate(1), branch),
+            [save, form, compare, restore, branch] => {
+                let spare = form.op0_register();
+                let is_unused =
+                    ![old.op0_register(), old.memory_base(), old.memory_index(), Register::RSP].contains(&spare);
+                let is_saved =
+                    save.code() == Code::Mov_rm64_r64 && save.op1_register() == spare && below_the_stack(save);
+                let is_restored =
+                    restore.code() == Code::Mov_r64_rm64 && restore.op0_register() == spare && below_the_stack(restore);
+                let compares = compare.code() == Code::Cmp_rm64_r64 && compare.op1_register() == spare;
+                let holds = is_unused && is_saved && is_restored && compares && !below_the_stack(&old);
+                (compare, relative(form, Code::Lea_r64_m).filter(|_| holds)?.0, branch)
+            }
+            _ => return None,
+        };
+        let taken_if_equal = branch.mnemonic() == Mnemonic::Je;
+        let is_a_guard = operand(compare) == operand(&old) && (taken_if_equal || branch.mnemonic() == Mnemonic::Jne);
+        let target = Addr(branch.near_branch_target());
+        is_a_guard.then_some(Guard { expected: Addr(expected), is_relative: all.len() > 2, target, taken_if_equal })
+    }
+
     fn counter(&self, new: Loaded) -> Option<Stub> {
         let all: SmallVec<[Instruction; 7]> = decoder(new.bytes, new.addr).into_iter().collect();
         let [lower, save, body @ .., restore, raise] = &all[..] else {
@@ -95,7 +125,9 @@ fn after(raw: &Instruction, depth: u32) -> (Addr, u32) {
 
 /// Everything that tells one first operand from another.
 fn operand(raw: &Instruction) -> impl PartialEq {
-    let registers = [raw.op0_register(), raw.segment_prefix(), raw.memory_base(), raw.memory_index()];
+    // The prefix of the data segment means nothing, but for `notrack` on a jump.
+    let segment = Some(raw.segment_prefix()).filter(|&segment| segment != Register::DS).unwrap_or(Register::None);
+    let registers = [raw.op0_register(), segment, raw.memory_base(), raw.memory_index()];
     (raw.op0_kind(), registers, raw.memory_index_scale(), raw.memory_displacement64())
 }
 
@@ -103,6 +135,12 @@ fn operand(raw: &Instruction) -> impl PartialEq {
 fn relative(raw: &Instruction, code: Code) -> Option<Addr> {
     let plain = raw.code() == code && raw.memory_base() == Register::RIP && !raw.has_segment_prefix();
     plain.then(|| Addr(raw.memory_displacement64()))
+}
+
+/// Whether the memory operand is the word just below the stack pointer.
+fn below_the_stack(raw: &Instruction) -> bool {
+    let registers = (raw.memory_base(), raw.memory_index(), raw.segment_prefix());
+    registers == (Register::RSP, Register::None, Register::None) && raw.memory_displacement64() as i64 == -8
 }
 
 fn increment(raw: &Instruction) -> Option<Addr> {

@@ -29,10 +29,19 @@ pub(super) fn effect(insn: &Insn, bytes: &[u8]) -> Effect {
             effect.writes = if writes { effect.writes.with(set) } else { effect.writes };
         }
     });
+    if depends_on_the_stack(&raw) {
+        effect.reads = effect.reads.with(super::CONVENTIONS.linkage);
+    }
     if ignores_old_value(&raw) {
         effect.reads = effect.reads.without(effect.writes);
     }
     effect
+}
+
+/// A system call may come back on another stack, as `clone` does. The others work on the shadow stack.
+fn depends_on_the_stack(raw: &Instruction) -> bool {
+    use Mnemonic::{Incsspd, Incsspq, Int, Rdsspd, Rdsspq, Rstorssp, Saveprevssp, Syscall, Sysenter};
+    matches!(raw.mnemonic(), Syscall | Sysenter | Int | Rdsspd | Rdsspq | Incsspd | Incsspq | Rstorssp | Saveprevssp)
 }
 
 /// `sbb eax, eax` and `or eax, -1` only seem to read their destination.

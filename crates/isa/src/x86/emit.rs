@@ -4,6 +4,8 @@ use crate::{Code, CounterStyle, Field, Flow, Form, Insn, OutOfReach, Reference, 
 
 /// A 32-bit distance from the end of the instruction. The number is how many bytes of it follow the field.
 pub(super) const REL32: Field = Field(0);
+/// The field of the ModR/M byte that holds a register, or the rest of the opcode.
+pub(super) const REG_FIELD: u8 = 0b0011_1000;
 const REL8: Field = Field(u8::MAX);
 
 const fn short(size: u8) -> Form {
@@ -46,7 +48,7 @@ pub(super) fn with_rel32(opcode: &[u8], target: Target, code: &mut Code) {
 }
 
 /// The index of the opcode, which follows the legacy and REX prefixes.
-fn opcode_index(bytes: &[u8]) -> usize {
+pub(super) fn opcode_index(bytes: &[u8]) -> usize {
     let is_prefix =
         |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
     bytes.iter().take_while(is_prefix).count()
@@ -137,7 +139,7 @@ pub(super) fn count(counter: Target, style: CounterStyle, code: &mut Code) {
 
 /// `push target; push site; call recorder`, in the red zone: the callee is about to overwrite that anyway.
 pub(super) fn probe_target(insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
-    const CALL_TO_PUSH: u8 = (2 ^ 6) << 3;
+    const PUSH: u8 = 6 << 3;
     let opcode = opcode_index(bytes);
     // Other prefixes may mean something else on a push.
     if !bytes[..opcode].iter().all(|prefix| matches!(prefix, 0x40..=0x4f)) {
@@ -145,7 +147,7 @@ pub(super) fn probe_target(insn: &Insn, bytes: &[u8], site: u32, code: &mut Code
     }
     let start = code.bytes.len();
     copy(insn, bytes, code);
-    code.bytes[start + opcode + 1] ^= CALL_TO_PUSH;
+    code.bytes[start + opcode + 1] = bytes[opcode + 1] & !REG_FIELD | PUSH;
     code.set_stack_depth(8);
     code.put(&[0x68]);
     code.put(&site.to_le_bytes());

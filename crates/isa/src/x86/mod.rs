@@ -6,6 +6,7 @@ mod effect;
 mod emit;
 mod gist;
 mod routine;
+mod shortcuts;
 
 pub(crate) use check::Checker;
 use hotfold_base::Addr;
@@ -13,7 +14,7 @@ use hotfold_base::Addr;
 use crate::routine::Routine;
 use crate::{
     Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Target,
+    ShortReach, Shortcuts, Target,
 };
 
 pub(crate) struct X86;
@@ -30,6 +31,7 @@ static CONVENTIONS: Conventions = Conventions {
     entry_frame_size: 8,
     // rax, rcx, rdx, rsi, rdi and r8 to r11.
     scratch: RegSet(0b1111_1100_0111),
+    linkage: RegSet(1 << 4),
 };
 
 impl Isa for X86 {
@@ -74,6 +76,18 @@ impl Isa for X86 {
 
     fn jump(&self, form: usize, target: Target, code: &mut Code) {
         emit::jump(form, target, code);
+    }
+
+    fn call(&self, target: Target, code: &mut Code) {
+        emit::with_rel32(&[0xe8], target, code);
+    }
+
+    fn is_plain_return(&self, bytes: &[u8]) -> bool {
+        matches!(bytes, [0xc3] | [0xf2 | 0xf3, 0xc3])
+    }
+
+    fn shortcuts(&self) -> Option<&'static dyn Shortcuts> {
+        Some(&Self)
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Insn, Role};
+use hotfold_isa::Role;
 use hotfold_program::Program;
+use hotfold_records::ClaimKind;
 use rustc_hash::FxHashMap;
 
 use super::{OldFrame, bytes_of};
@@ -27,11 +28,20 @@ pub(super) enum Item<'d> {
     Jump(Jump),
     /// `other` is the old address of the side that falls through.
     Branch {
-        insn: Insn,
+        test: Test<'d>,
         inverted: bool,
         to: Jump,
         other: Addr,
     },
+}
+
+/// What a branch tests.
+#[derive(Clone, Copy)]
+pub(super) struct Test<'d> {
+    /// Of a branch with the same condition.
+    pub bytes: &'d [u8],
+    pub kind: ClaimKind,
+    pub of: Addr,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +67,8 @@ impl Item<'_> {
 
 pub(super) struct Items<'d> {
     pub list: Vec<Item<'d>>,
+    /// For each item, up to the last node's, the call that it is inlined at.
+    pub inlined_at: Vec<Option<Addr>>,
     /// Old addresses, each with the index of the item where control enters for it.
     pub entries: Vec<(Addr, usize)>,
     pub landing_pads: BTreeMap<Addr, usize>,
@@ -64,9 +76,10 @@ pub(super) struct Items<'d> {
 }
 
 impl<'d> Items<'d> {
-    pub fn new(program: &Program, draft: &'d Draft<'d>, frame: Option<&OldFrame>, order: &[NodeId]) -> Self {
+    pub fn new(program: &Program<'d>, draft: &'d Draft<'d>, frame: Option<&OldFrame>, order: &[NodeId]) -> Self {
         let list = Vec::with_capacity(order.len() * 2);
-        let mut items = Self { list, entries: Vec::new(), landing_pads: BTreeMap::new(), taken: 0 };
+        let mut items =
+            Self { list, inlined_at: Vec::new(), entries: Vec::new(), landing_pads: BTreeMap::new(), taken: 0 };
         let nodes = order.iter().map(|&id| &draft.nodes[id]);
         if let Some(frame) = frame {
             items.landing_pads.extend(nodes.clone().flat_map(|node| frame.landing_pads(node)).map(|pad| (pad, 0)));
@@ -106,44 +119,55 @@ impl<'d> Items<'d> {
     /// Returns the index of the node's first item. `next` is the position of the node that follows it.
     fn add(
         &mut self,
-        program: &Program,
+        program: &Program<'d>,
         node: &'d Node<'d>,
         next: usize,
         place: &impl Fn(Destination) -> Place,
     ) -> usize {
+        self.inlined_at.resize(self.list.len(), None);
         if node.align > 1 {
             self.list.push(Item::Pad { align: node.align, least: 0, at: node.at });
         }
         let first = self.list.len();
         self.entries.extend(node.is_entry.then_some((node.at, first)));
         self.list.extend(node.steps.iter().map(|step| Item::Step { step: Cow::Borrowed(step), at: node.at }));
+        self.inlined_at.resize(self.list.len(), node.inlined_at);
+        self.add_end(program, node, next, place);
+        self.inlined_at.resize(self.list.len(), node.end_inlined_at());
+        first
+    }
 
+    fn add_end(&mut self, program: &Program<'d>, node: &Node, next: usize, place: &impl Fn(Destination) -> Place) {
         let falls_into = |link: Link| matches!(place(link.to), Place::Item(position) if position == next);
-        let branch = if let End::Branch { insn, .. } = node.end { Some(insn.addr) } else { None };
-        let (link, of) = match node.end {
-            End::Leaves => return first,
-            End::Goto { link, from } => (link, from),
+        let side = |link: Link, of, branch| (link, Jump { to: place(link.to), of, branch });
+        let (link, jump) = match node.end {
+            End::Leaves => return,
+            End::Goto { link, from } => side(link, from, None),
             End::Branch { insn, taken, next } => {
+                let test = Test { bytes: bytes_of(program, &insn), kind: ClaimKind::Branch, of: insn.addr };
                 // If neither side comes next, the branch takes the likelier one and saves it the jump.
                 let prefers_inverted = !falls_into(next) && (falls_into(taken) || next.count > taken.count);
-                let inverted = prefers_inverted && program.isa.can_invert(bytes_of(program, &insn));
-                let sides = ((taken, insn.target), (next, insn.end()));
-                let ((link, of), other) = if inverted { (sides.1, sides.0) } else { sides };
-                self.list.push(Item::Branch {
-                    insn,
-                    inverted,
-                    to: Jump { to: place(link.to), of, branch },
-                    other: other.1,
-                });
-                self.taken += u128::from(link.count);
-                other
+                let sides = [side(taken, insn.target, Some(insn.addr)), side(next, insn.end(), Some(insn.addr))];
+                self.add_branch(test, prefers_inverted && program.isa.can_invert(test.bytes), sides)
+            }
+            End::Guard { hit, miss } => {
+                let bytes = program.isa.shortcuts().map_or(&[][..], |shortcuts| shortcuts.if_equal());
+                let test = Test { bytes, kind: ClaimKind::Guard, of: node.at };
+                self.add_branch(test, falls_into(hit), [side(hit, node.at, None), side(miss, node.at, None)])
             }
         };
         if !falls_into(link) {
-            self.list.push(Item::Jump(Jump { to: place(link.to), of, branch }));
+            self.list.push(Item::Jump(jump));
             self.taken += u128::from(link.count);
         }
-        first
+    }
+
+    /// Takes the taken side and then the other, and returns the one that the branch does not lead to.
+    fn add_branch(&mut self, test: Test<'d>, inverted: bool, sides: [(Link, Jump); 2]) -> (Link, Jump) {
+        let ((link, to), other) = (sides[usize::from(inverted)], sides[usize::from(!inverted)]);
+        self.list.push(Item::Branch { test, inverted, to, other: other.1.of });
+        self.taken += u128::from(link.count);
+        other
     }
 
     /// A landing pad outside the piece gets a stub inside it: one personality routine ignores the table's base for pads.

@@ -2,6 +2,7 @@
 
 mod items;
 mod relax;
+mod steps;
 mod unwind;
 
 use hotfold_base::{Addr, Malformed, Span};
@@ -10,11 +11,12 @@ use hotfold_isa::{Code, Insn, Isa, Target};
 use hotfold_program::Program;
 use hotfold_records::{Claim, ClaimKind};
 
-use self::items::{Item, Items, Jump, Place};
+use self::items::{Item, Items, Jump, Place, Test};
 use self::relax::Layout;
+use self::steps::append_step;
 use self::unwind::FrameWriter;
 pub(crate) use self::unwind::{OldFrame, routine_unwind};
-use crate::draft::{Draft, NodeId, Step};
+use crate::draft::{Draft, NodeId};
 use crate::{errata, exits};
 
 const CACHE_LINE: u32 = 64;
@@ -73,7 +75,11 @@ fn assemble_as_is(
     let mut emitter =
         Emitter { program, isa: program.isa, layout: &layout, code: Code::default(), claims: Vec::new(), frame };
     emitter.code.bytes.reserve_exact(layout.offset(items.list.len()) as usize);
-    items.list.iter().enumerate().for_each(|(index, item)| emitter.item(index, item));
+    items
+        .list
+        .iter()
+        .enumerate()
+        .for_each(|(index, item)| emitter.item(index, item, items.inlined_at.get(index).copied().flatten()));
 
     let Emitter { mut code, claims, frame, .. } = emitter;
     code.fixups.shrink_to_fit();
@@ -91,58 +97,7 @@ fn assemble_as_is(
     })
 }
 
-/// Appends the code of a step, and reports each claim that it makes: its kind, its original and where it ends.
-fn append_step(program: &Program, step: &Step, at: Addr, code: &mut Code, mut claim: impl FnMut(ClaimKind, Addr, u32)) {
-    match step {
-        Step::Copy(insns) => {
-            let mut rest = &insns[..];
-            for lookup in program.lookups_in(Span::new(insns[0].addr, insns[insns.len() - 1].end())) {
-                let own = lookup.span.select(rest, |insn| insn.addr);
-                if let Some(reach) = program.isa.short_reach()
-                    && own.last().is_some_and(|last| last.end() == lookup.span.end)
-                {
-                    let before = rest.partition_point(|insn| insn.addr < lookup.span.start);
-                    append_copies(program, &rest[..before], code, &mut claim);
-                    let start = lookup.span.start;
-                    reach.look_up_in(program.image.bytes_from(start), Target::OwnTable(start), code);
-                    claim(ClaimKind::Lookup, start, code.offset());
-                    rest = &rest[before + own.len()..];
-                }
-            }
-            append_copies(program, rest, code, &mut claim);
-        }
-        &Step::Count { index, style } => {
-            program.isa.count(Target::Counter(index), style, code);
-            claim(ClaimKind::Counter, at, code.offset());
-        }
-        &Step::Space(of) => {
-            program.isa.pad(program.isa.conventions().instruction_align as u32, code);
-            claim(ClaimKind::Padding, of, code.offset());
-        }
-        Step::Probe(call) => {
-            program.isa.probe_target(
-                call,
-                bytes_of(program, call),
-                (call.addr - program.image.span().start) as u32,
-                code,
-            );
-            claim(ClaimKind::TargetProbe, call.addr, code.offset());
-        }
-    }
-}
-
-fn append_copies(program: &Program, insns: &[Insn], code: &mut Code, claim: &mut impl FnMut(ClaimKind, Addr, u32)) {
-    let mut bytes = insns.first().map_or(&[][..], |first| program.image.bytes_from(first.addr));
-    for insn in insns {
-        let (start, (own, rest)) = (code.offset(), bytes.split_at(insn.len.into()));
-        program.isa.copy(insn, own, code);
-        let kept_its_length = code.offset() - start == u32::from(insn.len);
-        claim(if kept_its_length { ClaimKind::Copy } else { ClaimKind::Rewritten }, insn.addr, code.offset());
-        bytes = rest;
-    }
-}
-
-fn bytes_of<'a>(program: &Program<'a>, insn: &Insn) -> &'a [u8] {
+pub(crate) fn bytes_of<'a>(program: &Program<'a>, insn: &Insn) -> &'a [u8] {
     &program.image.bytes_from(insn.addr)[..insn.len.into()]
 }
 
@@ -157,7 +112,7 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    fn item(&mut self, index: usize, item: &Item) {
+    fn item(&mut self, index: usize, item: &Item, inlined_at: Option<Addr>) {
         let (first_claim, form) = (self.claims.len(), self.layout.form(index));
         match *item {
             Item::Step { ref step, at } => {
@@ -176,8 +131,9 @@ impl Emitter<'_> {
                 self.claim(ClaimKind::Padding, at);
             }
             Item::Jump(jump) => self.jump(form, jump),
-            Item::Branch { insn, inverted, to, other } => self.branch(&insn, inverted, form, to, other, index),
+            Item::Branch { test, inverted, to, other } => self.branch(test, inverted, form, to, other, index),
         }
+        self.claims[first_claim..].iter_mut().for_each(|claim| claim.inlined_at = inlined_at);
         if let Some(frame) = &mut self.frame {
             let branch = item.branch();
             self.claims[first_claim..].iter().for_each(|claim| frame.describe(claim, branch, &self.code.stack_depths));
@@ -187,6 +143,14 @@ impl Emitter<'_> {
 
     fn claim(&mut self, kind: ClaimKind, of: Addr) {
         push_claim(&mut self.claims, kind, of, self.code.offset());
+    }
+
+    /// A guard's branch joins the claim of its comparison, so that nothing can come between them.
+    fn claim_test(&mut self, test: Test) {
+        match self.claims.last_mut().filter(|_| test.kind == ClaimKind::Guard) {
+            Some(comparison) => comparison.span.end = Addr(self.code.offset().into()),
+            None => self.claim(test.kind, test.of),
+        }
     }
 
     fn target(&self, place: Place) -> Target {
@@ -202,21 +166,21 @@ impl Emitter<'_> {
     }
 
     /// `other` is the old address of the side that falls through.
-    fn branch(&mut self, insn: &Insn, inverted: bool, form: usize, to: Jump, other: Addr, index: usize) {
-        let (bytes, jumps) = (bytes_of(self.program, insn), self.isa.conventions().jumps);
+    fn branch(&mut self, test: Test, inverted: bool, form: usize, to: Jump, other: Addr, index: usize) {
+        let (bytes, jumps) = (test.bytes, self.isa.conventions().jumps);
         if form < self.isa.branch_forms(bytes).len() {
             self.isa.branch(bytes, form, inverted, self.target(to.to), &mut self.code);
-            return self.claim(ClaimKind::Branch, insn.addr);
+            return self.claim_test(test);
         }
         // No form reaches, so a jump does the distance.
         let end = self.layout.offset(index + 1);
         if self.isa.can_invert(bytes) {
             self.isa.branch(bytes, 0, !inverted, Target::Local(end), &mut self.code);
-            self.claim(ClaimKind::Branch, insn.addr);
+            self.claim_test(test);
         } else {
             let long_jump = end - u32::from(jumps[jumps.len() - 1].size);
             self.isa.branch(bytes, 0, false, Target::Local(long_jump), &mut self.code);
-            self.claim(ClaimKind::Branch, insn.addr);
+            self.claim_test(test);
             self.jump(0, Jump { to: Place::Item(index + 1), of: other, ..to });
         }
         self.jump(jumps.len() - 1, to);

@@ -6,8 +6,8 @@
 use hotfold_isa::{Code, Form};
 use hotfold_program::Program;
 
-use super::items::{Item, Items, Place};
-use super::{append_step, bytes_of};
+use super::items::{Item, Items, Place, Test};
+use super::steps::append_step;
 
 /// After this many rounds, everything takes its longest form.
 const PATIENT_ROUNDS: usize = 24;
@@ -33,8 +33,7 @@ impl Choices {
         let jumps = program.isa.conventions().jumps;
         match kind {
             Item::Jump(jump) => Some(Self { item, to: jump.to, forms: jumps, detour: None }),
-            Item::Branch { insn, to, .. } => {
-                let bytes = bytes_of(program, insn);
+            Item::Branch { test: Test { bytes, .. }, to, .. } => {
                 let (forms, skip) =
                     (program.isa.branch_forms(bytes), if program.isa.can_invert(bytes) { 0 } else { jumps[0].size });
                 Some(Self { item, to: to.to, forms, detour: Some(forms[0].size + skip + jumps[jumps.len() - 1].size) })

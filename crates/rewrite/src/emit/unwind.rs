@@ -32,10 +32,13 @@ impl<'a> OldFrame<'a> {
 
     /// The landing pads of the instructions that `node` copies.
     pub(super) fn landing_pads(&self, node: &Node) -> impl Iterator<Item = Addr> {
-        let spans = node.steps.iter().filter(|_| self.lsda.is_some()).filter_map(|step| match step {
-            Step::Copy(insns) => Some(Span::new(insns.first()?.addr, insns.last()?.end())),
-            _ => None,
-        });
+        let spans =
+            node.steps.iter().filter(|_| self.lsda.is_some()).filter_map(|step| match (node.inlined_at, step) {
+                (Some(call), _) => Some(Span::sized(call, 1)),
+                (None, Step::Copy(insns)) => Some(Span::new(insns.first()?.addr, insns.last()?.end())),
+                (None, Step::Compare { insn, .. }) => Some(insn.span()),
+                _ => None,
+            });
         spans.flat_map(|span| self.call_sites(span)).filter_map(|site| site.landing_pad)
     }
 }
@@ -60,7 +63,8 @@ impl<'a> FrameWriter<'a> {
     /// leads there, or else is the stub of a landing pad and has the pad's.
     pub fn describe(&mut self, claim: &Claim, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
         let (start, old) = (claim.span.start.0 as u32, self.old);
-        let own = Some(claim.of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
+        let of = claim.inlined_at.unwrap_or(claim.of);
+        let own = Some(of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
         let foreign = if own.is_none() { self.foreign_row(claim.of) } else { None };
         let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own.unwrap_or(old.span.end)));
         self.rows.set(start, row);
@@ -68,18 +72,15 @@ impl<'a> FrameWriter<'a> {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
         match claim.kind {
-            ClaimKind::Copy => {
+            ClaimKind::Copy if claim.inlined_at.is_none() => {
                 let original = Span::sized(claim.of, claim.span.len());
                 for (addr, row) in old.rows.after(claim.of).iter().take_while(|row| row.0 < original.end) {
                     self.rows.set(start + (*addr - claim.of) as u32, row);
                 }
                 self.cover(original, |addr| claim.span.start + (addr - claim.of));
             }
-            ClaimKind::Rewritten => {
-                self.cover(
-                    Span::sized(claim.of, 1),
-                    |addr| if addr == claim.of { claim.span.start } else { claim.span.end },
-                )
+            ClaimKind::Copy | ClaimKind::Rewritten | ClaimKind::Call | ClaimKind::Guard => {
+                self.cover(Span::sized(of, 1), |addr| if addr == of { claim.span.start } else { claim.span.end });
             }
             _ => {}
         }

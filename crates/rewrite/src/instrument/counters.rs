@@ -5,7 +5,7 @@
 //! or kill can give a count to a block that never ran.
 
 use hotfold_isa::{CounterStyle, Flow, Insn};
-use hotfold_program::{BlockId, Body, Exit, FlagLiveness};
+use hotfold_program::{BlockId, Body, Exit, FlagLiveness, Program};
 use hotfold_records::counts::Counter;
 use hotfold_records::{EdgeKind, Shape};
 
@@ -22,6 +22,25 @@ pub(super) struct Counted<'b> {
     atomic: bool,
 }
 
+/// Which indirect transfers have their targets recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Probes {
+    None,
+    Calls,
+    TailCallsToo,
+}
+
+impl Probes {
+    /// A probe changes the flags. Where a tail call goes matters only if there is a shortcut to take.
+    pub fn choose(program: &Program, flags: &FlagLiveness) -> Self {
+        match program.isa.shortcuts() {
+            _ if flags.may_pass_through_pointers() => Self::None,
+            Some(_) => Self::TailCallsToo,
+            None => Self::Calls,
+        }
+    }
+}
+
 /// The nodes of one block.
 #[derive(Clone, Copy)]
 struct Copied {
@@ -32,7 +51,14 @@ struct Copied {
 }
 
 impl<'b> Counted<'b> {
-    pub fn new(body: &'b Body, shape: &Shape, fates: &[Fate], flags: &FlagLiveness, atomic: bool) -> Self {
+    pub fn new(
+        body: &'b Body,
+        shape: &Shape,
+        fates: &[Fate],
+        flags: &FlagLiveness,
+        probes: Probes,
+        atomic: bool,
+    ) -> Self {
         let (draft, flags_are_live) = (Draft::new(body), flags.live_in(body));
         let mut counted = Self {
             draft,
@@ -42,7 +68,6 @@ impl<'b> Counted<'b> {
             is_reserved: body.starts_reserved(),
             atomic,
         };
-        let probes = !flags.may_pass_through_pointers();
         let copies: Vec<_> =
             body.block_ids().map(|id| body.blocks[id].is_certain.then(|| counted.copy(id, probes))).collect();
         let mut predecessors = vec![0u32; body.blocks.len()];
@@ -74,10 +99,14 @@ impl<'b> Counted<'b> {
         counted
     }
 
-    fn copy(&mut self, id: BlockId, probes: bool) -> Copied {
+    fn copy(&mut self, id: BlockId, probes: Probes) -> Copied {
         let body = self.draft.body;
         let mut node = Node::copy(body, id, body.markers(id));
-        if probes && node.copied().any(is_probed) {
+        let is_probed = |insn: &Insn| {
+            insn.flow == Flow::IndirectCall
+                || insn.flow == Flow::IndirectJump && probes == Probes::TailCallsToo && body.is_tail_call(id)
+        };
+        if probes != Probes::None && node.copied().any(is_probed) {
             let insns = &body.insns_of(id)[body.markers(id)..][..node.copied().count()];
             let runs = insns.chunk_by(|_, next| !is_probed(next));
             node.steps = runs
@@ -113,13 +142,9 @@ impl<'b> Counted<'b> {
             | (End::Branch { next: link, .. }, _) => {
                 link.to = Destination::Node(to);
             }
-            (End::Leaves, _) => {}
+            (End::Leaves | End::Guard { .. }, _) => {}
         }
     }
-}
-
-fn is_probed(insn: &Insn) -> bool {
-    insn.flow == Flow::IndirectCall
 }
 
 /// Whether all that enters a block leaves it along one edge. A call may never come back, or come back twice.

@@ -8,11 +8,10 @@ mod startup;
 
 use hotfold_base::{Addr, Malformed};
 use hotfold_program::{FlagLiveness, FunctionId, Program};
-use hotfold_records::CallKind;
 use hotfold_records::counts::{Described, Description};
 use rayon::prelude::*;
 
-use self::counters::Counted;
+use self::counters::{Counted, Probes};
 pub(crate) use self::runtime::{Hooks, Runtime};
 use crate::emit::{OldFrame, Piece, assemble};
 use crate::reach::Reach;
@@ -70,13 +69,13 @@ fn instrument(
     let is_copied: Vec<_> = body.blocks.iter().map(|block| block.is_certain).collect();
     let reach = Reach::new(program, program.code_size() * MOST_GROWTH);
     let (shape, redirects) = (program.shape(&body), Redirects::plan(program, &body, &is_copied, reach, true));
-    let counted = Counted::new(&body, &shape, &redirects.fates, flags, atomic);
+    let counted = Counted::new(&body, &shape, &redirects.fates, flags, Probes::choose(program, flags), atomic);
     Ok(Instrumented {
         piece: Piece { align: 16, ..assemble(program, &counted.draft, frame.as_ref(), &counted.order)? },
         edits: redirects.edits(),
         description: Described::encode(&shape, &counted.counters),
         counters: counted.counters.len() as u32,
-        indirect_calls: shape.calls.iter().filter(|site| site.kind == CallKind::Call && site.callee.is_none()).count(),
+        indirect_calls: shape.calls.iter().filter(|site| site.callee.is_none()).count(),
     })
 }
 

@@ -1,33 +1,52 @@
 //! The order and the alignment of a function's nodes.
 
 use hotfold_layout::{Edge, order_blocks};
+use hotfold_records::Tallied;
 
-use crate::draft::{Draft, End, NodeId};
+use crate::draft::{Draft, NodeId};
+use crate::duplicate::duplicate_tails;
+use crate::tuning::TUNING;
 
-/// A guess at the size of the jump or branch that ends a node.
-const BRANCH_SIZE: u32 = 2;
-const LOOP_ALIGN: u8 = 16;
-/// A loop is aligned if it goes round this many times as often as the padding before it runs.
-const LOOP_TRIPS: u64 = 8;
-/// Padding costs space, so a loop is aligned only if it goes round this often in all.
-const LOOP_COUNT: u64 = 10_000;
+const SHORT_JUMP: f64 = 2.0;
 
-pub(super) fn arrange(draft: &mut Draft, mut edges: Vec<Edge>) -> Vec<NodeId> {
-    let size = |node: &crate::draft::Node| {
-        node.copied_size() + if let End::Branch { .. } = node.end { BRANCH_SIZE } else { 0 }
-    };
+/// The scale of a profile.
+pub(super) struct Heat {
+    instructions: f64,
+}
+
+impl Heat {
+    pub fn new(profile: &[Tallied]) -> Self {
+        Self { instructions: profile.iter().map(|function| function.tally.weight(&function.shape) as f64).sum() }
+    }
+
+    /// The count of something that happens this often per executed instruction.
+    pub fn per_instruction(&self, share: f64) -> f64 {
+        self.instructions * share
+    }
+}
+
+/// The nodes in order, with those that it adds.
+pub(super) fn arrange(draft: &mut Draft, mut edges: Vec<Edge>, heat: &Heat) -> Vec<NodeId> {
     let nodes: Vec<_> =
-        draft.nodes.iter().map(|node| hotfold_layout::Node { size: size(node), count: node.count }).collect();
+        draft.nodes.iter().map(|node| hotfold_layout::Node { size: node.size(), count: node.count }).collect();
     for (node, from) in draft.nodes.iter().zip(0..) {
         let links = node.end.links().filter_map(|link| Some((link.to.node()?.0, link.count)));
         edges.extend(links.map(|(to, count)| Edge { from, to, count, can_fall_through: true }));
     }
     let order: Vec<_> = order_blocks(&nodes, &edges).into_iter().map(NodeId).collect();
-    align_loops(draft, &order, &edges);
-    order
+    align_loops(draft, &order, &edges, heat);
+    let entry = &mut draft.nodes[order[0]];
+    if entry.count as f64 >= heat.per_instruction(TUNING.aligned_entries) {
+        entry.align = entry.align.max(TUNING.entry_align);
+    }
+
+    let price = heat.per_instruction(TUNING.tail_price);
+    duplicate_tails(draft, order, |count, size| {
+        count > 0 && size <= TUNING.tail_size && count as f64 >= price * (f64::from(size) - SHORT_JUMP)
+    })
 }
 
-fn align_loops(draft: &mut Draft, order: &[NodeId], edges: &[Edge]) {
+fn align_loops(draft: &mut Draft, order: &[NodeId], edges: &[Edge], heat: &Heat) {
     let mut positions = vec![0; order.len()];
     order.iter().enumerate().for_each(|(position, id)| positions[id.index()] = position);
     let (mut looped, mut fallen) = (vec![0u64; order.len()], vec![0u64; order.len()]);
@@ -42,9 +61,10 @@ fn align_loops(draft: &mut Draft, order: &[NodeId], edges: &[Edge]) {
         };
         sums[to] = sums[to].saturating_add(edge.count);
     }
+    let least = heat.per_instruction(TUNING.aligned_trips).max(1.0);
     for (position, &id) in order.iter().enumerate() {
-        if looped[position] >= LOOP_COUNT && looped[position] / LOOP_TRIPS >= fallen[position] {
-            draft.nodes[id].align = LOOP_ALIGN;
+        if looped[position] as f64 >= least && looped[position] / TUNING.trips_per_entry >= fallen[position] {
+            draft.nodes[id].align = TUNING.loop_align;
         }
     }
 }

@@ -1,9 +1,14 @@
 //! What the new layout is worth under the profile.
 
-use hotfold_program::{BlockId, Body, Exit};
+use hotfold_base::Addr;
+use hotfold_isa::Flow;
+use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
+use rustc_hash::FxHashMap;
 
-use super::Context;
+use super::{Context, Drafted, weights};
+use crate::draft::{Draft, End, NodeId, Step};
+use crate::emit::Piece;
 use crate::redirect::Fate;
 
 /// A taken branch is any jump that is executed, direct or not. Calls and returns are not branches.
@@ -25,15 +30,44 @@ impl std::ops::AddAssign for Figures {
     }
 }
 
+/// How often control comes to the code for each address straight from a copy, other than from its own function's.
+pub(super) struct Arrivals(FxHashMap<Addr, u64>);
+
+impl Arrivals {
+    pub fn new(program: &Program, functions: &[Drafted]) -> Self {
+        let mut arrivals = FxHashMap::<Addr, u64>::default();
+        let mut add = |to: Addr, count: u64| {
+            let sum = arrivals.entry(to).or_default();
+            *sum = sum.saturating_add(count);
+        };
+        for node in functions.iter().flat_map(|function| &function.draft.nodes) {
+            let is_inlined_entry = node.inlined_at.is_some()
+                && matches!(node.steps[..], [] | [Step::Copy(_)])
+                && program.function_starting_at(node.at).is_some();
+            if is_inlined_entry {
+                add(node.at, node.count);
+            }
+            node.direct_exits().filter(|exit| exit.1 > 0).for_each(|(to, count)| add(to, count));
+        }
+        Self(arrivals)
+    }
+}
+
 impl Figures {
-    /// The figures of one function, but for the direct jumps and branches of its copy.
-    pub fn outside_the_piece(
-        context: &Context,
-        body: &Body,
-        counts: &Tallied,
-        is_copied: &[bool],
-        fates: &[Fate],
-    ) -> Self {
+    /// Adds the jumps of the nodes in `order`, which were assembled into `piece`.
+    pub fn add_copy(&mut self, program: &Program, draft: &Draft, order: &[NodeId], piece: &Piece) {
+        self.taken_after += piece.taken;
+        for node in order.iter().map(|&id| &draft.nodes[id]) {
+            let jumps_indirectly =
+                matches!(node.end, End::Leaves) && node.copied().last().is_none_or(|last| last.flow != Flow::Return);
+            let stub_jumps =
+                node.direct_exits().filter(|&(to, _)| program.import_at(to).is_some()).map(|exit| u128::from(exit.1));
+            self.taken_after += stub_jumps.sum::<u128>() + if jumps_indirectly { node.count.into() } else { 0 };
+        }
+    }
+
+    /// The figures of one function, but for the jumps of its copy.
+    pub fn of_old_code(context: &Context, body: &Body, counts: &Tallied, is_copied: &[bool], fates: &[Fate]) -> Self {
         let Tallied { shape, tally } = counts;
         let mut from_inside = vec![0u64; body.blocks.len()];
         for (edge, &count) in shape.edges.iter().zip(&tally.edges) {
@@ -43,15 +77,17 @@ impl Figures {
             }
         }
         let calls_imports = tally.calls.iter().filter(|(call, _)| context.program.import_at(call.1).is_some());
-        let stub_jumps: u128 = calls_imports.map(|(_, &count)| u128::from(count)).sum();
-        let mut figures = Self { taken_before: stub_jumps, taken_after: stub_jumps, ..Self::default() };
+        let mut figures =
+            Self { taken_before: calls_imports.map(|(_, &count)| u128::from(count)).sum(), ..Self::default() };
 
         for (id, fate) in body.block_ids().zip(fates) {
             let (block, count) = (&body.blocks[id], tally.blocks[id.index()]);
-            let from_copies = from_inside[id.index()]
-                .saturating_add(context.direct_arrivals.get(&block.span.start).copied().unwrap_or(0));
-            let is_edited =
-                || id.0 > 0 && body.mentions_in(block.span).iter().any(|mention| mention.kind.is_editable());
+            let from_copies =
+                from_inside[id.index()].saturating_add(context.arrivals.0.get(&block.span.start).copied().unwrap_or(0));
+            let is_edited = || match id.0 {
+                0 => context.program.is_only_virtual(block.span.start),
+                _ => body.mentions_in(block.span).iter().any(|mention| mention.kind.is_editable()),
+            };
             let from_old_code = if fate.is_reached && !is_edited() { count.saturating_sub(from_copies) } else { 0 };
             let (in_copy, over_ramp) = match fate.ramp {
                 _ if !is_copied[id.index()] => (0, 0),
@@ -59,12 +95,11 @@ impl Figures {
                 None => (count - from_old_code, 0),
             };
             let (instructions, taken) = (u128::from(shape.blocks[id.index()].instructions), taken(body, counts, id));
-            let is_unchanged = !is_copied[id.index()] || block.exit == Exit::Indirect;
             figures += Self {
                 instructions: u128::from(count) * instructions,
                 covered: u128::from(in_copy) * instructions,
                 taken_before: taken.into(),
-                taken_after: u128::from(over_ramp) + if is_unchanged { taken.into() } else { 0 },
+                taken_after: u128::from(over_ramp) + if is_copied[id.index()] { 0 } else { taken.into() },
             };
         }
         figures
@@ -78,10 +113,9 @@ impl Figures {
 }
 
 /// How often the original's block ends by jumping.
-fn taken(body: &Body, Tallied { shape, tally }: &Tallied, id: BlockId) -> u64 {
-    let along =
-        |kind| shape.edges_from(id.0).find(|&edge| shape.edges[edge].kind == kind).map(|edge| tally.edges[edge]);
-    let count = tally.blocks[id.index()];
+fn taken(body: &Body, counts: &Tallied, id: BlockId) -> u64 {
+    let along = |kind| weights::along(counts, id, kind);
+    let count = counts.tally.blocks[id.index()];
     match body.blocks[id].exit {
         Exit::Jump(_) | Exit::Branch(_) => {
             along(EdgeKind::Taken).unwrap_or(count.saturating_sub(along(EdgeKind::FallThrough).unwrap_or(0)))

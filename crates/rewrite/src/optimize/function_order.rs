@@ -1,28 +1,56 @@
 //! The order of the pieces.
 
+use hotfold_base::Addr;
+use hotfold_isa::Flow;
 use hotfold_layout::{Call, Node, order_functions};
-use hotfold_program::Program;
 use hotfold_records::Tallied;
+use rustc_hash::FxHashMap;
 
+use crate::draft::{Draft, NodeId};
 use crate::emit::Piece;
 
-/// `pieces` are sorted by their function's address.
-pub(super) fn order(program: &Program, pieces: Vec<(Piece, &Tallied)>) -> Vec<Piece> {
-    let piece_of = |addr| {
-        let start = program.functions[program.function_at(addr)?].span.start;
-        pieces.binary_search_by_key(&start, |(piece, _)| piece.function).ok()
-    };
-    let (mut nodes, mut calls) = (Vec::new(), Vec::new());
-    for ((piece, Tallied { shape, tally }), caller) in pieces.iter().zip(0..) {
-        let size = piece.code.offset();
-        nodes.push(Node { size, count: tally.blocks.iter().copied().max().unwrap_or(0) });
-        calls.extend(tally.calls.iter().filter_map(|(&(site, callee), &count)| {
-            let block = shape.addr + shape.blocks[shape.block_at(site)?].offset.into();
-            let offset = piece.entries.iter().find(|entry| entry.0 == block).map_or(size / 2, |entry| entry.1);
-            Some(Call { caller, callee: piece_of(callee)? as u32, count, offset })
-        }));
+/// A piece, with what decides its place.
+pub(super) struct Weighed {
+    piece: Piece,
+    /// How often its first node runs.
+    entries: u64,
+    /// The old address that each call or jump out of it is bound for, its count, and about where it is.
+    calls: Vec<(Addr, u64, u32)>,
+}
+
+impl Weighed {
+    pub fn new(piece: Piece, draft: &Draft, order: &[NodeId], Tallied { shape, tally }: &Tallied) -> Self {
+        let (mut calls, mut offset) = (Vec::new(), 0);
+        for node in order.iter().map(|&id| &draft.nodes[id]) {
+            offset += node.size();
+            calls.extend(node.direct_exits().map(|(to, count)| (to, count, offset)));
+            for insn in node.copied().filter(|insn| matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)) {
+                let seen = tally.callees((insn.addr - shape.addr) as u32);
+                calls.extend(seen.map(|(to, count)| (to, count.min(node.count), offset)));
+            }
+        }
+        calls.retain(|call| call.1 > 0);
+        Self { piece, entries: draft.nodes[order[0]].count, calls }
     }
-    let order = order_functions(&nodes, &calls);
-    let mut pieces: Vec<_> = pieces.into_iter().map(|(piece, _)| piece).collect();
-    order.into_iter().map(|index| std::mem::take(&mut pieces[index as usize])).collect()
+}
+
+pub(super) fn order(mut pieces: Vec<Weighed>) -> Vec<Piece> {
+    let mut piece_of: FxHashMap<_, _> =
+        pieces.iter().flat_map(|piece| &piece.calls).map(|call| (call.0, None)).collect();
+    for (weighed, index) in pieces.iter().zip(0..) {
+        for (addr, _) in &weighed.piece.entries {
+            piece_of.get_mut(addr).into_iter().for_each(|piece| *piece = Some(index));
+        }
+    }
+    let nodes: Vec<_> =
+        pieces.iter().map(|weighed| Node { size: weighed.piece.code.offset(), count: weighed.entries }).collect();
+    let mut calls = Vec::new();
+    for (weighed, caller) in pieces.iter().zip(0..) {
+        let known = weighed
+            .calls
+            .iter()
+            .filter_map(|&(to, count, offset)| Some(Call { caller, callee: piece_of[&to]?, count, offset }));
+        calls.extend(known);
+    }
+    order_functions(&nodes, &calls).into_iter().map(|index| std::mem::take(&mut pieces[index as usize].piece)).collect()
 }

@@ -1,5 +1,7 @@
 //! The rule of each kind of claim.
 
+mod calls;
+
 use hotfold_base::{Addr, Span};
 use hotfold_isa::check::{Loaded, Stub};
 use hotfold_isa::{Flow, Insn, Role};
@@ -7,6 +9,7 @@ use hotfold_records::{Claim, ClaimKind, Fragment};
 
 use crate::flags::Flags;
 use crate::handlers::Handlers;
+use crate::positions::Position;
 use crate::rows::RowCheck;
 use crate::{
     Error, Files, Jump, Layout, Positions, Require, Rule, Unwinding, lookups, registers, require, reservations,
@@ -40,6 +43,7 @@ pub(crate) fn check(
         handlers: entries.map(|entries| Handlers::new(&files, entries)).transpose()?.flatten(),
         flags: Flags::default(),
         last_branch: None,
+        inlined_at: None,
         has_exclusive_store: false,
         insns: Vec::new(),
         compared: 0,
@@ -47,7 +51,7 @@ pub(crate) fn check(
     for (index, claim) in claims.iter().enumerate() {
         if let Some(expected) = checker.claim(claim)? {
             let next = claims.get(index + 1).or_break(claim.span.start, Rule::RunsOff)?;
-            positions.require_claim(claim.span.start, next, expected)?;
+            positions.require_claim(claim.span.start, next, checker.here(expected))?;
         }
     }
     if checker.has_exclusive_store {
@@ -70,6 +74,8 @@ struct Checker<'a> {
     handlers: Option<Handlers<'a>>,
     flags: Flags,
     last_branch: Option<Insn>,
+    /// Of the claim in hand, and after it of where it falls to.
+    inlined_at: Option<Addr>,
     has_exclusive_store: bool,
     /// A buffer for decoding.
     insns: Vec<Insn>,
@@ -80,12 +86,17 @@ impl<'a> Checker<'a> {
     fn claim(&mut self, claim: &Claim) -> Result<FallsTo, Error> {
         let at = claim.span.start;
         require(!claim.span.is_empty(), at, Rule::Misplaced)?;
-        require(claim.inlined_at.is_none(), at, Rule::Unsupported)?;
+        self.inlined_at = claim.inlined_at;
         let bytes = &self.bytes[(at - self.span.start) as usize..][..claim.span.len() as usize];
         let new = Loaded { addr: at, bytes };
         match claim.kind {
             ClaimKind::Copy => self.copy(claim.of, new),
             ClaimKind::Rewritten => self.rewritten(claim.of, new),
+            ClaimKind::Call => self.call(claim.of, new),
+            ClaimKind::Guard => self.guard(claim.of, new),
+            ClaimKind::Lookup | ClaimKind::Counter | ClaimKind::TargetProbe if claim.inlined_at.is_some() => {
+                Err(Error::Broken { at, rule: Rule::Inlined })
+            }
             ClaimKind::Lookup => self.lookup(claim.of, new),
             ClaimKind::Branch => self.branch(claim.of, new),
             ClaimKind::Jump => self.jump(claim.of, new),
@@ -106,11 +117,15 @@ impl<'a> Checker<'a> {
             let offset = old.addr - of;
             let range = offset as usize..offset as usize + usize::from(old.len);
             let copy = Loaded { addr: new.addr + offset, bytes: &new.bytes[range.clone()] };
-            let movable = !matches!(old.flow, Flow::Jump | Flow::Branch | Flow::Invalid);
+            let movable = !matches!(old.flow, Flow::Jump | Flow::Branch | Flow::Invalid)
+                && (self.inlined_at.is_none() || old.flow == Flow::Next);
             let found = self.files.check.copy(old, &old_bytes[range], copy).filter(|_| movable);
             self.same_effect(old, span(copy), found.or_break(copy.addr, Rule::Instruction)?)?;
         }
-        self.rows.copy(original, new.addr)?;
+        match self.inlined_at {
+            Some(_) => self.rows_of(span(new), of, &[])?,
+            None => self.rows.copy(original, new.addr)?,
+        }
         let falls_to = insns.last().and_then(falls_to);
         self.insns = insns;
         Ok(falls_to)
@@ -130,7 +145,7 @@ impl<'a> Checker<'a> {
 
     fn lookup(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
         let end = lookups::check(self.positions, of, new)?;
-        self.rows.stub(span(new), of, &[])?;
+        self.rows_of(span(new), of, &[])?;
         Ok(Some(end))
     }
 
@@ -143,13 +158,29 @@ impl<'a> Checker<'a> {
         } else {
             require(target == old.target, new.start, Rule::Reference { found: target, expected: old.target })?;
         }
+        self.require_inlinable(new.start, old)?;
+        self.handler(self.inlined_at.map_or(old.span(), |call| Span::sized(call, 1)), new)?;
+        self.flags.pass(old)
+    }
+
+    /// Requires that an exception at `new` is handled as one at `old`.
+    fn handler(&mut self, old: Span, new: Span) -> Result<(), Error> {
         if let Some(handlers) = &mut self.handlers
-            && let Some((found, expected)) = handlers.instruction(old.span(), new)?
+            && let Some((found, expected)) = handlers.instruction(old, new)?
         {
-            self.successor(new.start, found, expected)?;
+            self.reaches(new.start, found, Position::at(expected))?;
             self.positions.require_marker(new.start, found, expected)?;
         }
-        self.flags.pass(old)
+        Ok(())
+    }
+
+    /// Inlined code has the row of its call.
+    fn rows_of(&self, new: Span, of: Addr, stack_depths: &[(Addr, u32)]) -> Result<(), Error> {
+        self.rows.stub(new, self.inlined_at.unwrap_or(of), stack_depths)
+    }
+
+    fn here(&self, addr: Addr) -> Position {
+        Position { addr, inlined_at: self.inlined_at }
     }
 
     fn branch(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
@@ -157,26 +188,32 @@ impl<'a> Checker<'a> {
         let old = old.or_break(new.addr, Rule::Instruction)?;
         let branch = self.files.check.branch(self.files.old_code(of), new).or_break(new.addr, Rule::Instruction)?;
         let (taken, not_taken) = if branch.inverted { (old.end(), old.target) } else { (old.target, old.end()) };
+        self.require_inlinable(new.addr, &old)?;
         (self.compared, self.last_branch) = (self.compared + 1, Some(old));
         self.successor(new.addr, branch.target, taken)?;
-        self.rows.stub(span(new), of, &[])?;
+        self.rows_of(span(new), of, &[])?;
         self.flags.pass(&old)?;
         self.flags.branch_to(&self.files, taken)?;
         Ok(Some(not_taken))
     }
 
     fn jump(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let is_a_bypass = |jump: Insn| jump.flow == Flow::IndirectJump && jump.span() == span(new);
+        if self.inlined_at.is_none() && self.files.check.first(new).is_some_and(is_a_bypass) {
+            self.require_same_pointer(of, new)?;
+            return self.rows_of(span(new), of, &[]).map(|()| None);
+        }
         let jump = self.files.new_jump(new.addr).filter(|jump| jump.end == span(new).end);
         let Jump { target, far, .. } = jump.or_break(new.addr, Rule::Instruction)?;
         self.successor(new.addr, target, of)?;
         far.iter().try_for_each(|far| registers::check_far(&self.files, new.addr, far, of))?;
         // Every cycle has a step backwards. One that leaves the fragment may come back by any way.
         if !Span::new(span(new).end, self.span.end).contains(target) {
-            self.positions.require_progress(new.addr, target, of)?;
+            self.positions.require_progress(new.addr, target, self.here(of))?;
         }
         // A side of a branch that leads to another function keeps the branch's row.
         let branch = self.last_branch.filter(|branch| branch.target == of && !self.rows.is_own(of));
-        self.rows.stub(span(new), branch.map_or(of, |branch| branch.addr), &[])?;
+        self.rows_of(span(new), branch.map_or(of, |branch| branch.addr), &[])?;
         self.flags.jump_to(&self.files, of)?;
         Ok(None)
     }
@@ -186,7 +223,7 @@ impl<'a> Checker<'a> {
         self.files.isa.decode(new.bytes, new.addr, &mut self.insns);
         let idle = self.insns.iter().all(|insn| insn.role == Role::Nop && insn.flow == Flow::Next);
         require(idle, new.addr, Rule::Instruction)?;
-        self.rows.stub(span(new), of, &[])?;
+        self.rows_of(span(new), of, &[])?;
         Ok(Some(of))
     }
 
@@ -198,10 +235,11 @@ impl<'a> Checker<'a> {
     }
 
     fn probe(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
-        let is_call = self.files.old_insn(of).is_some_and(|old| old.flow == Flow::IndirectCall);
+        let is_indirect =
+            self.files.old_insn(of).is_some_and(|old| matches!(old.flow, Flow::IndirectCall | Flow::IndirectJump));
         let is_recorder = |addr| self.positions.claim_at(addr).is_some_and(|claim| claim.kind == ClaimKind::Recorder);
         let stub = self.files.check.probe(self.files.old_code(of), new).filter(|stub| is_recorder(stub.target));
-        self.stub(of, new, &stub.filter(|_| is_call).or_break(new.addr, Rule::Probe)?)
+        self.stub(of, new, &stub.filter(|_| is_indirect).or_break(new.addr, Rule::Probe)?)
     }
 
     /// Code that stands for `of`, and falls through to more that does.
@@ -213,20 +251,21 @@ impl<'a> Checker<'a> {
         if stub.changes_flags {
             self.flags.changed_by(new.addr);
         }
-        self.rows.stub(span(new), of, &stub.stack_depths)
+        self.rows_of(span(new), of, &stub.stack_depths)
     }
 
-    /// As [`Positions::require_successor`], and quicker for the claims that are decoded already.
     fn successor(&self, at: Addr, found: Addr, expected: Addr) -> Result<(), Error> {
+        self.reaches(at, found, self.here(expected))
+    }
+
+    /// As [`Positions::require_position`], and quicker for the claims that are decoded already.
+    fn reaches(&self, at: Addr, found: Addr, expected: Position) -> Result<(), Error> {
         if !self.span.contains(found) {
-            return self.positions.require_successor(at, found, expected);
+            return self.positions.require_position(at, found, expected);
         }
         let index = self.claims.binary_search_by_key(&found, |claim| claim.span.start).ok();
-        self.positions.require_claim(
-            at,
-            &self.claims[index.or_break(at, Rule::Successor { found, expected })?],
-            expected,
-        )
+        let index = index.or_break(at, Rule::Successor { found, expected: expected.addr })?;
+        self.positions.require_claim(at, &self.claims[index], expected)
     }
 }
 

@@ -1,0 +1,23 @@
+use hotfold_base::Addr;
+
+use crate::{Code, Insn, Target};
+
+/// Ways to shorten an indirect call or jump that leave every register as it was.
+pub trait Shortcuts: Sync {
+    /// Appends a call, or else a jump, to the address that `slot` holds.
+    fn through_slot(&self, slot: Addr, is_call: bool, code: &mut Code);
+
+    /// Appends a call to where the indirect jump `insn` would go.
+    fn call_instead(&self, insn: &Insn, bytes: &[u8], code: &mut Code);
+
+    /// Whether the target of this indirect call or jump can be compared.
+    fn can_compare(&self, bytes: &[u8]) -> bool;
+
+    /// Appends code that compares the target of the indirect call or jump `insn` with `expected`. It changes the flags,
+    /// and may change the word that a call would store its return address in. `is_loaded_as_linked` says whether a
+    /// fixed address is also the one at run time.
+    fn compare(&self, insn: &Insn, bytes: &[u8], expected: Target, is_loaded_as_linked: bool, code: &mut Code);
+
+    /// A branch that is taken if such a comparison found them equal.
+    fn if_equal(&self) -> &'static [u8];
+}

@@ -1,0 +1,215 @@
+//! The code that replaces one call or tail call, and whether it is worth its size.
+
+use hotfold_base::Addr;
+use hotfold_isa::{Flow, Insn};
+
+use super::Inliner;
+use super::leaves::Leaf;
+use crate::draft::{Callee, Destination, Draft, End, Link, Node, NodeId, Step};
+use crate::emit::bytes_of;
+use crate::tuning::TUNING;
+
+/// The size of the call that is replaced, and a guess at the jump that follows one which was put off.
+const CALL_SIZE: f64 = 5.0;
+const JUMP_SIZE: f64 = 2.0;
+/// The most targets that are tested for.
+const MOST_GUARDS: usize = 3;
+const MOST_DEPTH: u8 = 2;
+
+/// What some new code costs in bytes, and what it saves in jumps, calls and returns.
+#[derive(Clone, Copy, Default)]
+struct Account {
+    size: f64,
+    saved: f64,
+}
+
+pub(super) struct Site<'s, 'b> {
+    inliner: &'s Inliner<'s>,
+    draft: &'s mut Draft<'b>,
+    /// The call, and the node that follows it. None for a tail call, which has no caller to be inlined in.
+    call: Option<(Insn, NodeId)>,
+    /// The nodes that stand for addresses of the callee.
+    inlined: Vec<(Addr, NodeId)>,
+    account: Account,
+    /// How many guards the code in hand lies behind. Functions can tail-call each other in a ring.
+    depth: u8,
+}
+
+impl<'s, 'b> Site<'s, 'b> {
+    pub fn new(inliner: &'s Inliner<'s>, draft: &'s mut Draft<'b>, call: Option<(Insn, NodeId)>) -> Self {
+        Self { inliner, draft, call, inlined: Vec::new(), account: Account::default(), depth: 0 }
+    }
+
+    /// The first node of something better than `call`, if there is anything.
+    pub fn call(&mut self, call: &Insn, count: u64) -> Option<NodeId> {
+        match call.flow {
+            Flow::Call if self.inliner.slot_of(call.target).is_some() => Some(self.put_off(call.target, count)),
+            Flow::Call => self.inline(call.target, count),
+            _ => self.guards(call, count),
+        }
+    }
+
+    /// Builds something, and takes it back unless it pays for itself.
+    fn if_worthwhile(&mut self, build: impl FnOnce(&mut Self) -> NodeId) -> Option<NodeId> {
+        let (nodes, outer) = (self.draft.nodes.len(), std::mem::take(&mut self.account));
+        // What was inlined for another target may be taken back, and so is not shared.
+        let inlined = std::mem::take(&mut self.inlined);
+        let (first, Account { size, saved }) = (build(self), self.account);
+        (self.inlined, self.account) = (inlined, outer);
+        if saved <= 0.0 || saved < self.inliner.price * (size - CALL_SIZE) {
+            self.draft.nodes.truncate(nodes);
+            return None;
+        }
+        self.account = Account { size: outer.size + size, saved: outer.saved + saved };
+        Some(first)
+    }
+
+    fn inline(&mut self, callee: Addr, count: u64) -> Option<NodeId> {
+        let entry = self.inliner.leaves.get(&callee).filter(|_| self.call.is_some())?;
+        self.if_worthwhile(|site| site.copy(entry, count as f64 / entry.node.count.max(1) as f64))
+    }
+
+    fn add(&mut self, node: Node<'b>) -> NodeId {
+        self.account.size += f64::from(node.size());
+        self.draft.add(node)
+    }
+
+    fn call_addr(&self) -> Option<Addr> {
+        self.call.map(|(call, _)| call.addr)
+    }
+
+    /// Goes on after the call. `from` stands for that in the node that ends so.
+    fn back(&self, from: Addr, count: u64) -> End {
+        self.call.map_or(End::Leaves, |(_, rest)| End::onward(Destination::Node(rest), from, count))
+    }
+
+    /// A node that makes the call after all, with the callee at `at`.
+    fn put_off(&mut self, at: Addr, count: u64) -> NodeId {
+        let slot = self.inliner.slot_of(at);
+        self.account.saved += if slot.is_some() { count as f64 } else { 0.0 };
+        self.calling(at, slot.map_or(Callee::Direct, Callee::Slot), count)
+    }
+
+    fn calling(&mut self, at: Addr, callee: Callee, count: u64) -> NodeId {
+        let end = self.back(self.call.map_or(at, |(call, _)| call.end()), count);
+        self.add(Node { count, inlined_at: self.call_addr(), ..Node::new(at, [Step::Call(callee)], end) })
+    }
+
+    /// Copies a leaf and those that it leads to. `scale` turns the callee's counts into this site's.
+    fn copy(&mut self, leaf: &Leaf, scale: f64) -> NodeId {
+        let scaled = |count: u64| (count as f64 * scale) as u64;
+        let count = scaled(leaf.node.count);
+        let id = self.add(Node { count, inlined_at: self.call_addr(), ..leaf.node.clone() });
+        self.inlined.push((leaf.node.at, id));
+        let mut end = leaf.node.end;
+        match leaf.leaves_by {
+            Some(last) if last.flow == Flow::Return => {
+                self.account.saved += 2.0 * count as f64;
+                end = self.back(last.addr, count);
+            }
+            Some(jump) => {
+                self.account.saved += count as f64;
+                let next =
+                    self.guards(&jump, count).unwrap_or_else(|| self.calling(jump.addr, Callee::Pointer(jump), count));
+                end = End::onward(Destination::Node(next), jump.addr, count);
+            }
+            None => {
+                let mut links: Vec<_> = end.links_mut().collect();
+                links.sort_by_key(|link| std::cmp::Reverse(link.count));
+                for link in links {
+                    let Destination::Code(to) = link.to else { continue };
+                    let count = scaled(link.count);
+                    *link = Link { to: Destination::Node(self.follow(leaf, to, count, scale)), count };
+                }
+            }
+        }
+        self.draft.nodes[id].end = end;
+        id
+    }
+
+    /// The node for the address that a link of `from` leads to.
+    fn follow(&mut self, from: &Leaf, to: Addr, count: u64, scale: f64) -> NodeId {
+        let is_tail_call = !from.function.contains(to);
+        let known = self.inlined.iter().find(|node| node.0 == to).map(|node| node.1);
+        let fits = |leaf: &&Leaf| count > 0 && self.account.size + f64::from(leaf.node.size()) <= TUNING.inline_size;
+        let id = match (known, self.inliner.leaves.get(&to).filter(fits)) {
+            (Some(id), _) => id,
+            (None, Some(leaf)) if is_tail_call => self.copy(leaf, count as f64 / leaf.node.count.max(1) as f64),
+            (None, Some(leaf)) => self.copy(leaf, scale),
+            (None, None) => {
+                let id = self.put_off(to, 0);
+                self.account.size += JUMP_SIZE;
+                self.inlined.push((to, id));
+                id
+            }
+        };
+        let node = &mut self.draft.nodes[id];
+        if let [Step::Call(callee)] = node.steps[..] {
+            node.count = node.count.saturating_add(count);
+            node.end.links_mut().for_each(|link| link.count = link.count.saturating_add(count));
+            // The way back from a call that is off the main path takes a jump.
+            self.account.saved += count as f64
+                * if let Callee::Slot(_) = callee {
+                    1.0
+                } else if is_tail_call {
+                    0.0
+                } else {
+                    -1.0
+                };
+        }
+        self.account.saved += if is_tail_call { count as f64 } else { 0.0 };
+        id
+    }
+
+    /// Tests for the likely targets of an indirect call or jump, and ends with that call or jump for the others.
+    pub fn guards(&mut self, insn: &Insn, count: u64) -> Option<NodeId> {
+        let program = self.inliner.program;
+        let can_compare = program.isa.shortcuts()?.can_compare(bytes_of(program, insn));
+        let targets = self.inliner.targets.get(&insn.addr).filter(|_| can_compare && self.depth < MOST_DEPTH)?;
+        let (mut guards, mut left) = (Vec::new(), count);
+        for &(expected, share) in targets.iter().take(MOST_GUARDS) {
+            let hits = ((count as f64 * share) as u64).min(left);
+            if (hits as f64) < left as f64 * TUNING.guard_share {
+                break;
+            }
+            let Some(guard) = self.if_worthwhile(|site| site.guard(insn, expected, hits, left - hits)) else { break };
+            guards.push(guard);
+            left -= hits;
+        }
+        let first = *guards.first()?;
+        let otherwise = self.unguarded(insn, left);
+        for (&guard, next) in guards.iter().zip(guards[1..].iter().copied().chain([otherwise])) {
+            if let End::Guard { miss, .. } = &mut self.draft.nodes[guard].end {
+                miss.to = Destination::Node(next);
+            }
+        }
+        Some(first)
+    }
+
+    /// Where it goes on a miss is left for the caller to set.
+    fn guard(&mut self, insn: &Insn, expected: Addr, hits: u64, misses: u64) -> NodeId {
+        let miss = Link { to: Destination::Code(insn.addr), count: misses };
+        let node = Node::new(insn.addr, [Step::Compare { insn: *insn, expected }], End::Leaves);
+        let inlined_at = self.call_addr().filter(|_| !insn.is_call());
+        let id = self.add(Node { count: hits + misses, inlined_at, ..node });
+        // A pointer leads to the old entry, and so over one more jump.
+        self.account.saved += hits as f64 - misses as f64;
+        self.account.size += CALL_SIZE + JUMP_SIZE;
+        self.depth += 1;
+        let to = match self.call {
+            Some(_) => Destination::Node(self.inline(expected, hits).unwrap_or_else(|| self.put_off(expected, hits))),
+            None => Destination::Code(expected),
+        };
+        self.depth -= 1;
+        self.draft.nodes[id].end = End::Guard { hit: Link { to, count: hits }, miss };
+        id
+    }
+
+    fn unguarded(&mut self, insn: &Insn, count: u64) -> NodeId {
+        if self.call.is_some() && !insn.is_call() {
+            return self.calling(insn.addr, Callee::Pointer(*insn), count);
+        }
+        let end = self.back(insn.end(), count);
+        self.add(Node { count, ..Node::new(insn.addr, [Step::Copy(vec![*insn].into())], end) })
+    }
+}

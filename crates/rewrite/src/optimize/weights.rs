@@ -1,0 +1,92 @@
+//! The profile's counts, on the nodes of a draft.
+
+use hotfold_base::Addr;
+use hotfold_layout::Edge;
+use hotfold_program::{BlockId, Body, Exit};
+use hotfold_records::{EdgeKind, Tallied};
+use rustc_hash::FxHashMap;
+
+use super::Drafted;
+use crate::draft::{BlockNodes, Draft, End, Node, Step};
+
+/// A block that runs on fewer than one in this many calls is not inlined.
+const RAREST_INLINED: u64 = 32;
+
+/// The count of the edge of this kind that leaves `block`, if it has one within its function.
+pub(super) fn along(Tallied { shape, tally }: &Tallied, block: BlockId, kind: EdgeKind) -> Option<u64> {
+    shape.edges_from(block.0).find(|&edge| shape.edges[edge].kind == kind).map(|edge| tally.edges[edge])
+}
+
+/// Puts counts on the node that ends `block`, and on its links.
+fn weigh_node(node: &mut Node, body: &Body, block: BlockId, counts: &Tallied) {
+    let count = counts.tally.blocks[block.index()];
+    let (falls, jumps) = (along(counts, block, EdgeKind::FallThrough), along(counts, block, EdgeKind::Taken));
+    node.count = count;
+    match &mut node.end {
+        End::Goto { link, .. } if body.blocks[block].exit != Exit::Stop => {
+            link.count = falls.or(jumps).unwrap_or(count)
+        }
+        End::Branch { taken, next, .. } => {
+            next.count = falls.unwrap_or(count.saturating_sub(jumps.unwrap_or(0)));
+            taken.count = jumps.unwrap_or(count.saturating_sub(next.count));
+        }
+        _ => {}
+    }
+}
+
+pub(super) fn weigh(draft: &mut Draft, nodes: &[Option<BlockNodes>], counts: &Tallied) {
+    let body = draft.body;
+    for (block, BlockNodes { first, last }) in body.block_ids().filter_map(|block| Some((block, nodes[block.index()]?)))
+    {
+        weigh_node(&mut draft.nodes[last], body, block, counts);
+        if first != last {
+            let count = draft.nodes[last].count;
+            draft.nodes[first].count = count;
+            draft.nodes[first].end.links_mut().for_each(|link| link.count = count);
+        }
+    }
+}
+
+pub(super) fn worth_inlining<'b>(body: &'b Body, block: BlockId, counts: &Tallied) -> Option<Node<'b>> {
+    let mut node = Node::copy(body, block, 0);
+    weigh_node(&mut node, body, block, counts);
+    (node.count > counts.tally.blocks[0] / RAREST_INLINED).then_some(node)
+}
+
+/// The edges of switches, which have no link. Each starts at the node that its jump has ended up in.
+pub(super) fn table_edges(
+    draft: &Draft,
+    nodes: &[Option<BlockNodes>],
+    Tallied { shape, tally }: &Tallied,
+) -> Vec<Edge> {
+    let jumps = draft.nodes.iter().zip(0..).filter(|(node, _)| matches!(node.end, End::Leaves));
+    let blocks = jumps.filter_map(|(node, from)| Some((draft.body.block_at(node.at)?, from)));
+    let edges = blocks.flat_map(|(block, from)| shape.edges_from(block.0).map(move |edge| (edge, from)));
+    let edges = edges.filter(|&(edge, _)| shape.edges[edge].kind == EdgeKind::Table).filter_map(|(edge, from)| {
+        let to = nodes[shape.edges[edge].to as usize]?.first.0;
+        Some(Edge { from, to, count: tally.edges[edge], can_fall_through: false })
+    });
+    edges.collect()
+}
+
+/// How often the block at each address runs inlined.
+pub(super) fn inlined(functions: &[Drafted]) -> FxHashMap<Addr, u64> {
+    let mut counts = FxHashMap::<Addr, u64>::default();
+    let nodes = functions.iter().flat_map(|function| &function.draft.nodes).filter(|node| node.inlined_at.is_some());
+    for node in nodes.filter(|node| matches!(node.steps[..], [] | [Step::Copy(_)])) {
+        let sum = counts.entry(node.at).or_default();
+        *sum = sum.saturating_add(node.count);
+    }
+    counts
+}
+
+/// Takes what runs inlined elsewhere off a function's own copy.
+pub(super) fn deduct(draft: &mut Draft, inlined: &FxHashMap<Addr, u64>) {
+    let body = draft.body;
+    for node in draft.nodes.iter_mut().filter(|node| node.inlined_at.is_none() && !inlined.is_empty()) {
+        let Some(block) = body.block_at(node.at) else { continue };
+        if let Some(&elsewhere) = inlined.get(&body.blocks[block].span.start) {
+            node.scale_to(node.count.saturating_sub(elsewhere));
+        }
+    }
+}

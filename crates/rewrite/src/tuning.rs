@@ -1,0 +1,34 @@
+//! The thresholds of the optimizer, fitted by racing its outputs. Counts are given per instruction that the profile
+//! executes, so that no decision depends on how long the training ran.
+
+pub(crate) struct Tuning {
+    /// How many jumps, calls and returns a byte of inlined code must save.
+    pub inline_price: f64,
+    /// The most bytes that are inlined for one callee.
+    pub inline_size: f64,
+    /// The share of the remaining calls that a target needs to be tested for.
+    pub guard_share: f64,
+    /// How many jumps a byte of a duplicated tail must save.
+    pub tail_price: f64,
+    pub tail_size: u32,
+    /// How often a function must be entered to be aligned.
+    pub aligned_entries: f64,
+    pub entry_align: u8,
+    /// How often a loop must go round to be aligned, in all and for each time that the padding before it runs.
+    pub aligned_trips: f64,
+    pub trips_per_entry: u64,
+    pub loop_align: u8,
+}
+
+pub(crate) const TUNING: Tuning = Tuning {
+    inline_price: 3e-8,
+    inline_size: 256.0,
+    guard_share: 0.6,
+    tail_price: 1e-7,
+    tail_size: 48,
+    aligned_entries: 1e-6,
+    entry_align: 32,
+    aligned_trips: 1e-5,
+    trips_per_entry: 8,
+    loop_align: 32,
+};

@@ -1,0 +1,72 @@
+//! The rules of the claims that shorten calls.
+
+use hotfold_base::Addr;
+use hotfold_isa::check::Loaded;
+use hotfold_isa::{Flow, Insn, Role};
+
+use super::{Checker, FallsTo, span};
+use crate::positions::Position;
+use crate::{Error, Require, Rule, require};
+
+impl Checker<'_> {
+    /// In inlined code the return address is not stored, so nothing there may depend on where it is.
+    pub(super) fn require_inlinable(&self, at: Addr, old: &Insn) -> Result<(), Error> {
+        let uses_linkage = || {
+            let effect = self.files.old_effect(old);
+            effect.reads.with(effect.writes).overlaps(self.files.isa.conventions().linkage)
+        };
+        require(
+            self.inlined_at.is_none() || !old.is_call() && old.flow != Flow::Return && !uses_linkage(),
+            at,
+            Rule::Inlined,
+        )
+    }
+
+    /// The call that was put off. Control comes back after the original call, and is no longer inlined then.
+    pub(super) fn call(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let call = self.files.check.first(new).filter(|call| call.is_call() && call.span() == span(new));
+        let call = call.or_break(new.addr, Rule::Instruction)?;
+        let original = self.inlined_at.and_then(|at| self.files.old_insn(at)).filter(Insn::is_call);
+        let original = original.or_break(new.addr, Rule::Inlined)?;
+        match call.flow {
+            Flow::Call => self.reaches(new.addr, call.target, Position::at(of))?,
+            _ => self.require_same_pointer(of, new)?,
+        }
+        self.rows_of(span(new), of, &[])?;
+        self.handler(original.span(), span(new))?;
+        self.flags.pass(&original)?;
+        self.inlined_at = None;
+        Ok(Some(original.end()))
+    }
+
+    /// Requires that the original gets from `of` to an indirect jump, past nothing but markers, and that the call or jump
+    /// `new` goes where that one would.
+    pub(super) fn require_same_pointer(&self, of: Addr, new: Loaded) -> Result<(), Error> {
+        let first = self.files.old_insn(self.positions.settle(of));
+        let mut insns = std::iter::successors(first, |insn| self.files.old_insn(insn.end()));
+        let jump = insns.find(|insn| insn.role != Role::Marker).filter(|jump| jump.flow == Flow::IndirectJump);
+        let jump = jump.or_break(new.addr, Rule::Instruction)?;
+        self.require_inlinable(new.addr, &jump)?;
+        require(self.files.check.same_pointer(self.files.old_code(jump.addr), new), new.addr, Rule::Instruction)
+    }
+
+    pub(super) fn guard(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
+        let old = self.files.old_insn(of).filter(|old| matches!(old.flow, Flow::IndirectCall | Flow::IndirectJump));
+        let old = old.or_break(new.addr, Rule::Guard)?;
+        let guard = self.files.check.guard(self.files.old_code(of), new);
+        let guard = guard.filter(|guard| guard.is_relative || !self.files.input.position_independent);
+        let guard = guard.or_break(new.addr, Rule::Guard)?;
+        self.require_inlinable(new.addr, &old)?;
+        self.rows_of(span(new), of, &[])?;
+        self.flags.changed_by(new.addr);
+        // The pointers to a function may have been changed to its copy.
+        let expected = self.positions.original_of(guard.expected).or_break(new.addr, Rule::Guard)?;
+        self.flags.branch_to(&self.files, expected)?;
+
+        let hit = Position { addr: expected, inlined_at: if old.is_call() { Some(of) } else { self.inlined_at } };
+        let (taken, not_taken) = if guard.taken_if_equal { (hit, self.here(of)) } else { (self.here(of), hit) };
+        self.reaches(new.addr, guard.target, taken)?;
+        self.inlined_at = not_taken.inlined_at;
+        Ok(Some(not_taken.addr))
+    }
+}
