@@ -172,7 +172,8 @@ impl ClaimCursor<'_> {
             0 => reader.uleb()?,
             size => size,
         };
-        let (span, of) = (Span::sized(*addr, size), expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 }));
+        let (span, of) =
+            (Span::sized(*addr, size), expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 }));
         let inlined_at = if tag & tag::INLINED != 0 { Some(function.offset(reader.sleb()?)) } else { None };
         let claim = Claim { span, kind: *kind, of, inlined_at };
         (*addr, *expected) = (span.end, claim.likely_next());

@@ -245,7 +245,9 @@ impl<'b> Draft<'b> {
             let markers = Node::markers(body, block, NodeId(first.0 + 1)).filter(|_| skipped > 0);
             let parts = markers.into_iter().chain([Node::copy(body, block, skipped)]);
             // A tracer patches the no-ops at the old entry, so every call must still pass through those.
-            let is_patch_site = |node: &Node| node.at == body.span.start && node.copied().any(|insn| insn.role == Role::Nop) && skipped > 0;
+            let is_patch_site = |node: &Node| {
+                node.at == body.span.start && node.copied().any(|insn| insn.role == Role::Nop) && skipped > 0
+            };
             draft.nodes.extend(parts.map(|node| Node { is_entry: !is_patch_site(&node), ..node }));
             nodes[block.index()] = Some(BlockNodes { first, last: NodeId::new(draft.nodes.len() - 1) });
         }

@@ -43,7 +43,7 @@ pub(crate) fn move_aside<'b>(
             links.filter(|link| link.to == cold.to).for_each(|link| link.to = Destination::Node(jump));
             waiting.push(jump);
         }
-        waited = if waiting.is_empty() { 0 } else { waited + node.copied_size() };
+        waited = if waiting.is_empty() { 0 } else { waited + node.size() };
         if falls.is_none() && (waited >= PATIENCE || following.is_none()) {
             new_order.append(&mut waiting);
         }

@@ -100,7 +100,8 @@ impl Plan {
                 redirected: self.has_entry_jump(program, original.start),
             });
             let first = Fragment { span, function: piece.function, encoded_claims: &piece.claims }.cursor().next();
-            let opens = first.is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
+            let opens = first
+                .is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
             match opens || placement.copy_of(original.start) == Some(span.start) {
                 true => copy.main = Some(span),
                 false => copy.others.push(span),

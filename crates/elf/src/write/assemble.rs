@@ -224,7 +224,9 @@ fn loaded_end(image: &Image) -> u64 {
 fn first_free_offset(image: &Image) -> u64 {
     let (last, end) = (image.loads()[image.loads().len() - 1], loaded_end(image));
     let symbols = [image.symbols(), image.dynamic_symbols()].into_iter().flatten().filter(|symbol| symbol.is_located());
-    let named = symbols.filter(|symbol| symbol.size > 0 && last.span().contains(symbol.addr)).map(|symbol| symbol.span().end - last.addr);
+    let named = symbols
+        .filter(|symbol| symbol.size > 0 && last.span().contains(symbol.addr))
+        .map(|symbol| symbol.span().end - last.addr);
     let beyond_bss = last.offset.saturating_add(named.max().unwrap_or(0));
     if (end..=end + end / 16 + (1 << 20)).contains(&beyond_bss) { beyond_bss } else { end }
 }

@@ -22,7 +22,8 @@ pub(super) fn may_have_leaves(program: &Program, id: FunctionId) -> bool {
     let function = &program.functions[id];
     let insns = program.decode(Span::sized(function.span.start, GLANCE.min(function.span.len())));
     let mut straight = insns.iter().take_while(|insn| matches!(insn.flow, Flow::Next | Flow::Call));
-    let has_patch_site = insns.iter().find(|insn| insn.role != Role::Marker).is_some_and(|first| first.role == Role::Nop);
+    let has_patch_site =
+        insns.iter().find(|insn| insn.role != Role::Marker).is_some_and(|first| first.role == Role::Nop);
     function.pin.is_none()
         && !has_patch_site
         && !function.opaque
