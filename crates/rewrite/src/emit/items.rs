@@ -93,6 +93,7 @@ impl<'d> Items<'d> {
                     least: program.isa.conventions().instruction_align as u8,
                     at: first.at,
                 });
+                items.inlined_at.push(first.inlined_at);
             }
         }
 
