@@ -11,7 +11,9 @@ mod counts;
 mod fixtures;
 mod odd_files;
 mod outputs;
+mod profiles;
 mod runtimes;
+mod samples;
 mod tools;
 mod verifier;
 
@@ -22,7 +24,9 @@ fn main() -> std::process::ExitCode {
         fixtures::tests,
         odd_files::tests,
         outputs::tests,
+        profiles::tests,
         runtimes::tests,
+        samples::tests,
         tools::tests,
         verifier::tests,
     ];

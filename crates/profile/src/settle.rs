@@ -14,32 +14,24 @@ use crate::{FunctionProfile, Kind, Matched};
 /// How much each kind counts for when there are several. One that is not listed counts once.
 pub type Emphasis = BTreeMap<Kind, u64>;
 
+/// Executions from two sources that are within this factor of each other are simply added.
+const COMPARABLE: f64 = 4.0;
+
 impl Matched {
     /// The kinds that it has any of.
     pub fn kinds(&self) -> Vec<Kind> {
         Kind::among(|| self.functions.iter())
     }
 
-    /// Execution counts, sorted by address. Each kind is scaled up to as many instructions as the largest has.
+    /// Execution counts, sorted by address.
     pub fn settle(self, program: &Program, emphasis: &Emphasis) -> Vec<Tallied> {
         let [counts, mut branches, samples] = self.by_kind();
         branches.par_iter_mut().for_each(reconcile);
         let mut flows: Vec<_> = Kind::ALL.into_iter().zip([counts, branches, estimate(program, samples)]).collect();
         flows.retain(|(_, functions)| !functions.is_empty());
+        equalize(&mut flows, emphasis);
 
-        let weight = |functions: &[Tallied]| functions.iter().map(|f| f.tally.weight(&f.shape) as f64).sum::<f64>();
-        let share = |kind| emphasis.get(&kind).map_or(1.0, |&emphasis| emphasis as f64);
-        let unit = flows.iter().map(|(kind, functions)| weight(functions) / share(*kind)).fold(0.0, f64::max);
-        let is_mixed = flows.len() > 1;
-        let mut all = Vec::new();
-        for (kind, mut functions) in flows {
-            if is_mixed {
-                let factor = unit * share(kind) / weight(&functions).max(1.0);
-                let counts = functions.iter_mut().flat_map(|function| counts_mut(&mut function.tally));
-                counts.for_each(|count| *count = (*count as f64 * factor).round() as u64);
-            }
-            all.append(&mut functions);
-        }
+        let mut all: Vec<_> = flows.into_iter().flat_map(|(_, functions)| functions).collect();
         all.sort_by_key(|function| function.shape.addr);
         all.dedup_by(|other, sum| (other.shape.addr == sum.shape.addr).then(|| sum.tally.add(&other.tally)).is_some());
         all
@@ -55,6 +47,23 @@ impl Matched {
             }
         }
         lists
+    }
+}
+
+/// Scales each kind up to as many instructions as the largest has, so that none drowns another.
+fn equalize(flows: &mut [(Kind, Vec<Tallied>)], emphasis: &Emphasis) {
+    let size = |(kind, functions): &(Kind, Vec<Tallied>)| {
+        let instructions: f64 = functions.iter().map(|function| function.tally.weight(&function.shape) as f64).sum();
+        instructions.max(1.0) / emphasis.get(kind).map_or(1.0, |&emphasis| emphasis as f64)
+    };
+    let largest = flows.iter().map(size).fold(0.0, f64::max);
+    let tolerance = if flows.iter().any(|flow| flow.0 == Kind::Samples) { 1.0 } else { COMPARABLE };
+    for flow in flows {
+        let factor = largest / size(flow);
+        if factor > tolerance {
+            let counts = flow.1.iter_mut().flat_map(|function| counts_mut(&mut function.tally));
+            counts.for_each(|count| *count = (*count as f64 * factor).round() as u64);
+        }
     }
 }
 
@@ -79,6 +88,10 @@ fn reconcile(Tallied { shape, tally }: &mut Tallied) {
     let seen = executions_seen(shape, tally);
     tally.blocks = flow.blocks.into_iter().zip(seen).map(|(flow, seen)| flow.max(seen)).collect();
     tally.edges = flow.edges;
+    // BOLT's YAML does not say where a call to an import goes.
+    let recorded = std::mem::take(&mut tally.calls);
+    tally.derive_direct_calls(shape);
+    tally.calls.extend(recorded);
 }
 
 /// For each block, the most executions that any one record proves.

@@ -5,7 +5,7 @@
 //! sought. Its cost has two parts, both negative log-likelihoods:
 //!
 //! - A block's samples should be near its executions times its cost. The distribution is a negative binomial, since
-//!   the cost is only a guess: a thousand samples prove little more than ten.
+//!   the cost is only a guess: a thousand samples prove little more than twenty.
 //! - A branch should keep to its static likelihood, under a Dirichlet prior.
 //!
 //! Linear costs, as in [`crate::infer_flow`], send all flow down one path and leave the others cold. These are convex
@@ -16,12 +16,12 @@ mod walk;
 use walk::Walk;
 
 /// The negative binomial's shape: the most evidence that the samples of one block can amount to.
-const SAMPLE_TRUST: f64 = 3.0;
+const SAMPLE_TRUST: f64 = 6.0;
 /// How many samples a static likelihood is worth.
-const PRIOR_TRUST: f64 = 1.0;
+const PRIOR_TRUST: f64 = 0.6;
 /// Likelihoods are raised to this, so that samples can overrule any of them.
 const MIN_LIKELIHOOD: f64 = 1e-6;
-const ITERATIONS: usize = 30;
+const ITERATIONS: usize = 25;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SampledBlock {

@@ -65,6 +65,9 @@ impl Names<'_> {
         for block in &function.blocks {
             let start = *starts.get(&block.id)?;
             tally.samples.add(start, block.events);
+            if start != body.span.start && !document.has_samples {
+                tally.branches.add((OUTSIDE, start), block.executions);
+            }
             for call in &block.calls {
                 tally
                     .branches

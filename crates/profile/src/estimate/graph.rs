@@ -16,7 +16,7 @@ const INSTRUCTION_COST: f32 = 1.0;
 const GLOBAL_ACCESS_COST: f32 = 5.0;
 const INDIRECT_CALL_COST: f32 = 3.0;
 const ENTRY_COST: f32 = 6.0;
-const TAKEN_COST: f32 = 3.0;
+const TAKEN_COST: f32 = 2.0;
 const TABLE_COST: f32 = 4.0;
 
 /// How often control comes to an interpreter's case, or to a landing pad or the like, for each call of the function.
@@ -40,6 +40,8 @@ pub(super) struct Graph {
     pub id: FunctionId,
     shape: Shape,
     pub blocks: Vec<SampledBlock>,
+    /// The function's samples, over the sum of the damped ones in `blocks`.
+    pub damping: f64,
     pub edges: Vec<LikelyEdge>,
     pub calls: Vec<DirectCall>,
     /// The index of each two-way branch's taken edge. Its fall-through is the one before.
@@ -70,7 +72,9 @@ impl Graph {
 
     pub fn sampled(program: &Program, Tallied { shape, tally }: Tallied) -> Option<Self> {
         let mut graph = Self::of(program, &program.body(program.function_starting_at(shape.addr)?), shape);
-        graph.blocks.iter_mut().zip(tally.blocks).for_each(|(block, samples)| block.samples = samples as f32);
+        graph.blocks.iter_mut().zip(&tally.blocks).for_each(|(block, &samples)| block.samples = damped(samples));
+        let damped_total: f64 = graph.blocks.iter().map(|block| f64::from(block.samples)).sum();
+        graph.damping = (tally.blocks.iter().map(|&samples| samples as f64).sum::<f64>() / damped_total).max(1.0);
         graph.frames = tally.calls.into_iter().collect();
         for block in graph.frames.iter().filter_map(|&((offset, _), _)| graph.shape.block_at(offset)) {
             graph.blocks[block].samples = graph.blocks[block].samples.max(FRAME_SAMPLES);
@@ -108,7 +112,7 @@ impl Graph {
             let branch = shape.edges_from(site.block).next().filter(|_| site.kind == CallKind::Branch);
             Some(DirectCall { block: site.block as usize, callee: program.function_starting_at(site.callee?)?, branch })
         });
-        Self { id: body.id, calls: calls.collect(), shape, blocks, edges, branches, frames: Vec::new() }
+        Self { id: body.id, calls: calls.collect(), shape, blocks, damping: 1.0, edges, branches, frames: Vec::new() }
     }
 
     /// How far the fit moved each two-way branch from its prior, and how much it had to go on.
@@ -156,6 +160,13 @@ impl Graph {
         }
         Tallied { shape: self.shape, tally }
     }
+}
+
+/// A block with far more samples than its neighbours more often waits for memory than runs more often. Taking them to
+/// the power of 5/8 gave better layouts than any cost for loads. Roots come out the same on every host.
+fn damped(samples: u64) -> f32 {
+    let root = (samples as f32).sqrt();
+    root * root.sqrt().sqrt()
 }
 
 fn cost(insn: &Insn) -> f32 {

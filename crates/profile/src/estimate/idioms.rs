@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const DESCRIPTIONS: usize = 8;
 /// The weight of evidence that an idiom needs to count for half.
-const DOUBT: f32 = 0.6;
+const DOUBT: f32 = 1.0;
 
 /// Hashes of the code around a branch.
 #[derive(Clone, Copy)]

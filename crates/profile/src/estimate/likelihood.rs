@@ -1,7 +1,7 @@
 //! Static guesses at which way a branch goes, from the shape of the code around it.
 //!
 //! Each edge gets a score, and a block's edges share its executions in proportion to the exponentials of their scores.
-//! The weights are a logistic regression on instrumented counts; docs/profiles.md says of what.
+//! The weights started as a logistic regression on instrumented counts of Clang, SQLite and CPython.
 
 use hotfold_program::{BlockId, Body, Exit};
 use hotfold_records::{Edge, EdgeKind, Shape};
@@ -14,7 +14,7 @@ const DOOMED: f32 = -3.5;
 const OUT_OF_LINE: f32 = -0.4;
 /// Only jumps lead to the target.
 const NOT_FALLEN_INTO: f32 = -0.3;
-const FORWARD: f32 = -0.1;
+const FORWARD: f32 = -0.4;
 const BACKWARD: f32 = 0.2;
 const REPEATS_LOOP: f32 = 0.2;
 const LEAVES_LOOP: f32 = -0.3;

@@ -52,6 +52,7 @@ pub(crate) fn estimate(program: &Program, sampled: Vec<Tallied>) -> Vec<Tallied>
     observe_callees(&mut functions);
     let mut functions: Vec<_> = functions.into_par_iter().map(|function| fit(function.graph)).collect();
 
+    functions.iter_mut().for_each(|function| function.flow.scale(function.graph.damping));
     add_unsampled_callees(program, &mut functions);
     let count = |flow: f64| if flow < MIN_FLOW { 0 } else { (flow * COUNTS_PER_FLOW) as u64 };
     functions.into_par_iter().map(|Fitted { graph, flow }| graph.into_counts(&flow, count)).collect()

@@ -1,0 +1,161 @@
+//! Recordings, by `hotfold record` and by perf, and what `optimize` makes of them.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::kit::{Elf, Program, Trial, compile, inspect, number, read, read_text, scratch, write};
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        record_follows_threads_forks_and_execs,
+        record_attaches_to_a_process_and_keeps_its_samples_on_an_interrupt,
+        record_says_what_went_wrong,
+        perf_reads_what_record_writes,
+        every_form_of_perf_data_gives_the_samples_that_perf_reports,
+        a_file_without_a_build_id_is_found_by_name_and_size,
+        a_recording_of_another_program_is_refused_by_name,
+        a_short_or_thin_recording_is_used_with_a_warning,
+        tune_can_sample,
+    ]
+}
+
+fn record(program: &Program, args: &[&str]) -> PathBuf {
+    let recording = program.file.with_added_extension("perf");
+    hotfold!["record", "-o", recording, "--", program.file].args(args).succeeds();
+    recording
+}
+
+/// The samples in one function, by way of .fdata.
+fn samples_in(function: &str, program: &Program, recording: &Path) -> u64 {
+    let fdata = scratch("samples.fdata");
+    hotfold!["convert", program.file, "-p", recording, "--format", "fdata", "-o", fdata].succeeds();
+    let text = read_text(fdata);
+    assert!(text.starts_with("no_lbr"), "{text}");
+    let lines = text.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    lines.filter(|fields| fields[1] == function).map(|fields| fields[3].parse::<u64>().unwrap()).sum()
+}
+
+fn samples_by_perf(function: &str, recording: &Path) -> u64 {
+    let script = cmd!["perf", "script", "--hide-call-graph", "-F", "event,ip,sym", "-i", recording].succeeds().stdout;
+    script.lines().filter(|line| line.ends_with(&format!(" {function}")) && !line.contains("page-faults")).count()
+        as u64
+}
+
+fn record_follows_threads_forks_and_execs() {
+    for (variant, how) in [("pie", "thread"), ("lld nopie", "fork")] {
+        let (program, recording) = (compile("busy.c", variant), scratch("perf.data"));
+        hotfold![
+            "record",
+            "-F",
+            "1000",
+            "-o",
+            recording,
+            "--",
+            "sh",
+            "-c",
+            "\"$@\"; true",
+            "sh",
+            program.file,
+            "200",
+            how
+        ]
+        .succeeds();
+        let samples = samples_in("churn", &program, &recording);
+        assert!((100..400).contains(&samples), "{samples} samples in 200 ms");
+    }
+}
+
+fn record_attaches_to_a_process_and_keeps_its_samples_on_an_interrupt() {
+    let (program, recording) = (compile("busy.c", "shared"), scratch("out/perf.data"));
+    let subject = program.command(&["60000", "thread"]).spawn();
+    let pid = subject.child.id().to_string();
+    wait_until(|| Path::new("/proc").join(&pid).join("task").read_dir().unwrap().count() == 2);
+    let recorder = hotfold!["record", "--pid", pid, "-o", recording].spawn();
+    let sizes = || scratch("out").read_dir().unwrap().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()));
+    wait_until(|| sizes().any(|size| size > 5000));
+    cmd!["sh", "-c", format!("kill -INT {}", recorder.child.id())].succeeds();
+    let outcome = recorder.wait();
+    assert!(outcome.status.success() && outcome.stderr.contains("Sampling the"), "{outcome}");
+    assert!(samples_in("churn", &program, &recording) > 0);
+
+    hotfold!["record", "--pid", pid, "--seconds", "0.1", "-o", recording].succeeds();
+}
+
+fn wait_until(is_done: impl Fn() -> bool) {
+    let mut tries = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(10))).take(3000);
+    assert!(tries.any(|()| is_done()), "waited in vain");
+}
+
+fn record_says_what_went_wrong() {
+    let recording = scratch("perf.data");
+    hotfold!["record", "-o", recording, "--", "no-such-command"].fails_with("cannot run no-such-command");
+    hotfold!["record", "-o", recording, "--pid", "2147483647"].fails_with("no process 2147483647");
+    assert!(!recording.exists());
+    hotfold!["record", "-o", recording, "--", "false"].fails_with("the command failed");
+}
+
+fn perf_reads_what_record_writes() {
+    let program = compile("busy.c", "");
+    let recording = record(&program, &["100"]);
+    let samples = samples_in("churn", &program, &recording);
+    assert!(samples > 0 && samples == samples_by_perf("churn", &recording));
+}
+
+fn perf_record(options: &str, program: &Program) -> PathBuf {
+    let script = format!("perf record --no-buildid-cache -e cpu-clock:u {options} -- \"$0\" 100 fork");
+    cmd!["sh", "-c", script, program.file].succeeds();
+    scratch("perf.data")
+}
+
+fn every_form_of_perf_data_gives_the_samples_that_perf_reports() {
+    let program = compile("busy.c", "lld -fno-omit-frame-pointer");
+    for options in ["", "-z", "-g", "-e page-faults:u", "--buildid-mmap", "-o - > perf.data"] {
+        let recording = perf_record(options, &program);
+        let samples = samples_in("churn", &program, &recording);
+        assert!(samples > 0 && samples == samples_by_perf("churn", &recording), "with {options:?}");
+    }
+    let piped = "gzip < perf.data | \"$0\" convert \"$1\" -p - -o piped.profile";
+    cmd!["sh", "-c", piped, crate::kit::HOTFOLD, program.file].succeeds();
+    assert_eq!(
+        samples_in("churn", &program, &scratch("piped.profile")),
+        samples_by_perf("churn", &scratch("perf.data"))
+    );
+}
+
+fn a_file_without_a_build_id_is_found_by_name_and_size() {
+    let program = compile("busy.c", "-Wl,--build-id=none");
+    let recording = record(&program, &["50"]);
+    assert!(samples_in("churn", &program, &recording) > 0);
+    // Or it would be found where it was recorded, and matched as another build.
+    std::fs::remove_file(&program.file).unwrap();
+    let larger = compile("busy.c", "static -Wl,--build-id=none");
+    hotfold!["optimize", larger.file, "-p", recording, "-o", scratch("out")].fails_with("no samples of");
+}
+
+fn a_recording_of_another_program_is_refused_by_name() {
+    let (program, other) = (compile("busy.c", ""), compile("workload.cc", ""));
+    let recording = record(&program, &["50"]);
+    hotfold!["optimize", other.file, "-p", recording, "-o", scratch("out")].fails_with(program.file.to_str().unwrap());
+    assert!(!scratch("out").exists());
+}
+
+fn a_short_or_thin_recording_is_used_with_a_warning() {
+    let program = compile("busy.c", "");
+    let whole = read(record(&program, &["50"]));
+    let half = write("half.perf", &whole[..whole.len() / 2 + 3]);
+    let warnings = hotfold!["optimize", program.file, "-p", half, "-o", scratch("out")].succeeds().stderr;
+    assert!(warnings.contains("cut short") && warnings.contains("times as many"), "{warnings}");
+}
+
+fn tune_can_sample() {
+    let program = compile("busy.c", "");
+    let tuned = program.sibling("tuned");
+    hotfold!["tune", "--sample", program.file, "-o", tuned.file, "--", "{}", "400"].succeeds();
+    tuned.assert_runs_like(&program, &["1"]);
+    let report = inspect(&tuned.file);
+    assert!(number(&report, "coverage") > 0.98, "{report:#}");
+    // A function with few samples of its own, or none, moves along with its caller.
+    let [old, new] = [&program, &tuned].map(|program| Elf::read(&program.file));
+    assert!(["churn", "brief"].iter().all(|name| new.symbol(name).start > old.symbol(name).start));
+    hotfold!["tune", "--sample", program.file, "-o", tuned.file, "--", "false"].fails_with("training command failed");
+}
