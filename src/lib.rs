@@ -1,7 +1,28 @@
 //! hotfold's commands, as a library.
 //!
 //! hotfold takes a finished Linux program and a profile of that same program, and writes it again with the code that
-//! really runs packed together, in the order in which it runs. Each command is a struct of options with a `run` method.
+//! really runs packed together, in the order in which it runs. Each command is a struct of options with a `run` method,
+//! which tells a [`Progress`] what it is doing and prints nothing itself.
+//!
+//! ```no_run
+//! use hotfold::{Silent, Tune};
+//!
+//! let command = vec!["{}".into(), "typical-input".into()];
+//! Tune { inputs: vec!["app".into()], output: "app.fast".into(), command, ..Tune::default() }.run(&Silent)?;
+//! println!("coverage: {}", hotfold::inspect("app.fast".as_ref())?["coverage"]);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Do it all in one step | [`Tune`] |
+//! | Get a profile | [`Instrument`] and [`LiveCounts`], or [`Record`] |
+//! | Merge profiles, or write them for another tool | [`Convert`] |
+//! | Optimize | [`Optimize`] |
+//! | See what was gained | [`Compare`], [`Report`], [`inspect()`] |
+//! | Check an output | [`verify()`] |
+//!
+//! An error's message names the file, the cause and the way out; print it with `{:#}`.
 
 mod cautions;
 mod compare;
@@ -19,6 +40,7 @@ mod placeholders;
 mod profiles;
 mod progress;
 mod record;
+mod report;
 pub mod shims;
 mod tune;
 mod verify;
@@ -26,6 +48,8 @@ mod verify;
 pub use compare::{Compare, Comparison, Measure, SpeedUp, Verdict};
 pub use convert::{Convert, Converted, Format};
 pub use hotfold_records::Stats;
+pub use hotfold_sampler::{End as RecordingEnd, Outcome as Recorded, Source as SampleSource};
+pub use hotfold_verify::Report as Verified;
 pub use inspect::inspect;
 pub use instrument::Instrument;
 pub use keep::Keep;
@@ -35,5 +59,7 @@ pub use pipeline::Outcome;
 pub use profiles::Profiles;
 pub use progress::{Progress, Silent};
 pub use record::{Record, Subject};
+pub use regex::bytes::Regex;
+pub use report::{Report, Reported};
 pub use tune::{Tune, Tuned};
 pub use verify::verify;

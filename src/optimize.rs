@@ -1,7 +1,8 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hotfold_program::Program;
+use hotfold_records::Tallied;
 use hotfold_rewrite::{Plan, Scramble};
 
 use crate::pipeline::rewrite;
@@ -31,25 +32,32 @@ impl Optimize {
     }
 
     fn plan(&self, program: &Program, progress: &dyn Progress) -> Result<Plan> {
-        let name = || self.input.display().to_string();
         match self.layout {
-            Layout::Profiled(ref profiles) => {
-                progress.phase("read profiles");
-                let Loaded { profile, emphasis } = profiles.load(&self.input, program, progress)?;
-                progress.phase("infer");
-                let matched = profiles.matched(profile, program, progress)?;
-                profiles.warn_if_thin(&matched, progress);
-                let fit = matched.stats();
-                let functions = matched.settle(program, &emphasis);
-                progress.phase("lay out");
-                let mut plan = Plan::optimize(program, &functions).with_context(name)?;
-                plan.stats.0.extend(fit.0);
-                Ok(plan)
-            }
+            Layout::Profiled(ref profiles) => Ok(plan_for(profiles, &self.input, program, progress)?.0),
             Layout::Scrambled { seed, trap_old } => {
                 progress.phase("scramble");
-                Plan::scramble(program, Scramble { seed, trap_old }).with_context(name)
+                Plan::scramble(program, Scramble { seed, trap_old }).with_context(|| self.input.display().to_string())
             }
         }
     }
+}
+
+/// The plan for these profiles of the program at `input`, and the counts that it rests on.
+pub(crate) fn plan_for(
+    profiles: &Profiles,
+    input: &Path,
+    program: &Program,
+    progress: &dyn Progress,
+) -> Result<(Plan, Vec<Tallied>)> {
+    progress.phase("read profiles");
+    let Loaded { profile, emphasis } = profiles.load(input, program, progress)?;
+    progress.phase("infer");
+    let matched = profiles.matched(profile, program, progress)?;
+    profiles.warn_if_thin(&matched, progress);
+    let fit = matched.stats();
+    let functions = matched.settle(program, &emphasis);
+    progress.phase("lay out");
+    let mut plan = Plan::optimize(program, &functions).with_context(|| input.display().to_string())?;
+    plan.stats.0.extend(fit.0);
+    Ok((plan, functions))
 }

@@ -8,6 +8,7 @@ mod live;
 mod manual;
 mod optimize;
 mod record;
+mod report;
 mod shared;
 mod shims;
 mod summary;
@@ -59,6 +60,7 @@ enum Command {
     Record(record::Args),
     Optimize(optimize::Args),
     Convert(convert::Args),
+    Report(report::Args),
     Verify(verify::Args),
     Inspect(inspect::Args),
     Shims(shims::Args),
@@ -96,6 +98,7 @@ fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
         Command::Record(args) => args.run(terminal),
         Command::Optimize(args) => args.run(terminal),
         Command::Convert(args) => args.run(terminal),
+        Command::Report(args) => args.run(terminal),
         Command::Verify(args) => args.run(terminal),
         Command::Inspect(args) => args.run(terminal),
         Command::Shims(args) => args.run(terminal),

@@ -95,6 +95,32 @@ impl Pin {
         }
     }
 
+    /// One sentence about a function that is pinned for this reason.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Undecodable => "It holds bytes that are no instruction that hotfold knows.",
+            Self::OverlappingInstructions => "A jump leads into the middle of one of its instructions.",
+            Self::OverlappingFunctions => "It shares bytes with another function.",
+            Self::DataInCode => "Some of its bytes are read as data.",
+            Self::InnerAddress => "An address inside it is used other than to jump there.",
+            Self::CallsItsOwnMiddle => "It calls into its own middle.",
+            Self::SignalFrame => "Signal handlers return through it.",
+            Self::UnwindData => "Its unwind rules cannot be written for another address.",
+            Self::ExceptionTable => "Its exception table is in a form that hotfold does not read.",
+            Self::TextRelocation => "The dynamic loader patches it.",
+            Self::Go => "Go's runtime looks up its addresses.",
+            Self::Ghc => "Haskell's runtime reads tables beside its code.",
+            Self::Ocaml => "OCaml's runtime looks up its return addresses.",
+            Self::V8 => "V8 finds and copies it by its address.",
+            Self::StackMap => "A stack map lists its addresses.",
+            Self::SideTable => "A table in another section lists its addresses.",
+            Self::RestartableSequence => "The kernel restarts it by its address.",
+            Self::MarkedRange => "Symbols mark a range in it, which the program may compare addresses with.",
+            Self::ReturnAddress => "A function that it calls looks at the return address.",
+            Self::Skipped => "It was named by --skip or --keep.",
+        }
+    }
+
     /// The language whose runtime owns code that is pinned for this reason.
     pub fn language(self) -> Option<&'static str> {
         match self {

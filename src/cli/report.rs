@@ -1,0 +1,41 @@
+use anyhow::Result;
+use hotfold::{Report, Reported};
+use indicatif::{DecimalBytes, HumanCount};
+
+use super::shared::{Files, KeepArgs, ProfileArgs};
+use super::terminal::Terminal;
+
+/// Write a web page that shows what optimizing a program with a profile does
+#[derive(clap::Args)]
+#[command(mut_arg("profile", |profile| profile.required(true)), after_help = "\
+The page is one file, and works offline.
+
+Example:
+  hotfold report ./app -p app.inst.counts -o report.html")]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    profiles: ProfileArgs,
+    #[command(flatten)]
+    keep: KeepArgs,
+    /// Leave out the details of the coldest functions, to keep the page within this many megabytes
+    #[arg(long, value_name = "MB", default_value_t = 9.5)]
+    max_size: f64,
+}
+
+impl Args {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let Self { files: Files { input, output }, profiles, keep, max_size } = self;
+        let max_size = (max_size * 1e6) as usize;
+        let report = Report { input, output, profiles: profiles.into(), keep: keep.into(), max_size };
+        let Reported { functions, disassembled, size } = report.run(terminal)?;
+        let (output, seconds) = (report.output.display(), terminal.elapsed().as_secs_f64());
+        terminal.say(&format!("Wrote {output} ({}) in {seconds:.1} s; open it in a browser.", DecimalBytes(size)));
+        if disassembled < functions {
+            let [some, all] = [disassembled, functions].map(|count| HumanCount(count as u64));
+            terminal.say(&format!("  It disassembles the hottest {some} of {all} functions; --max-size allows more."));
+        }
+        Ok(())
+    }
+}
