@@ -7,27 +7,39 @@
 mod kit;
 
 mod bad_inputs;
+mod compare;
 mod counts;
 mod fixtures;
+mod live;
+mod manual;
 mod odd_files;
 mod outputs;
 mod profiles;
+mod report;
 mod runtimes;
 mod samples;
+mod shims;
 mod tools;
+mod tune;
 mod verifier;
 
 fn main() -> std::process::ExitCode {
     let modules = [
         bad_inputs::tests, //
+        compare::tests,
         counts::tests,
         fixtures::tests,
+        live::tests,
+        manual::tests,
         odd_files::tests,
         outputs::tests,
         profiles::tests,
+        report::tests,
         runtimes::tests,
         samples::tests,
+        shims::tests,
         tools::tests,
+        tune::tests,
         verifier::tests,
     ];
     let trials = modules.iter().flat_map(|tests| tests()).collect();
