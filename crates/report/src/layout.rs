@@ -17,7 +17,7 @@ pub(crate) struct Layout<'a> {
     pub new_code: Span,
     /// All of them, in address order.
     claims: Vec<Claim>,
-    /// The old addresses at which some inlined code starts.
+    /// The functions that were inlined somewhere. Blocks that only those calls ran have no other copy.
     inlined: FxHashSet<Addr>,
 }
 
@@ -72,7 +72,8 @@ impl<'a> Layout<'a> {
         let ends = fragments.first().zip(fragments.last());
         let new_code = ends.map_or_else(Span::default, |(first, last)| Span::new(first.span.start, last.span.end));
         let claims = claims.concat();
-        let inlined = claims.iter().filter(|claim| claim.inlined_at.is_some()).map(|claim| claim.of).collect();
+        let callee = |claim: &Claim| claim.inlined_at.and_then(|_| subject.program.function_at(claim.of));
+        let inlined = claims.iter().filter_map(callee).map(|id| subject.program.functions[id].span.start).collect();
         Ok(Self { functions, ranks, new_code, claims, inlined })
     }
 
@@ -88,7 +89,7 @@ impl<'a> Layout<'a> {
         for (spans, block) in spans.iter_mut().zip(0..).filter(|(spans, _)| spans.is_empty()) {
             let old = old_span(shape, block);
             let is_bypassed = placed.bypasses.contains_key(&block);
-            spans.extend((!is_bypassed && !self.inlined.contains(&old.start)).then_some(old));
+            spans.extend((!is_bypassed && !self.inlined.contains(&shape.addr)).then_some(old));
         }
         spans
     }
