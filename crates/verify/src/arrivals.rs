@@ -33,7 +33,7 @@ pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<()
     let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
     let pieces = pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
     drop(symbols);
-    each(&pieces, |&piece| sweep(files, piece, &middles, edits))
+    each(&pieces, |&piece| sweep(files, frames, piece, &middles, edits))
 }
 
 fn is_inside(spans: &[Span], addr: Addr) -> bool {
@@ -54,7 +54,7 @@ fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
 }
 
 /// Checks the direct branches of `piece`, up to the first bytes that are no instruction: what follows may be data.
-fn sweep(files: &Files, piece: Span, middles: &[Span], edits: &[Edit]) -> Result<(), Error> {
+fn sweep(files: &Files, frames: &Frames, piece: Span, middles: &[Span], edits: &[Edit]) -> Result<(), Error> {
     let bytes = files.input.read(piece).unwrap_or_default();
     let mut insns = Vec::with_capacity(bytes.len() / 3);
     files.isa.decode(bytes, piece.start, &mut insns);
@@ -63,8 +63,17 @@ fn sweep(files: &Files, piece: Span, middles: &[Span], edits: &[Edit]) -> Result
         let Some(target) = insn.destination() else { continue };
         if is_inside(if piece.contains(target) { own } else { middles }, target) {
             let overwritten = Span::find(edits, insn.addr, Edit::span).is_some();
-            require(overwritten, insn.addr, Rule::IntoRedirect("a branch of the old code"))?;
+            // Text after a function decodes as branches too, but those seldom lead to an instruction.
+            let is_data = frames.covering(insn.addr).is_none() && !starts_a_covered_insn(files, edits, target);
+            require(overwritten || is_data, insn.addr, Rule::IntoRedirect("a branch of the old code"))?;
         }
     }
     Ok(())
+}
+
+/// Whether one of the instructions that a redirect overwrote starts at `addr`.
+fn starts_a_covered_insn(files: &Files, edits: &[Edit], addr: Addr) -> bool {
+    let first = Span::find(edits, addr, Edit::span).map(|index| edits[index].at);
+    let starts = std::iter::successors(first, |&at| Some(files.old_insn(at)?.end()));
+    starts.take_while(|&at| at <= addr).any(|at| at == addr)
 }

@@ -66,7 +66,8 @@ fn is_an_end(program: &Program, addr: Addr) -> bool {
         let end = program.functions.get(next).map(|function| function.span.start).into_iter().chain(region).min();
         match region {
             Some(_) => end.is_some_and(|end| end > addr && program.is_filler(Span::new(addr, end))),
-            None => program.image.section_at(addr).is_none(),
+            // The end of all code is `etext`, which programs take only to hand to a profiler or a collector.
+            None => program.image.section_at(addr).is_none() && program.code.last().is_some_and(|last| addr < last.end),
         }
     };
     program.function_at(addr.offset(-1)).is_some_and(ends_here) && only_filler_follows()
