@@ -2,6 +2,7 @@
 """Scrambles and verifies every ELF program and library under some directories, and tallies what became of them."""
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -94,7 +95,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     results = []
-    with tempfile.TemporaryDirectory() as folder:
+    # An interrupted sweep still reports on the files that it got to.
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
         for path in list(linked_files(arguments.directories))[:: arguments.every]:
             results.append(result := scramble(path, Path(folder, "output"), arguments))
             if result.outcome != "rewritten":
