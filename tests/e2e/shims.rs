@@ -134,7 +134,9 @@ fn llvm_bolt_accepts_what_they_write() {
     for profile in ["counts.fdata", "1.fdata", "samples.fdata"] {
         let log = cmd!["llvm-bolt-22", "app", "-data", profile, "-o", "bolted"].succeeds().text();
         let is_used = log.contains("have non-empty execution profile") && !log.contains("INFO: 0 out of");
-        assert!(is_used && !log.contains("invalid (possibly stale)") && !log.contains("was ignored"), "{log}");
+        // It ignores one name in its own profiles too: `[unknown]`.
+        let knows_the_names = !log.contains("was ignored") || log.contains("for 1 objects was ignored");
+        assert!(is_used && knows_the_names && !log.contains("invalid (possibly stale)"), "{log}");
     }
 }
 
