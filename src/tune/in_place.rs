@@ -91,13 +91,12 @@ impl Place {
     }
 
     fn restore(&self) -> Result<()> {
+        fs::rename(&self.aside, &self.path).with_context(|| {
+            format!("{}: cannot put the original back from {}", self.path.display(), self.aside.display())
+        })?;
         // Renaming one name of a file to another of its names leaves both.
-        match fs::rename(&self.aside, &self.path) {
-            Ok(()) => Ok(drop(fs::remove_file(&self.aside))),
-            Err(error) => Err(error).with_context(|| {
-                format!("{}: cannot put the original back from {}", self.path.display(), self.aside.display())
-            }),
-        }
+        _ = fs::remove_file(&self.aside);
+        Ok(())
     }
 
     fn cannot_replace(&self) -> String {

@@ -1,4 +1,3 @@
-
 // The maps of the code, and the curves of the working set.
 
 const MAP_COLUMNS = 96;
@@ -11,7 +10,8 @@ function regionMap({ facts, functions }, region, caption) {
   const [rows, rest] = [Math.floor(count / MAP_COLUMNS), count % MAP_COLUMNS];
   const cell = ([index, weight, rank]) => {
     const address = `0x${(BigInt(region.start) + BigInt(index * facts.map.cell)).toString(16)}`;
-    const tip = () => `${address}: ${percent(weight / facts.weight)} of the executed instructions\n${functions[rank].name}`;
+    const tip = () =>
+      `${address}: ${percent(weight / facts.weight)} of the executed instructions\n${shortName(functions[rank].name)}`;
     const [x, y] = [index % MAP_COLUMNS, Math.floor(index / MAP_COLUMNS)];
     const square = svg("rect", { x, y, width: 1, height: 1, fill: cellHeat(weight / facts.weight) });
     return svg("a", { href: `#function-${rank}`, tabindex: -1, ...tipped(tip) }, square);
@@ -31,9 +31,11 @@ function regionMap({ facts, functions }, region, caption) {
 
 function showMaps(report) {
   const { cell, before, left, copied } = report.facts.map;
-  const share = (region) => percent(Math.min(1, region.cells.reduce((sum, cell) => sum + cell[1], 0) / report.facts.weight));
+  const share = (region) =>
+    percent(Math.min(1, region.cells.reduce((sum, cell) => sum + cell[1], 0) / report.facts.weight));
   const card = (title, ...maps) => html("div", { class: "card" }, html("h3", {}, title), maps);
-  byId("map-note").textContent = `Addresses run like text. Each square is ${exact(cell)} bytes; click one to open its hottest function.`;
+  byId("map-note").textContent =
+    `Addresses run like text. Each square is ${exact(cell)} bytes; click one to open its hottest function.`;
   byId("maps").append(
     card("Before", regionMap(report, before, `The code, ${bytes(before.size)}`)),
     card(
@@ -73,9 +75,15 @@ function workingSetCard(shares, set, noun) {
     svg("line", { x1: left, x2: right, y1: y(count), y2: y(count) }),
     svg("text", { x: left - 8, y: y(count) + 4, "text-anchor": "end" }, compact(count)),
   ];
-  const shareLabel = (share, index) => svg("text", { x: x(index), y: bottom + 20, "text-anchor": "middle" }, share < 1 ? label(share) : "all");
+  const shareLabel = (share, index) =>
+    svg("text", { x: x(index), y: bottom + 20, "text-anchor": "middle" }, share < 1 ? label(share) : "all");
   const title = `${noun[0].toUpperCase()}${noun.slice(1)}s of ${exact(set.size)} bytes`;
-  const key = html("div", { class: "key", style: "margin:0" }, swatch("var(--before)", "before"), swatch("var(--after)", "after"));
+  const key = html(
+    "div",
+    { class: "key", style: "margin:0" },
+    swatch("var(--before)", "before"),
+    swatch("var(--after)", "after"),
+  );
   const chart = [scale.map(gridLine), shares.map(shareLabel), curve("before"), curve("after")];
   return html(
     "div",

@@ -1,4 +1,3 @@
-
 // One function: its blocks in the old order beside the new, as a flow graph or with their instructions.
 
 const LINE = 18;
@@ -39,8 +38,8 @@ async function loadSides(rank) {
 
 function destination(view, label) {
   const [kind, value] = [label[0], label.slice(1)];
-  if (kind === "f") return html("a", { href: `#function-${value}` }, view.functions[value].name);
-  if (kind === "n") return value;
+  if (kind === "f") return html("a", { href: `#function-${value}` }, shortName(view.functions[value].name));
+  if (kind === "n") return shortName(value);
   const block = view.byOffset.get(Number(value));
   if (!block) return html("span", { class: "muted" }, offsetName(Number(value)));
   const onclick = (event) => (event.preventDefault(), event.stopPropagation(), choose(view, block.id));
@@ -71,7 +70,12 @@ function blockBox(view, block, side) {
   const colour = heat(HEAT_STEPS + 1.5 * Math.log10(block.count / view.hottest));
   const style = `top:${block.top}px;height:${block.height}px;left:${GUTTER}px;--heat:${colour}`;
   const lines = view.withText && block.lines.map((line) => instruction(view, block, line));
-  return html("div", { class: "block", style, "data-of": block.id, onclick: () => choose(view, block.id, side) }, title, lines);
+  return html(
+    "div",
+    { class: "block", style, "data-of": block.id, onclick: () => choose(view, block.id, side) },
+    title,
+    lines,
+  );
 }
 
 /** A fall-through goes straight down. A taken branch is an arc, the wider the more blocks it passes. */
@@ -98,14 +102,24 @@ function flow(view, side) {
       parts.push(html("div", { class: "gap", style }, `${bytes(block.gap)} that never ran`));
       top += LINE;
     }
-    const placed = { ...block, index, top, height: BLOCK_PADDING + LINE * (1 + (view.withText ? block.lines.length : 0)) };
+    const placed = {
+      ...block,
+      index,
+      top,
+      height: BLOCK_PADDING + LINE * (1 + (view.withText ? block.lines.length : 0)),
+    };
     if (!places.has(block.id)) places.set(block.id, placed);
     parts.push(blockBox(view, placed, side));
     top += placed.height + 9;
   });
   const drawn = side.edges.filter((edge) => places.has(edge.from) && places.has(edge.to));
   const paths = drawn.map((edge) => edgePaths(view, edge, places.get(edge.from), places.get(edge.to)));
-  return html("div", { class: "flow", style: `height:${top}px` }, svg("svg", { width: GUTTER + 50, height: top }, paths), parts);
+  return html(
+    "div",
+    { class: "flow", style: `height:${top}px` },
+    svg("svg", { width: GUTTER + 50, height: top }, paths),
+    parts,
+  );
 }
 
 /** Marks a block and its edges on both sides, and scrolls to it, except on the side that it was clicked on. */
@@ -121,7 +135,12 @@ function choose(view, id, clickedSide) {
 function drawSides(view, container) {
   const column = (side, name, title, note) => {
     side.viewport = html("div", { class: "viewport", tabindex: 0 }, flow(view, side));
-    const heading = html("div", { class: "bar" }, html("h3", {}, swatch(`var(--${name})`, title)), html("span", { class: "muted small" }, note));
+    const heading = html(
+      "div",
+      { class: "bar" },
+      html("h3", {}, swatch(`var(--${name})`, title)),
+      html("span", { class: "muted small" }, note),
+    );
     return html("div", { class: `side ${name}` }, heading, side.viewport);
   };
   const { size, copied, takenBefore, takenAfter } = view.function;
@@ -144,7 +163,11 @@ function tabs(view, container) {
   };
   const withoutText = html("span", { class: "muted" }, "A larger --max-size would add its disassembly.");
   const hasText = view.sides[0].blocks[0].lines;
-  return html("div", { class: "tabs small" }, hasText ? [tab("Disassembly", true), tab("Flow graph", false)] : withoutText);
+  return html(
+    "div",
+    { class: "tabs small" },
+    hasText ? [tab("Disassembly", true), tab("Flow graph", false)] : withoutText,
+  );
 }
 
 async function openFunction({ facts, functions }, rank) {
@@ -160,17 +183,21 @@ async function openFunction({ facts, functions }, rank) {
     drawSides(view, container);
     controls = tabs(view, container);
   } else {
-    const why = rank < facts.ran ? "A larger --max-size would add its flow graph." : "The profile has no counts for its blocks.";
+    const why =
+      rank < facts.ran ? "A larger --max-size would add its flow graph." : "The profile has no counts for its blocks.";
     container.append(html("p", { class: "viewport muted", style: "padding:20px" }, why));
   }
   const summary =
     `At ${subject.address}, with ${percent(subject.weight / facts.weight)} of the executed instructions and ` +
     `${counted(subject.calls, "call")}. ${sides ? "Arcs are taken branches; click a block to find it on both sides." : ""}`;
+  const title = html("h2", { title: subject.symbol }, shortName(subject.name));
   const header = html(
     "header",
     {},
-    html("div", { class: "bar" }, html("h2", { title: subject.symbol }, subject.name), html("button", { onclick: () => dialog.close() }, "Close")),
-    subject.pin && html("p", { class: "small" }, html("span", { class: "tag" }, subject.pin), facts.pins[subject.pin].why),
+    html("div", { class: "bar" }, title, html("button", { onclick: () => dialog.close() }, "Close")),
+    title.textContent !== subject.name && html("p", { class: "signature muted" }, subject.name),
+    subject.pin &&
+      html("p", { class: "small" }, html("span", { class: "tag" }, subject.pin), facts.pins[subject.pin].why),
     html("div", { class: "bar" }, html("p", { class: "muted small" }, summary), controls),
   );
   dialog.replaceChildren(header, container);

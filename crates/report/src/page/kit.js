@@ -45,11 +45,27 @@ function percent(share) {
 function change(before, after, attributes = {}) {
   const points = Math.round((after / before - 1) * 100);
   const [text, mood] =
-    before === 0 && after > 0 ? ["new", "bad"]
-    : points < 0 ? [`−${-points}%`, "good"]
-    : points > 0 ? [`+${exact(points)}%`, "bad"]
-    : ["0%", "muted"];
+    before === 0 && after > 0
+      ? ["new", "bad"]
+      : points < 0
+        ? [`−${-points}%`, "good"]
+        : points > 0
+          ? [`+${exact(points)}%`, "bad"]
+          : ["0%", "muted"];
   return html("span", attributes, html("span", { class: mood }, text));
+}
+
+/** Drops the template arguments of a long name, and then its parameters, so that the function's own name shows. */
+function shortName(name) {
+  const ROOM = 64;
+  if (name.length <= ROOM) return name;
+  let [short, depth] = ["", 0];
+  for (const [token] of name.matchAll(/operator ?[<>=-]{1,3}|->|[^]/gu)) {
+    if (depth > 0) depth += (token === "<") - (token === ">");
+    else if (token === "<" && /\w$/.test(short)) [short, depth] = [`${short}<…>`, 1];
+    else short += token;
+  }
+  return short.length <= ROOM ? short : short.replace(/(?<=[\w>])\((?!anonymous).+\)/, "(…)");
 }
 
 const HEAT_STEPS = 6;

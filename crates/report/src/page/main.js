@@ -1,10 +1,15 @@
-
 // The figures at the top, the pins and the profile's fit; and the start of it all.
 
 function headline(title, before, after) {
   const most = Math.max(before, after);
   const meter = (side, value) =>
-    html("div", { class: `meter ${side}` }, html("span", { class: "muted" }, side), fill(value / most), html("span", {}, amount(value)));
+    html(
+      "div",
+      { class: `meter ${side}` },
+      html("span", { class: "muted" }, side),
+      fill(value / most),
+      html("span", {}, amount(value)),
+    );
   const figure = change(before, after, { class: "figure" });
   return html("div", { class: "card" }, html("h3", {}, title), figure, meter("before", before), meter("after", after));
 }
@@ -14,7 +19,9 @@ function showHeadlines({ name, machine, buildId, version, fileSizes, stats, line
   document.title = `${name}: hotfold report`;
   byId("name").textContent = name;
   const size = `${bytes(fileSizes[0])}, and ${bytes(fileSizes[1])} optimized`;
-  byId("facts").textContent = [machine, size, buildId && `build ${buildId.slice(0, 16)}`, `hotfold ${version}`].filter(Boolean).join(" · ");
+  byId("facts").textContent = [machine, size, buildId && `build ${buildId.slice(0, 16)}`, `hotfold ${version}`]
+    .filter(Boolean)
+    .join(" · ");
   const copied = `${exact(stat("functions.moved"))} of ${counted(stat("functions.found"), "function")}`;
   const coverage = html(
     "div",
@@ -34,7 +41,11 @@ function showHeadlines({ name, machine, buildId, version, fileSizes, stats, line
 function plainTable(headings, rows) {
   const cell = (tag) => (content, column) => html(tag, { class: headings[column] === "Why" ? "prose" : "" }, content);
   const body = rows.map((row) => html("tr", {}, row.map(cell("td"))));
-  return html("div", { class: "card scroll" }, html("table", {}, html("thead", {}, html("tr", {}, headings.map(cell("th")))), html("tbody", {}, body)));
+  return html(
+    "div",
+    { class: "card scroll" },
+    html("table", {}, html("thead", {}, html("tr", {}, headings.map(cell("th")))), html("tbody", {}, body)),
+  );
 }
 
 function showPins({ pins, weight }) {
@@ -55,7 +66,8 @@ function showPins({ pins, weight }) {
   const note = rows.length
     ? "hotfold pins what it cannot prove safe to copy. Pinned code gets no counters, so its instructions show only in samples."
     : "Nothing was pinned: every function can be copied.";
-  const table = rows.length > 0 && plainTable(["Reason", "Why", "Functions", "Code", "Calls into them", "Instructions"], rows);
+  const table =
+    rows.length > 0 && plainTable(["Reason", "Why", "Functions", "Code", "Calls into them", "Instructions"], rows);
   filled(byId("pins"), {}, [html("p", { class: "muted" }, note), table]);
 }
 
@@ -68,12 +80,24 @@ function showStaleness({ stats }) {
   const stack = parts.map(({ share, colour }) => html("span", { style: `width:${share * 100}%;--side:${colour}` }));
   const key = parts.map(({ share, colour, meaning }) => swatch(colour, `${percent(share)} ${meaning}`));
   const unmatched = [];
-  for (let prefix; `${(prefix = `stale.unmatched.${unmatched.length}`)}.name` in stats; ) {
-    unmatched.push([html("div", { class: "prose" }, html("code", {}, stats[`${prefix}.name`])), percent(Number(stats[`${prefix}.weight`]))]);
+  for (let prefix; `${(prefix = `stale.unmatched.${unmatched.length}`)}.name` in stats;) {
+    unmatched.push([
+      html("div", { class: "prose" }, html("code", {}, stats[`${prefix}.name`])),
+      percent(Number(stats[`${prefix}.weight`])),
+    ]);
   }
   filled(byId("staleness"), {}, [
-    html("p", { class: "muted" }, "A profile of an older build is matched to this one. These are shares of its weight."),
-    html("div", { class: "card", style: "margin-top:12px" }, html("div", { class: "stack" }, stack), html("div", { class: "key" }, key)),
+    html(
+      "p",
+      { class: "muted" },
+      "A profile of an older build is matched to this one. These are shares of its weight.",
+    ),
+    html(
+      "div",
+      { class: "card", style: "margin-top:12px" },
+      html("div", { class: "stack" }, stack),
+      html("div", { class: "key" }, key),
+    ),
     unmatched.length > 0 && plainTable(["The heaviest functions that were lost", "Weight"], unmatched),
   ]);
 }
@@ -90,13 +114,19 @@ const report = { facts: overview.facts, functions: overview.functions.map(decode
 const { facts } = report;
 showHeadlines(facts);
 showMaps(report);
-byId("working-sets").append(workingSetCard(facts.shares, facts.lines, "cache line"), workingSetCard(facts.shares, facts.pages, "page"));
+byId("working-sets").append(
+  workingSetCard(facts.shares, facts.lines, "cache line"),
+  workingSetCard(facts.shares, facts.pages, "page"),
+);
 showTable(report);
 showPins(facts);
 showStaleness(facts);
 
 const dialog = byId("function");
 dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
-dialog.addEventListener("close", () => location.hash.startsWith("#function-") && !dialog.open && (location.hash = "#-"));
+dialog.addEventListener(
+  "close",
+  () => location.hash.startsWith("#function-") && !dialog.open && (location.hash = "#-"),
+);
 addEventListener("hashchange", () => followAddress(report));
 followAddress(report);

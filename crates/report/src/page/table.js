@@ -1,4 +1,3 @@
-
 // The table of functions.
 
 const ROWS_AT_FIRST = 20;
@@ -11,7 +10,8 @@ function decodeFunction([name, symbol, address, pin, figures], rank) {
 
 /** Each has a heading, a number to sort by, and a cell. */
 function tableColumns({ facts, functions }) {
-  const share = (row) => html("span", { class: "share" }, fill(row.weight / functions[0].weight), percent(row.weight / facts.weight));
+  const share = (row) =>
+    html("span", { class: "share" }, fill(row.weight / functions[0].weight), percent(row.weight / facts.weight));
   return [
     ["Instructions", (row) => row.weight, share],
     ["Calls", (row) => row.calls, (row) => amount(row.calls)],
@@ -26,9 +26,14 @@ function showTable(report) {
   const [table, search, columns] = [byId("functions"), byId("search"), tableColumns(report)];
   let [sorted, limit] = [report.functions, ROWS_AT_FIRST];
   const row = (subject) => {
-    const link = html("a", { href: `#function-${subject.rank}`, title: subject.name }, subject.name);
+    const link = html("a", { href: `#function-${subject.rank}`, title: subject.name }, shortName(subject.name));
     const name = html("td", { class: "symbol" }, subject.pin && html("span", { class: "tag" }, subject.pin), link);
-    return html("tr", {}, name, columns.map(([, , cell]) => html("td", {}, cell(subject))));
+    return html(
+      "tr",
+      {},
+      name,
+      columns.map(([, , cell]) => html("td", {}, cell(subject))),
+    );
   };
   const draw = () => {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
