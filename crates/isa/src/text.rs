@@ -81,6 +81,6 @@ mod tests {
     #[test]
     fn aarch64_without_destinations() {
         let bytes = [0xf940_0c20u32, 0xb400_0040, 0x9400_0004].map(u32::to_le_bytes).concat();
-        assert_eq!(listing(Machine::Aarch64, &bytes), ["ldr x0, [x1, #24]", "cbz x0,", "bl"]);
+        assert_eq!(listing(Machine::Aarch64, &bytes), ["ldr x0, [x1, #0x18]", "cbz x0,", "bl"]);
     }
 }
