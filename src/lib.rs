@@ -50,7 +50,7 @@ pub use convert::{Convert, Converted, Format};
 pub use hotfold_records::Stats;
 pub use hotfold_sampler::{End as RecordingEnd, Outcome as Recorded, Source as SampleSource};
 pub use hotfold_verify::Report as Verified;
-pub use inspect::inspect;
+pub use inspect::{inspect, inspect_blocks};
 pub use instrument::Instrument;
 pub use keep::Keep;
 pub use live::{Held, LiveCounts};

@@ -58,6 +58,7 @@ pub(crate) fn plan_for(
     let functions = matched.settle(program, &emphasis);
     progress.phase("lay out");
     let mut plan = Plan::optimize(program, &functions).with_context(|| input.display().to_string())?;
+    plan.record_counts(program, &functions);
     plan.stats.0.extend(fit.0);
     Ok((plan, functions))
 }

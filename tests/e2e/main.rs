@@ -16,6 +16,7 @@ mod odd_files;
 mod outputs;
 mod profiles;
 mod report;
+mod production;
 mod runtimes;
 mod samples;
 mod shims;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
         outputs::tests,
         profiles::tests,
         report::tests,
+        production::tests,
         runtimes::tests,
         samples::tests,
         shims::tests,

@@ -2,12 +2,14 @@
 //!
 //! The records are loaded sections, since no other kind survives every strip tool. They hold no paths or times.
 
+mod blocks;
 mod claims;
 pub mod counts;
 mod own_table;
 mod shape;
 mod stats;
 
+pub use blocks::{BlockCounts, CopiedBlock};
 pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
 use hotfold_base::{Malformed, Reader};
 pub use own_table::OwnTable;

@@ -11,6 +11,7 @@ mod emit;
 mod errata;
 mod exits;
 mod inline;
+mod footprint;
 mod instrument;
 mod optimize;
 mod output;

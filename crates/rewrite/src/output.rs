@@ -7,7 +7,7 @@ use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
-use hotfold_records::{Claims, Edit, EditKind, Fragment, Stats};
+use hotfold_records::{BlockCounts, Claims, Edit, EditKind, Fragment, Stats};
 use hotfold_restore::Record;
 use rayon::prelude::*;
 
@@ -84,6 +84,7 @@ impl Plan {
             Claims { original_id: &program.image.identity(), fragments: fragments.collect(), edits: edits.collect() };
         read_only.add(Claims::SECTION, claims.encode());
         read_only.add(Record::SECTION, Record::of(program.image, &program.frames).encode());
+        read_only.add(BlockCounts::SECTION, self.block_counts.clone());
         read_only.add(Stats::SECTION, self.stats.encode());
         Ok(())
     }

@@ -13,6 +13,8 @@ pub struct Plan {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) edits: Vec<PlannedEdit>,
     pub(crate) runtime: Option<Runtime>,
+    /// Encoded. Empty if it was not made for a profile.
+    pub(crate) block_counts: Vec<u8>,
     /// Stored in the output. The caller may add to them.
     pub stats: Stats,
 }
@@ -41,6 +43,6 @@ impl Plan {
         }
         stats.add("bytes.code", program.code_size());
         stats.add("bytes.new", pieces.iter().map(|piece| piece.code.bytes.len()).sum::<usize>());
-        Self { pieces, edits, runtime: None, stats }
+        Self { pieces, edits, runtime: None, block_counts: Vec::new(), stats }
     }
 }

@@ -25,8 +25,9 @@ impl Headroom {
         let (old_end, new_end) = (table_end(image.segments.len()), table_end(image.segments.len() + added_headers));
         let page = image.loads().iter().map(|load| load.align).max().unwrap_or(0).max(0x1000);
         let can_lower = !image.position_independent && first.addr.0 >= page.saturating_add(LOWEST_MAPPING);
-        let headers_lead = first.offset == 0 && image.segment_table_offset == FILE_HEADER_SIZE;
-        match headers_lead.then(|| slide(image, first.addr + old_end, first.addr + new_end)).flatten() {
+        // BOLT moves the program headers to a segment of its own. They come back to the front.
+        let old_end = if image.segment_table_offset == FILE_HEADER_SIZE { old_end } else { FILE_HEADER_SIZE };
+        match (first.offset == 0).then(|| slide(image, first.addr + old_end, first.addr + new_end)).flatten() {
             Some(slide) => Ok(slide),
             None if can_lower && first.offset == 0 && new_end <= page => Ok(Self::Lower(page)),
             None => Err(Error::Unsupported(

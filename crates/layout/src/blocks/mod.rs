@@ -14,6 +14,11 @@ use score::{ExtTsp, Jump};
 
 const ENTRY: u32 = 0;
 
+/// An edge's part in the Ext-TSP score of a layout, if its target starts `distance` bytes after its source ends.
+pub fn edge_score(edge: &Edge, distance: i64) -> f64 {
+    score::Jump::new(edge, true).score(distance)
+}
+
 /// Returns the indices of `nodes`, in the order in which to lay the blocks out. Node 0 is the entry, and stays first.
 ///
 /// # Panics

@@ -47,7 +47,7 @@ impl Jump {
     }
 
     /// `distance` runs from the end of the source to the start of the target.
-    fn score(&self, distance: i64) -> f64 {
+    pub fn score(&self, distance: i64) -> f64 {
         if distance == 0 {
             return self.adjacent;
         }

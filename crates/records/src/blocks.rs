@@ -1,0 +1,122 @@
+//! The counts that an output was laid out for, so that it can still tell them when the profile is gone.
+
+use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+
+use crate::{ClaimKind, Error, Fragment, Tallied, read_preamble};
+
+const MAGIC: &[u8; 8] = b"HFBLOCKS";
+const VERSION: u32 = 1;
+/// Most counts repeat one of the last few. Each entry says which in its low bits, or that a number follows.
+const RECENT: usize = 3;
+const CHOICE_BITS: u32 = 2;
+
+/// Ascending addresses of the original: where each block that ran starts, with its count; and where a stretch of such
+/// blocks ends, with zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BlockCounts(Vec<(Addr, u64)>);
+
+/// The copy of a block, with the jump and the padding that the layout put after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CopiedBlock {
+    pub span: Span,
+    /// The start of the original block.
+    pub of: Addr,
+    pub inlined_at: Option<Addr>,
+    /// Of the original block, and so of all its copies together.
+    pub count: u64,
+}
+
+impl BlockCounts {
+    pub const SECTION: &str = ".hotfold.blocks";
+
+    /// `functions` are sorted by address.
+    pub fn of(functions: &[Tallied]) -> Self {
+        let mut entries: Vec<(Addr, u64)> = Vec::new();
+        for Tallied { shape, tally } in functions {
+            for (block, &count) in shape.blocks.iter().zip(&tally.blocks).filter(|(_, count)| **count > 0) {
+                let start = shape.addr + block.offset.into();
+                entries.pop_if(|last| last.0 == start);
+                entries.extend([(start, count), (start + block.size.into(), 0)]);
+            }
+        }
+        Self(entries)
+    }
+
+    /// The start and the count of the block that holds `addr`, if that ran.
+    pub fn block_at(&self, addr: Addr) -> Option<(Addr, u64)> {
+        self.0[..self.0.partition_point(|entry| entry.0 <= addr)].last().copied().filter(|entry| entry.1 > 0)
+    }
+
+    /// The blocks of a fragment, in address order. They cover it exactly.
+    pub fn copies(&self, fragment: &Fragment) -> Result<Vec<CopiedBlock>, Malformed> {
+        let mut blocks: Vec<CopiedBlock> = Vec::new();
+        let mut follows_a_branch = false;
+        for claim in fragment.claims()? {
+            let ran = self.block_at(claim.of);
+            let (of, count) = ran.unwrap_or((claim.of, 0));
+            let belongs = |last: &CopiedBlock| match claim.kind {
+                ClaimKind::Padding | ClaimKind::Jump => true,
+                _ if follows_a_branch || last.inlined_at != claim.inlined_at => false,
+                ClaimKind::Branch if ran.is_none() => last.count == 0,
+                _ => last.of == of,
+            };
+            match blocks.last_mut().filter(|last| belongs(last)) {
+                Some(last) => last.span.end = claim.span.end,
+                None => blocks.push(CopiedBlock { span: claim.span, of, inlined_at: claim.inlined_at, count }),
+            }
+            follows_a_branch = matches!(claim.kind, ClaimKind::Branch | ClaimKind::Jump);
+        }
+        Ok(blocks)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let (mut out, mut addr, mut recent) = (MAGIC.to_vec(), Addr(0), [0; RECENT]);
+        out.u32(VERSION);
+        out.list(&self.0, |out, &(start, count)| {
+            let choice = recent.iter().position(|&known| known == count).unwrap_or(RECENT);
+            out.uleb((start - std::mem::replace(&mut addr, start)) << CHOICE_BITS | choice as u64);
+            if choice == RECENT {
+                out.uleb(count);
+                remember(&mut recent, count);
+            }
+        });
+        out
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let (mut reader, mut addr, mut recent) = (Reader::new(bytes), Addr(0), [0; RECENT]);
+        read_preamble(&mut reader, MAGIC, VERSION)?;
+        Ok(Self(reader.list(|reader| {
+            let packed = reader.uleb()?;
+            addr += packed >> CHOICE_BITS;
+            match recent.get(packed as usize % (1 << CHOICE_BITS)) {
+                Some(&count) => Ok((addr, count)),
+                None => reader.uleb().map(|count| (addr, remember(&mut recent, count))),
+            }
+        })?))
+    }
+}
+
+/// The first of the recent counts stays zero.
+fn remember(recent: &mut [u64; RECENT], count: u64) -> u64 {
+    *recent = [0, count, recent[1]];
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Random;
+
+    use super::*;
+
+    #[test]
+    fn counts_round_trip() {
+        let (mut random, mut addr) = (Random::new(3), Addr(0x1000));
+        let entries = (0..500).map(|_| {
+            addr += 1 + random.below(200) as u64;
+            (addr, [0, 7, 900, random.bits()][random.below(4)])
+        });
+        let counts = BlockCounts(entries.collect());
+        assert_eq!(BlockCounts::parse(&counts.encode()), Ok(counts));
+    }
+}
