@@ -42,7 +42,7 @@ pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
     let symbols = symbols::original(&record, &claims, &sections, output);
     sections.append(&symbols, &mut file);
     match Image::parse(&file) {
-        Ok(image) if record::checksum(&image) == record.checksum => Ok(Some(file)),
+        Ok(image) if record::checksum(&image) == record.checksum && sections.is_unpatched(&image) => Ok(Some(file)),
         _ => Err(Error::Changed),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hotfold_base::Writer;
+use hotfold_base::{Addr, Writer};
 use hotfold_elf::write::{REPLACED_PREFIX, Strings};
 use hotfold_elf::{Image, Section, Symbol, abi};
 
@@ -55,6 +55,23 @@ impl<'a> Sections<'a> {
         pairs.filter(|(old, now)| old.is_loaded() && old.has_bytes() && now.has_bytes() && old.addr != now.addr)
     }
 
+    /// Whether the output still tells the loader what `original` does. A tool like `patchelf` appends to tables and
+    /// rewrites the dynamic section, and restoring would silently undo both.
+    pub fn is_unpatched(&self, original: &Image) -> bool {
+        let moved: Vec<_> = self.moved().filter(|(old, _)| old.kind != abi::SHT_DYNAMIC).collect();
+        let has_moved = |from: u64, to: u64| {
+            moved
+                .iter()
+                .any(|(old, now)| old.span().contains(Addr(from)) && now.addr - old.addr == to.wrapping_sub(from))
+        };
+        let [old, new] = [original, self.output].map(|image| {
+            image.dynamic.entries.iter().copied().filter(|entry| entry.0 != abi::DT_INIT).collect::<Vec<_>>()
+        });
+        moved.iter().all(|(old, now)| old.size == now.size)
+            && old.len() == new.len()
+            && old.iter().zip(&new).all(|(old, new)| old.0 == new.0 && (old.1 == new.1 || has_moved(old.1, new.1)))
+    }
+
     /// A symbol of the output as the original would have it; none if the original lacks its section.
     pub fn take_back<'s>(&self, symbol: Symbol<'s>) -> Option<Symbol<'s>> {
         if !(1..abi::SHN_LORESERVE).contains(&symbol.section) {
@@ -66,7 +83,7 @@ impl<'a> Sections<'a> {
     }
 
     /// The index of the original's code section that holds `addr`.
-    pub fn code_at(&self, addr: hotfold_base::Addr) -> Option<u16> {
+    pub fn code_at(&self, addr: Addr) -> Option<u16> {
         self.list.iter().position(|(old, _)| old.is_code() && old.span().contains(addr)).map(|index| index as u16)
     }
 

@@ -59,11 +59,11 @@ impl<'a> Places<'a> {
             copies.filter(|copy| copy.inlined_at.is_none()).map(|copy| (copy.of, copy.span)).collect();
         let olds = shape.blocks.iter().map(|block| Span::sized(shape.addr + block.offset.into(), block.size.into()));
         let mut spans: Vec<_> = olds.map(|old| [old, copies.get(&old.start).copied().unwrap_or(old)]).collect();
-        // A block that was only a jump has no copy of its own, and takes no room before the one that it leads to.
-        for edge in shape.edges.iter().filter(|edge| edge.kind == EdgeKind::Taken && !own.is_empty()) {
-            let (from, [old, new]) = (edge.from as usize, spans[edge.from as usize]);
-            if old == new && shape.blocks[from].instructions == 1 && shape.edges_from(edge.from).len() == 1 {
-                spans[from][1] = Span::sized(spans[edge.to as usize][1].start, 0);
+        // A block that was only a jump or no-ops has no copy, and takes no room before the one that it leads to.
+        for edge in shape.edges.iter().rev().filter(|edge| shape.edges_from(edge.from).len() == 1) {
+            let ([old, new], next) = (spans[edge.from as usize], spans[edge.to as usize]);
+            if old == new && next[0] != next[1] {
+                spans[edge.from as usize][1] = Span::sized(next[1].start, 0);
             }
         }
         Self { function, spans }

@@ -37,27 +37,26 @@ const MAX_FOUND: usize = 8;
 #[derive(Default)]
 pub(super) struct Counterparts {
     addresses: BTreeMap<Addr, Addr>,
+    /// Then everything is its own counterpart.
+    is_same_build: bool,
 }
 
 impl Counterparts {
     pub fn find(build: &Build, program: &Program, is_same_build: bool) -> Self {
-        let mut found = if is_same_build { Self::by_address(build, program) } else { Self::by_name(build, program) };
+        if is_same_build {
+            return Self { is_same_build, ..Self::default() };
+        }
+        let mut found = Self::by_name(build, program);
         let missing = build.functions.values().filter(|function| found.of(function.shape.addr).is_none());
         let missing: Vec<_> = missing.map(|function| &function.shape).collect();
-        if !is_same_build && !missing.is_empty() {
+        if !missing.is_empty() {
             Search::new(build, program, &missing, &found).run(&mut found);
         }
         found
     }
 
     pub fn of(&self, old: Addr) -> Option<Addr> {
-        self.addresses.get(&old).copied()
-    }
-
-    fn by_address(build: &Build, program: &Program) -> Self {
-        let sites = build.functions.values().flat_map(|function| &function.shape.calls);
-        let starts = build.functions.keys().copied().filter(|&addr| program.function_starting_at(addr).is_some());
-        Self { addresses: sites.filter_map(|site| site.callee).chain(starts).map(|addr| (addr, addr)).collect() }
+        if self.is_same_build { Some(old) } else { self.addresses.get(&old).copied() }
     }
 
     /// A name must be unique on both sides. Local functions that share one are told apart by their contents.

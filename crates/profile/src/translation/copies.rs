@@ -68,7 +68,7 @@ impl Table<'_> {
     /// None in a generated routine.
     fn original(&self, addr: Addr) -> Option<Addr> {
         match self.claims_from(addr).first() {
-            Some(claim) => Some(claim.original(addr)).filter(|_| claim.of != Addr(0)),
+            Some(claim) => Some(claim.in_backtraces().original(addr)).filter(|_| claim.of != Addr(0)),
             None => Some(addr).filter(|&addr| self.program.image.span().contains(addr)),
         }
     }
@@ -79,13 +79,21 @@ impl Table<'_> {
     }
 
     fn branch(&self, from: Addr, to: Addr) -> Vec<Step> {
-        let [source, target] = [from, to].map(|addr| self.original(addr).unwrap_or(OUTSIDE));
+        let [source, target] = [from, to].map(|addr| match self.claims_from(addr).first() {
+            // The original has made this call already, and has come as far as `of`.
+            Some(claim) if claim.kind == ClaimKind::Call => claim.of,
+            _ => self.original(addr).unwrap_or(OUTSIDE),
+        });
         let claim = self.claims_from(from).first();
         let is_redirect = || {
             let edits = &self.claims.edits;
             Span::find(edits, from, |edit| edit.span()).is_some_and(|index| edits[index].kind == EditKind::Redirect)
         };
-        if claim.map_or_else(is_redirect, |claim| matches!(claim.kind, ClaimKind::Jump | ClaimKind::Branch)) {
+        let is_layout = |claim: &Claim| match claim.kind {
+            ClaimKind::Jump | ClaimKind::Branch | ClaimKind::Guard | ClaimKind::Call => target != OUTSIDE,
+            _ => false,
+        };
+        if claim.map_or_else(is_redirect, is_layout) {
             let decides = claim.is_some_and(|claim| claim.kind == ClaimKind::Branch);
             return self.path(source, target, decides, claim.and_then(|claim| claim.inlined_at));
         }
@@ -94,7 +102,8 @@ impl Table<'_> {
         let is_return = || source == OUTSIDE || self.insn(source).is_some_and(|insn| insn.flow == Flow::Return);
         match call.filter(|_| is_return()).and_then(|call| Some((call, self.end_of(call)?))) {
             Some((call, after)) if self.fragment_at(to) == self.fragment_at(call.span.start) => {
-                [vec![Step::Branch(source, after)], self.path(after, target, false, call.inlined_at)].concat()
+                [vec![Step::Branch(source, after)], self.path(after, target, false, call.in_backtraces().inlined_at)]
+                    .concat()
             }
             _ if (source, target) == (OUTSIDE, OUTSIDE) => Vec::new(),
             _ => vec![Step::Branch(source, target)],
@@ -105,7 +114,7 @@ impl Table<'_> {
     fn end_of(&self, claim: &Claim) -> Option<Addr> {
         match claim.kind {
             ClaimKind::Copy => Some(claim.original(claim.span.end)),
-            ClaimKind::Rewritten => self.insn(claim.of).map(|insn| insn.end()),
+            ClaimKind::Rewritten | ClaimKind::Call => self.insn(claim.in_backtraces().of).map(|insn| insn.end()),
             _ => None,
         }
     }
@@ -160,6 +169,8 @@ impl Table<'_> {
                     caller = Some(at);
                     insn.target
                 }
+                // A guard has found that it leads there.
+                Flow::IndirectCall | Flow::IndirectJump => self.program.function_starting_at(to).map(|_| to)?,
                 Flow::Return => self.insn(caller.take()?)?.end(),
                 _ => return None,
             };

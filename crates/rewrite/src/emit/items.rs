@@ -73,13 +73,20 @@ pub(super) struct Items<'d> {
     pub entries: Vec<(Addr, usize)>,
     pub landing_pads: BTreeMap<Addr, usize>,
     pub taken: u128,
+    pub jumps: u128,
 }
 
 impl<'d> Items<'d> {
     pub fn new(program: &Program<'d>, draft: &'d Draft<'d>, frame: Option<&OldFrame>, order: &[NodeId]) -> Self {
         let list = Vec::with_capacity(order.len() * 2);
-        let mut items =
-            Self { list, inlined_at: Vec::new(), entries: Vec::new(), landing_pads: BTreeMap::new(), taken: 0 };
+        let mut items = Self {
+            list,
+            inlined_at: Vec::new(),
+            entries: Vec::new(),
+            landing_pads: BTreeMap::new(),
+            taken: 0,
+            jumps: 0,
+        };
         let nodes = order.iter().map(|&id| &draft.nodes[id]);
         if let Some(frame) = frame {
             items.landing_pads.extend(nodes.clone().flat_map(|node| frame.landing_pads(node)).map(|pad| (pad, 0)));
@@ -160,6 +167,7 @@ impl<'d> Items<'d> {
         if !falls_into(link) {
             self.list.push(Item::Jump(jump));
             self.taken += u128::from(link.count);
+            self.jumps += u128::from(link.count);
         }
     }
 

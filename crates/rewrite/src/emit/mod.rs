@@ -38,6 +38,8 @@ pub(crate) struct Piece {
     pub first_counter: u64,
     /// How often its direct jumps and branches are taken.
     pub taken: u128,
+    /// How often the jumps alone are.
+    pub jumps: u128,
 }
 
 #[derive(Debug)]
@@ -94,6 +96,7 @@ fn assemble_as_is(
         unwind: frame.map(|frame| frame.finish(pad_offset)).transpose()?,
         first_counter: 0,
         taken: items.taken,
+        jumps: items.jumps,
     })
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Figures {
     pub instructions: u128,
     /// Those that run in a copy.
     pub covered: u128,
+    pub instructions_after: u128,
     pub taken_before: u128,
     pub taken_after: u128,
 }
@@ -25,6 +26,7 @@ impl std::ops::AddAssign for Figures {
     fn add_assign(&mut self, other: Self) {
         self.instructions += other.instructions;
         self.covered += other.covered;
+        self.instructions_after += other.instructions_after;
         self.taken_before += other.taken_before;
         self.taken_after += other.taken_after;
     }
@@ -57,7 +59,11 @@ impl Figures {
     /// Adds the jumps of the nodes in `order`, which were assembled into `piece`.
     pub fn add_copy(&mut self, program: &Program, draft: &Draft, order: &[NodeId], piece: &Piece) {
         self.taken_after += piece.taken;
+        self.instructions_after += piece.jumps;
         for node in order.iter().map(|&id| &draft.nodes[id]) {
+            let steps = node.steps.iter().map(|step| if let Step::Copy(insns) = step { insns.len() } else { 1 });
+            let branch = usize::from(matches!(node.end, End::Branch { .. } | End::Guard { .. }));
+            self.instructions_after += u128::from(node.count) * (steps.sum::<usize>() + branch) as u128;
             let jumps_indirectly =
                 matches!(node.end, End::Leaves) && node.copied().last().is_none_or(|last| last.flow != Flow::Return);
             let stub_jumps =
@@ -98,6 +104,8 @@ impl Figures {
             figures += Self {
                 instructions: u128::from(count) * instructions,
                 covered: u128::from(in_copy) * instructions,
+                instructions_after: u128::from(over_ramp)
+                    + if is_copied[id.index()] { 0 } else { u128::from(count) * instructions },
                 taken_before: taken.into(),
                 taken_after: u128::from(over_ramp) + if is_copied[id.index()] { 0 } else { taken.into() },
             };
@@ -107,6 +115,8 @@ impl Figures {
 
     pub fn record(&self, stats: &mut Stats) {
         stats.add("coverage", format!("{:.6}", self.covered as f64 / self.instructions.max(1) as f64));
+        stats.add("instructions.before", self.instructions);
+        stats.add("instructions.after", self.instructions_after);
         stats.add("taken_branches.before", self.taken_before);
         stats.add("taken_branches.after", self.taken_after);
     }
