@@ -15,7 +15,7 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mentio
     if insns.iter().any(|insn| insn.flow == Flow::Invalid) {
         function.pin(Pin::Undecodable);
         function.opaque = true;
-        mentions.iter_mut().for_each(doubt);
+        doubt(program, &insns, &mut mentions);
     } else {
         function.traits = traits(function.span, &insns);
     }
@@ -40,13 +40,24 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mentio
 /// What the bytes between functions would mention, if they are code.
 pub(crate) fn gap(program: &Program, gap: Span, insns: &[Insn]) -> Vec<Mention> {
     let mut mentions = mentions(program, gap, insns);
-    mentions.iter_mut().for_each(doubt);
+    doubt(program, insns, &mut mentions);
     mentions
 }
 
-/// Data that is decoded as code yields jumps to anywhere.
-fn doubt(mention: &mut Mention) {
-    if mention.kind.is_arrival() {
+/// Data that is decoded as code yields jumps to anywhere, and loads from anywhere. A load would pin what it names, so
+/// it is not believed if it lies among bytes that are no instructions and names code that is far away.
+fn doubt(program: &Program, insns: &[Insn], mentions: &mut [Mention]) {
+    const NEIGHBOURS: usize = 16;
+    const NEAR: u64 = 4096;
+    let is_noise = |mention: &Mention| {
+        let at = insns.partition_point(|insn| insn.addr < mention.source);
+        let around = &insns[at.saturating_sub(NEIGHBOURS)..insns.len().min(at + NEIGHBOURS)];
+        matches!(mention.kind, MentionKind::Access | MentionKind::Address)
+            && mention.target.relative_to(mention.source).unsigned_abs() > NEAR
+            && program.is_code(mention.target)
+            && around.iter().any(|insn| insn.flow == Flow::Invalid)
+    };
+    for mention in mentions.iter_mut().filter(|mention| mention.kind.is_arrival() || is_noise(mention)) {
         mention.kind = MentionKind::Suspect;
     }
 }

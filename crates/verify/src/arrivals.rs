@@ -18,7 +18,9 @@ pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<()
     }
     let avoid = |addr, what| require(!is_inside(&middles, addr), addr, Rule::IntoRedirect(what));
 
-    let mut symbols = [files.input.symbols(), files.input.dynamic_symbols()].concat();
+    // Any other symbol is only a name, such as those with which annobin marks where each function ends.
+    let mut symbols: Vec<_> = files.input.symbols().into_iter().filter(Symbol::is_function).collect();
+    symbols.extend(files.input.dynamic_symbols());
     symbols.retain(Symbol::is_located);
     each(&symbols, |symbol| avoid(symbol.addr, "a symbol"))?;
     each(&files.input.relocations()?, |relocation| match relocation.kind {
