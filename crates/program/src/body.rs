@@ -33,6 +33,7 @@ pub struct Block {
     pub is_arrival: bool,
     /// Whether known flow leads here. Any other block may be data, and is never copied or edited.
     pub is_certain: bool,
+    taken: Option<BlockId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +74,9 @@ impl<'p> Body<'p> {
         let has_labels = program.functions[id].has_labels;
         let mut body = Self { id, span, bytes, insns, blocks: Vec::new(), switches, mentions, has_labels };
         body.blocks = body.split(program, &body.marks());
+        for id in body.block_ids() {
+            body.blocks[id].taken = body.blocks[id].jumps_to().and_then(|target| body.block_starting_at(target));
+        }
         body.mark_certain();
         body
     }
@@ -109,7 +113,14 @@ impl<'p> Body<'p> {
                     continue;
                 }
                 let (span, is_arrival) = (insn.span(), mark == Mark::Arrival);
-                blocks.push(Block { span, insns: index..index, exit: Exit::Fall, is_arrival, is_certain: false });
+                blocks.push(Block {
+                    span,
+                    insns: index..index,
+                    exit: Exit::Fall,
+                    is_arrival,
+                    is_certain: false,
+                    taken: None,
+                });
             }
             let Some(block) = blocks.last_mut() else { continue };
             block.exit = match insn.flow {
@@ -156,7 +167,7 @@ impl<'p> Body<'p> {
 
     /// The block of this function that `id` jumps or branches to.
     pub fn taken(&self, id: BlockId) -> Option<BlockId> {
-        self.block_starting_at(self.blocks[id].jumps_to()?)
+        self.blocks[id].taken
     }
 
     /// The blocks of this function that `id` leads to directly.

@@ -12,35 +12,64 @@ const COUNTER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | Rf
 /// No program is linked below this, so a smaller constant is not an address.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 
-/// By name, since the numbers of the mnemonics change between releases of the decoder.
-static OPCODES: LazyLock<Vec<u16>> =
-    LazyLock::new(|| Mnemonic::values().map(|name| xxh3_64(format!("{name:?}").as_bytes()) as u16).collect());
+/// What most instructions have in common with all others of their encoding. A look-up is faster than asking each.
+static FACTS: LazyLock<Vec<Facts>> = LazyLock::new(|| Code::values().map(Facts::of_encoding).collect());
+
+#[derive(Clone, Copy)]
+struct Facts {
+    /// By name, since the numbers of the mnemonics change between releases of the decoder.
+    opcode: u16,
+    role: Role,
+    /// None if the flow or the use of the flags depends on the operands.
+    plain: Option<FlagUse>,
+    may_take_an_address: bool,
+}
+
+impl Facts {
+    fn of_encoding(code: Code) -> Self {
+        use Mnemonic::{Rcl, Rcr, Rol, Ror};
+        let mut raw = Instruction::default();
+        raw.set_code(code);
+        let is_counted =
+            is_shift(&raw) || raw.is_string_instruction() || matches!(raw.mnemonic(), Rcl | Rcr | Rol | Ror);
+        let is_plain = raw.flow_control() == FlowControl::Next && flow(&raw) == Flow::Next && !is_counted;
+        Self {
+            opcode: xxh3_64(format!("{:?}", raw.mnemonic()).as_bytes()) as u16,
+            role: role(&raw),
+            plain: is_plain.then(|| flag_use(&raw)),
+            may_take_an_address: may_take_an_address(code),
+        }
+    }
+}
 
 pub(super) fn decoder(bytes: &[u8], addr: Addr) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, addr.0, DecoderOptions::NONE)
 }
 
 pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Insn> {
-    let (mut decoder, mut raw, opcodes) = (decoder(bytes, addr), Instruction::default(), &*OPCODES);
+    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &*FACTS);
     std::iter::from_fn(move || {
         if !decoder.can_decode() {
             return None;
         }
         decoder.decode_out(&mut raw);
-        let flow = flow(&raw);
-        // A branch may be inverted by any change to the source, so all count as one operation.
-        let mnemonic = if flow == Flow::Branch { Mnemonic::Je } else { raw.mnemonic() };
+        let facts = table[raw.code() as usize];
+        let (flow, flags) = match facts.plain.filter(|_| raw.memory_base() != Register::EIP) {
+            Some(flags) => (Flow::Next, flags),
+            None => (flow(&raw), flag_use(&raw)),
+        };
         let mut insn = Insn {
             addr: Addr(raw.ip()),
             target: Addr(0),
-            immediate: immediate(&raw),
+            immediate: if facts.may_take_an_address { immediate(&raw) } else { 0 },
             len: raw.len() as u8,
             flow,
             reference: Reference::None,
-            role: role(&raw),
-            flags: flag_use(&raw),
+            role: facts.role,
+            flags,
             field: 0,
-            opcode: opcodes[mnemonic as usize],
+            // A branch may be inverted by any change to the source, so all count as one operation.
+            opcode: if flow == Flow::Branch { table[Code::Je_rel8_64 as usize].opcode } else { facts.opcode },
         };
         if insn.destination().is_some() {
             insn.target = Addr(raw.near_branch_target());
@@ -105,20 +134,17 @@ fn is_shift(raw: &Instruction) -> bool {
 }
 
 /// Only operations that can sensibly take an address: the others would add nothing but false alarms.
+fn may_take_an_address(code: Code) -> bool {
+    use Code::{Add_RAX_imm32, Add_rm64_imm32, Cmp_RAX_imm32, Cmp_rm64_imm32, Sub_RAX_imm32, Sub_rm64_imm32};
+    matches!(code, Code::Mov_r64_imm64 | Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Pushq_imm32)
+        || matches!(
+            code,
+            Cmp_rm64_imm32 | Cmp_RAX_imm32 | Add_rm64_imm32 | Add_RAX_imm32 | Sub_rm64_imm32 | Sub_RAX_imm32
+        )
+}
+
 fn immediate(raw: &Instruction) -> u64 {
-    let value = match raw.code() {
-        Code::Mov_r64_imm64 => raw.immediate64(),
-        Code::Mov_r32_imm32
-        | Code::Mov_rm64_imm32
-        | Code::Pushq_imm32
-        | Code::Cmp_rm64_imm32
-        | Code::Cmp_RAX_imm32
-        | Code::Add_rm64_imm32
-        | Code::Add_RAX_imm32
-        | Code::Sub_rm64_imm32
-        | Code::Sub_RAX_imm32 => raw.immediate32().into(),
-        _ => 0,
-    };
+    let value = if raw.code() == Code::Mov_r64_imm64 { raw.immediate64() } else { raw.immediate32().into() };
     if value >= LOWEST_ADDRESS { value } else { 0 }
 }
 

@@ -86,15 +86,16 @@ impl Figures {
         let mut figures =
             Self { taken_before: calls_imports.map(|(_, &count)| u128::from(count)).sum(), ..Self::default() };
 
-        for (id, fate) in body.block_ids().zip(fates) {
+        for (id, fate) in body.block_ids().zip(fates).filter(|(id, _)| tally.blocks[id.index()] > 0) {
             let (block, count) = (&body.blocks[id], tally.blocks[id.index()]);
-            let from_copies =
-                from_inside[id.index()].saturating_add(context.arrivals.0.get(&block.span.start).copied().unwrap_or(0));
+            let from_copies = || {
+                from_inside[id.index()].saturating_add(context.arrivals.0.get(&block.span.start).copied().unwrap_or(0))
+            };
             let is_edited = || match id.0 {
                 0 => context.program.is_only_virtual(block.span.start),
                 _ => body.mentions_in(block.span).iter().any(|mention| mention.kind.is_editable()),
             };
-            let from_old_code = if fate.is_reached && !is_edited() { count.saturating_sub(from_copies) } else { 0 };
+            let from_old_code = if fate.is_reached && !is_edited() { count.saturating_sub(from_copies()) } else { 0 };
             let (in_copy, over_ramp) = match fate.ramp {
                 _ if !is_copied[id.index()] => (0, 0),
                 Some(_) => (count, from_old_code),
