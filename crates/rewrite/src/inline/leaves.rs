@@ -7,6 +7,7 @@ use hotfold_isa::{Flow, Insn, Role};
 use hotfold_program::{BlockId, Body, Exit, FunctionId, Program};
 
 use crate::draft::{Destination, End, Node, Step};
+use crate::tuning::TUNING;
 
 /// A block that uses neither the stack pointer nor a link register, and makes no call.
 pub(super) struct Leaf {
@@ -43,7 +44,12 @@ pub(super) fn find<'b>(program: &Program, body: &'b Body, weighed: impl Fn(Block
     const MOST: usize = 48;
     let (mut leaves, mut pending, mut seen) = (Vec::new(), vec![BlockId(0)], vec![BlockId(0)]);
     while let Some(block) = pending.pop().filter(|_| leaves.len() < MOST) {
-        let Some(leaf) = weighed(block).and_then(|node| leaf(program, body, block, node)) else { continue };
+        let Some(leaf) = weighed(block)
+            .filter(|node| f64::from(node.size()) <= TUNING.inline_size)
+            .and_then(|node| leaf(program, body, block, node))
+        else {
+            continue;
+        };
         leaves.push(leaf);
         for next in body.successors(block) {
             if !seen.contains(&next) {

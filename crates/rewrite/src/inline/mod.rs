@@ -126,7 +126,8 @@ fn split_off<'b>(node: &mut Node<'b>, index: usize) -> Option<Step<'b>> {
     Step::copy(&insns[index + 1..])
 }
 
-/// The first call from this index on, with its index.
+/// The first call from this index on in a node of one step, with its index.
 fn next_call(node: &Node, from: usize) -> Option<(usize, Insn)> {
-    node.copied().copied().enumerate().skip(from).find(|(_, insn)| insn.is_call())
+    let [Step::Copy(insns)] = &node.steps[..] else { return None };
+    insns[from..].iter().position(Insn::is_call).map(|skipped| (from + skipped, insns[from + skipped]))
 }

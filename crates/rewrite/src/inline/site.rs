@@ -15,6 +15,8 @@ const JUMP_SIZE: f64 = 2.0;
 /// The most targets that are tested for.
 const MOST_GUARDS: usize = 3;
 const MOST_DEPTH: u8 = 2;
+/// Ends a chain of functions that only jump on, which takes no bytes.
+const MOST_NODES: usize = 64;
 
 /// What some new code costs in bytes, and what it saves in jumps, calls and returns.
 #[derive(Clone, Copy, Default)]
@@ -131,7 +133,11 @@ impl<'s, 'b> Site<'s, 'b> {
     fn follow(&mut self, from: &Leaf, to: Addr, count: u64, scale: f64) -> NodeId {
         let is_tail_call = !from.function.contains(to);
         let known = self.inlined.iter().find(|node| node.0 == to).map(|node| node.1);
-        let fits = |leaf: &&Leaf| count > 0 && self.account.size + f64::from(leaf.node.size()) <= TUNING.inline_size;
+        let fits = |leaf: &&Leaf| {
+            count > 0
+                && self.inlined.len() < MOST_NODES
+                && self.account.size + f64::from(leaf.node.size()) <= TUNING.inline_size
+        };
         let id = match (known, self.inliner.leaves.get(&to).filter(fits)) {
             (Some(id), _) => id,
             (None, Some(leaf)) if is_tail_call => self.copy(leaf, count as f64 / leaf.node.count.max(1) as f64),
