@@ -105,7 +105,9 @@ impl<'a> Graph<'a> {
     /// The instructions whose write to `reg` can be the last one before the instruction at `index`.
     pub fn definitions(&self, reg: Reg, index: usize, calls: Calls) -> SmallVec<[usize; 2]> {
         let mut known = self.definitions.borrow_mut();
-        known.entry((reg, index, calls)).or_insert_with(|| self.search(reg, index, calls)).clone()
+        let found = known.entry((reg, index, calls)).or_insert_with(|| self.search(reg, index, calls));
+        // A remembered answer is paid for too: callers follow each of its definitions, and theirs in turn.
+        if self.can_visit(found.len() + 1) { found.clone() } else { SmallVec::new() }
     }
 
     fn search(&self, reg: Reg, index: usize, calls: Calls) -> SmallVec<[usize; 2]> {

@@ -120,7 +120,8 @@ impl Slicer<'_> {
             let swapped = from.index.filter(|_| from.scale == 1).map(|table| (table, from.base));
             for (table, index) in from.base.map(|table| (table, from.index)).into_iter().chain(swapped) {
                 let bound = index.filter(|_| from.scale == entry.size).and_then(|index| self.bound(index, load));
-                for table in self.constants(table, load, DEPTH) {
+                let tables = self.constants(table, load, DEPTH);
+                for table in tables.into_iter().take_while(|_| self.graph.can_visit(bases.len() + 1)) {
                     let own: Vec<_> = bases.iter().filter(|base| base.value == table.value).collect();
                     let Some(base) = own.first().copied().or(bases.first().filter(|_| bases.len() == 1)) else {
                         continue;
@@ -160,7 +161,7 @@ impl Slicer<'_> {
     }
 
     fn constants(&self, reg: Reg, at: usize, depth: u8) -> SmallVec<[Constant; 2]> {
-        let mut constants = SmallVec::new();
+        let mut constants = SmallVec::<[Constant; 2]>::new();
         for source in self.graph.definitions(reg, at, Calls::Preserve) {
             match self.graph.effect(source).operation {
                 Operation::Constant { value, .. } if self.graph.program.image.span().contains(value) => {
@@ -180,6 +181,8 @@ impl Slicer<'_> {
                 _ => {}
             }
         }
+        constants.sort_unstable_by_key(|constant| (constant.value, constant.source));
+        constants.dedup_by_key(|constant| (constant.value, constant.source));
         constants
     }
 
