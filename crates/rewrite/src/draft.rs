@@ -222,7 +222,7 @@ pub(crate) struct BlockNodes {
 
 impl<'b> Draft<'b> {
     pub fn new(body: &'b Body<'b>) -> Self {
-        Self { body, nodes: Vec::with_capacity(body.blocks.len()) }
+        Self { body, nodes: Vec::new() }
     }
 
     pub fn add(&mut self, node: Node<'b>) -> NodeId {
@@ -237,6 +237,7 @@ impl<'b> Draft<'b> {
     /// A plain copy of the chosen blocks, in address order, and the nodes of each block.
     pub fn of_blocks(body: &'b Body<'b>, is_copied: &[bool]) -> (Self, Vec<Option<BlockNodes>>) {
         let (mut draft, mut nodes) = (Self::new(body), vec![None; body.blocks.len()]);
+        draft.nodes.reserve_exact(is_copied.iter().filter(|&&is_copied| is_copied).count());
         for block in body.block_ids().filter(|block| is_copied[block.index()]) {
             // A redirect lies after the markers, and so needs a node that starts there.
             let skipped =

@@ -68,6 +68,7 @@ impl<'b> Counted<'b> {
             is_reserved: body.starts_reserved(),
             atomic,
         };
+        counted.draft.nodes.reserve(body.blocks.len() + shape.edges.len());
         let copies: Vec<_> =
             body.block_ids().map(|id| body.blocks[id].is_certain.then(|| counted.copy(id, probes))).collect();
         let mut predecessors = vec![0u32; body.blocks.len()];

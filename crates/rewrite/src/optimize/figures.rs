@@ -4,10 +4,9 @@ use hotfold_base::Addr;
 use hotfold_isa::Flow;
 use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
-use rustc_hash::FxHashMap;
 
-use super::{Context, Drafted, weights};
-use crate::draft::{Draft, End, NodeId, Step};
+use super::{Context, weights};
+use crate::draft::{Draft, End, Node, NodeId};
 use crate::emit::Piece;
 use crate::redirect::Fate;
 
@@ -32,27 +31,12 @@ impl std::ops::AddAssign for Figures {
     }
 }
 
-/// How often control comes to the code for each address straight from a copy, other than from its own function's.
-pub(super) struct Arrivals(FxHashMap<Addr, u64>);
-
-impl Arrivals {
-    pub fn new(program: &Program, functions: &[Drafted]) -> Self {
-        let mut arrivals = FxHashMap::<Addr, u64>::default();
-        let mut add = |to: Addr, count: u64| {
-            let sum = arrivals.entry(to).or_default();
-            *sum = sum.saturating_add(count);
-        };
-        for node in functions.iter().flat_map(|function| &function.draft.nodes) {
-            let is_inlined_entry = node.inlined_at.is_some()
-                && matches!(node.steps[..], [] | [Step::Copy(_)])
-                && program.function_starting_at(node.at).is_some();
-            if is_inlined_entry {
-                add(node.at, node.count);
-            }
-            node.direct_exits().filter(|exit| exit.1 > 0).for_each(|(to, count)| add(to, count));
-        }
-        Self(arrivals)
-    }
+/// The functions that a draft enters without passing their old entry, with how often it does.
+pub(super) fn arrivals(program: &Program, draft: &Draft) -> Vec<(Addr, u64)> {
+    let mut arrivals = weights::inlined(draft);
+    arrivals.retain(|&(addr, _)| program.function_starting_at(addr).is_some());
+    arrivals.extend(draft.nodes.iter().flat_map(Node::direct_exits).filter(|&(_, count)| count > 0));
+    arrivals
 }
 
 impl Figures {
@@ -89,7 +73,7 @@ impl Figures {
         for (id, fate) in body.block_ids().zip(fates).filter(|(id, _)| tally.blocks[id.index()] > 0) {
             let (block, count) = (&body.blocks[id], tally.blocks[id.index()]);
             let from_copies = || {
-                from_inside[id.index()].saturating_add(context.arrivals.0.get(&block.span.start).copied().unwrap_or(0))
+                from_inside[id.index()].saturating_add(context.arrivals.get(&block.span.start).copied().unwrap_or(0))
             };
             let is_edited = || match id.0 {
                 0 => context.program.is_only_virtual(block.span.start),

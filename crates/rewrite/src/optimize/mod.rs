@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::arrange::Heat;
-use self::figures::{Arrivals, Figures};
+use self::figures::Figures;
 use self::function_order::Weighed;
 use crate::draft::Draft;
 use crate::emit::{OldFrame, assemble};
@@ -41,7 +41,8 @@ struct Context<'a> {
     program: &'a Program<'a>,
     reach: Reach,
     heat: Heat,
-    arrivals: Arrivals,
+    /// How often control comes to the code for each address straight from a copy, other than along its own edges.
+    arrivals: FxHashMap<Addr, u64>,
     /// How often the block at each address runs inlined, and so not in its own function's copy.
     inlined: FxHashMap<Addr, u64>,
 }
@@ -55,16 +56,23 @@ impl Plan {
         let mut inliner = Inliner::new(program, targets(program, profile), heat.per_instruction(TUNING.inline_price));
         inliner.learn(known(), |body, block, counts| weights::worth_inlining(body, block, counts));
 
-        let bodies: Vec<_> = known().map(|(id, counts)| (program.body(id), counts)).collect();
-        let drafts: Vec<_> = bodies.par_iter().map(|(body, counts)| draft(program, &inliner, body, counts)).collect();
+        // Every function is drafted twice, first for what it does to the others. Keeping the drafts would double the
+        // memory.
+        let effects = known().map(|(id, counts)| {
+            let body = program.body(id);
+            let draft = draft(program, &inliner, &body, counts).draft;
+            (figures::arrivals(program, &draft), weights::inlined(&draft))
+        });
+        let (arrivals, inlined): (Vec<_>, Vec<_>) = effects.unzip();
         let context = Context {
             program,
             reach: Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum()),
             heat,
-            arrivals: Arrivals::new(program, &drafts),
-            inlined: weights::inlined(&drafts),
+            arrivals: totals(arrivals),
+            inlined: totals(inlined),
         };
-        let functions: Vec<_> = drafts.into_par_iter().map(|drafted| finish(&context, drafted)).collect();
+        let functions: Vec<_> =
+            known().map(|(id, counts)| finish(&context, draft(program, &inliner, &program.body(id), counts))).collect();
 
         let (mut pieces, mut edits, mut figures) = (Vec::new(), Vec::new(), Figures::default());
         for function in functions {
@@ -77,6 +85,15 @@ impl Plan {
         figures.record(&mut plan.stats);
         Ok(plan)
     }
+}
+
+fn totals(lists: Vec<Vec<(Addr, u64)>>) -> FxHashMap<Addr, u64> {
+    let mut totals = FxHashMap::<Addr, u64>::default();
+    for (addr, count) in lists.into_iter().flatten() {
+        let total = totals.entry(addr).or_default();
+        *total = total.saturating_add(count);
+    }
+    totals
 }
 
 /// The functions that each indirect call or jump was seen to reach.

@@ -6,7 +6,6 @@ use hotfold_program::{BlockId, Body, Exit};
 use hotfold_records::{EdgeKind, Tallied};
 use rustc_hash::FxHashMap;
 
-use super::Drafted;
 use crate::draft::{BlockNodes, Draft, End, Node, Step};
 
 /// A block that runs on fewer than one in this many calls is not inlined.
@@ -69,15 +68,11 @@ pub(super) fn table_edges(
     edges.collect()
 }
 
-/// How often the block at each address runs inlined.
-pub(super) fn inlined(functions: &[Drafted]) -> FxHashMap<Addr, u64> {
-    let mut counts = FxHashMap::<Addr, u64>::default();
-    let nodes = functions.iter().flat_map(|function| &function.draft.nodes).filter(|node| node.inlined_at.is_some());
-    for node in nodes.filter(|node| matches!(node.steps[..], [] | [Step::Copy(_)])) {
-        let sum = counts.entry(node.at).or_default();
-        *sum = sum.saturating_add(node.count);
-    }
-    counts
+/// The blocks that are inlined in a draft, with their counts there.
+pub(super) fn inlined(draft: &Draft) -> Vec<(Addr, u64)> {
+    let blocks =
+        draft.nodes.iter().filter(|node| node.inlined_at.is_some() && matches!(node.steps[..], [] | [Step::Copy(_)]));
+    blocks.map(|node| (node.at, node.count)).collect()
 }
 
 /// Takes what runs inlined elsewhere off a function's own copy.
