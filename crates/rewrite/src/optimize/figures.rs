@@ -6,7 +6,7 @@ use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
 
 use super::{Context, weights};
-use crate::draft::{Draft, End, Node, NodeId};
+use crate::draft::{Draft, End, Node, NodeId, Step};
 use crate::emit::Piece;
 use crate::redirect::Fate;
 
