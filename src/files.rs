@@ -17,6 +17,8 @@ pub(crate) struct Input {
     map: Mmap,
     /// Stands in for the file's contents.
     restored: Option<Vec<u8>>,
+    /// Where its debug information is, if that was split off. [`Input::original`] looks for it.
+    pub debug_file: Option<Box<Input>>,
 }
 
 impl Input {
@@ -32,14 +34,23 @@ impl Input {
         // its inputs too. hotfold itself replaces files only by renaming, and that leaves a mapping intact.
         #[allow(unsafe_code)]
         let map = unsafe { Mmap::map(&file) }.with_context(cannot_read)?;
-        Ok(Self { path: path.into(), metadata, map, restored: None })
+        Ok(Self { path: path.into(), metadata, map, restored: None, debug_file: None })
     }
 
-    /// The program at `path`; if hotfold wrote that, the original inside it.
+    /// The program at `path`; if hotfold wrote that, the original inside it. It has the symbols of its debug file.
     pub fn original(path: &Path) -> Result<Self> {
-        let input = Self::open(path)?;
+        let mut input = Self::open(path)?;
+        if let Some(debug_file) = crate::debug::find_file(&input.image()?, path) {
+            input.restored = crate::debug::with_symbols(&input.image()?, &debug_file).with_context(|| input.name())?;
+            input.debug_file = Some(debug_file.into());
+        }
         let restored = hotfold_restore::original(&input.image()?).with_context(|| input.name())?;
-        Ok(Self { restored, ..input })
+        Ok(Self { restored: restored.or(input.restored), ..input })
+    }
+
+    /// The file as it is, whatever stands in for it.
+    pub fn stored_bytes(&self) -> &[u8] {
+        &self.map
     }
 
     pub fn bytes(&self) -> &[u8] {

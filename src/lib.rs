@@ -27,6 +27,7 @@
 mod cautions;
 mod compare;
 mod convert;
+mod debug;
 mod files;
 mod inspect;
 mod instrument;

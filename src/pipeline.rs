@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hotfold_elf::{Image, Section};
+use hotfold_elf::Image;
 use hotfold_program::Program;
 use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
 
+use crate::debug::{self, Described};
 use crate::files::{Input, check_output, write_atomically};
 use crate::{Keep, Progress, cautions};
 
@@ -48,14 +49,12 @@ pub(crate) fn rewrite(
         format!("{}: nothing was written, since the result failed its check; this is a bug in hotfold", input.name())
     })?;
 
+    progress.phase("describe");
+    let Described { program: bytes, companions } = debug::describe(&input, bytes, output, progress)?;
+
     progress.phase("write");
+    companions.iter().try_for_each(|file| write_atomically(&file.path, &file.bytes, &file.model))?;
     write_atomically(output, &bytes, &input.metadata)?;
     cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
-    if image.sections.iter().any(Section::is_debug) {
-        progress.warn(&format!(
-            "{} has no debug information or debug link: the input's would describe the old code only",
-            output.display()
-        ));
-    }
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })
 }

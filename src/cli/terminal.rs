@@ -22,7 +22,7 @@ pub struct Terminal {
 }
 
 /// The phases of a rewrite, in order. Any other phase counts as the planning one.
-const STAGES: [&str; 5] = ["analyze", "plan", "link", "verify", "write"];
+const STAGES: [&str; 6] = ["analyze", "plan", "link", "verify", "describe", "write"];
 /// The length of the progress bar.
 const STEPS: usize = 100;
 

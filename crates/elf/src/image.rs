@@ -256,6 +256,14 @@ fn loadable(segments: &[Segment], bytes: &[u8]) -> Result<Vec<Segment>, Error> {
     Ok(loads)
 }
 
+/// The sections of an ELF file of any type.
+pub(crate) fn section_headers(bytes: &[u8]) -> Result<Vec<Section<'_>>, Error> {
+    if !bytes.starts_with(&abi::ELFMAG) {
+        return Err(Error::NotElf);
+    }
+    Ok(sections(&table(bytes, 0, 1, "the ELF header")?[0], bytes)?.0)
+}
+
 /// The sections, and the index of the one that holds their names.
 fn sections<'a>(header: &abi::FileHeader64<Le>, bytes: &'a [u8]) -> Result<(Vec<Section<'a>>, usize), Error> {
     let offset = header.e_shoff.get(Le);

@@ -31,6 +31,10 @@ impl<'a> Symbol<'a> {
         }
     }
 
+    pub(crate) fn all(table: &'a [u8], names: &'a [u8]) -> impl Iterator<Item = Self> {
+        pod::slice_from_all_bytes(table).unwrap_or_default().iter().map(move |raw| Self::read(raw, names))
+    }
+
     pub fn write(&self, name_offset: u32, out: &mut Vec<u8>) {
         out.u32(name_offset);
         out.extend([abi::SymbolInfo::new(self.binding, self.kind).0, self.other]);
@@ -76,7 +80,6 @@ impl<'a> Image<'a> {
     fn symbol_table(&self, kind: abi::SectionType) -> Vec<Symbol<'a>> {
         let Some(table) = self.sections.iter().find(|section| section.kind == kind) else { return Vec::new() };
         let names = self.sections.get(table.link as usize).map_or(&[][..], |names| self.contents(names));
-        let raw = pod::slice_from_all_bytes(self.contents(table)).unwrap_or_default();
-        raw.iter().map(|raw| Symbol::read(raw, names)).collect()
+        Symbol::all(self.contents(table), names).collect()
     }
 }

@@ -10,7 +10,7 @@ use crate::headers::FILE_HEADER_SIZE;
 use crate::{Error, Image, Segment, abi};
 
 /// Offsets of fields in the ELF header.
-mod field {
+pub(super) mod field {
     pub const ENTRY: usize = 24;
     pub const SEGMENT_TABLE: usize = 32;
     pub const SECTION_TABLE: usize = 40;

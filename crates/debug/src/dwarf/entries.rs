@@ -1,0 +1,145 @@
+//! The entries of a unit as a tree, and their attributes.
+
+use std::ops::Range;
+
+use gimli::constants::*;
+use gimli::{Abbreviation, AttributeSpecification, UnitOffset};
+use hotfold_base::{Addr, Malformed, Span};
+use smallvec::SmallVec;
+
+use super::{Bytes, Unit, Value};
+use crate::error::Result;
+
+/// Offsets count from the start of the section.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub shape: &'a Abbreviation,
+    pub start: usize,
+    /// The end of its attributes.
+    pub end: usize,
+    /// The end of its children.
+    pub after: usize,
+    /// How many entries lie below it.
+    descendants: usize,
+}
+
+impl Entry<'_> {
+    pub fn tag(&self) -> DwTag {
+        self.shape.tag()
+    }
+
+    pub fn has(&self, name: DwAt) -> bool {
+        self.shape.attributes().iter().any(|spec| spec.name() == name)
+    }
+
+    /// Whether it says which code it covers.
+    pub fn has_ranges(&self) -> bool {
+        self.has(DW_AT_ranges) || self.has(DW_AT_high_pc)
+    }
+}
+
+/// In the order of the file, so the root comes first.
+pub(crate) struct Tree<'a>(pub Vec<Entry<'a>>);
+
+/// Deeper than any compiler nests, and shallow enough for recursion.
+const MOST_DEPTH: usize = 1000;
+
+impl<'a> Tree<'a> {
+    pub fn read(unit: Unit<'a>) -> Result<Self> {
+        let (base, mut raw) = (unit.header.offset().0, unit.unit.entries_raw(None)?);
+        let (mut entries, mut open) = (Vec::<Entry>::new(), Vec::<usize>::new());
+        while entries.is_empty() || !open.is_empty() {
+            let start = base + raw.next_offset().0;
+            match raw.read_abbreviation()? {
+                Some(shape) if open.len() < MOST_DEPTH => {
+                    raw.skip_attributes(shape.attributes())?;
+                    let end = base + raw.next_offset().0;
+                    open.extend(shape.has_children().then_some(entries.len()));
+                    entries.push(Entry { shape, start, end, after: end, descendants: 0 });
+                }
+                Some(_) => return Err(Malformed("its entries nest too deeply").into()),
+                None => {
+                    let parent = open.pop().ok_or(Malformed("a unit has no entry"))?;
+                    entries[parent].descendants = entries.len() - parent - 1;
+                    entries[parent].after = base + raw.next_offset().0;
+                }
+            }
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn descendants(&self, parent: usize) -> Range<usize> {
+        parent + 1..parent + 1 + self.0[parent].descendants
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let all = self.descendants(parent);
+        let within = move |index| Some(index).filter(|index| all.contains(index));
+        std::iter::successors(within(parent + 1), move |&child| within(self.descendants(child).end))
+    }
+
+    /// The functions that have code.
+    pub fn functions(&self) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(|&index| self.0[index].tag() == DW_TAG_subprogram && self.0[index].has_ranges())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Attribute<'a> {
+    pub spec: AttributeSpecification,
+    pub parsed: gimli::Attribute<Bytes<'a>>,
+    /// Where its bytes are in the section.
+    pub range: Range<usize>,
+}
+
+impl<'a> Attribute<'a> {
+    pub fn name(&self) -> DwAt {
+        self.spec.name()
+    }
+
+    pub fn value(&self) -> Value<'a> {
+        self.parsed.value()
+    }
+
+    pub fn address(&self, unit: Unit<'a>) -> Result<Option<Addr>> {
+        Ok(unit.attr_address(self.value())?.map(Addr))
+    }
+
+    /// The offset in `.debug_info` of the entry that it refers to.
+    pub fn referent(&self, unit: Unit) -> Option<usize> {
+        match self.value() {
+            Value::UnitRef(offset) => unit.header.offset().0.checked_add(offset.0),
+            Value::DebugInfoRef(offset) => Some(offset.0),
+            _ => None,
+        }
+    }
+}
+
+/// The attributes of the entry at this offset of the section.
+pub(crate) fn attributes<'a>(unit: Unit<'a>, entry: usize) -> Result<Vec<Attribute<'a>>> {
+    let base = unit.header.offset().0;
+    let mut raw = unit.unit.entries_raw(Some(UnitOffset(entry.wrapping_sub(base))))?;
+    let specs = raw.read_abbreviation()?.map_or(&[][..], Abbreviation::attributes);
+    let read = |&spec| {
+        let (start, parsed) = (base + raw.next_offset().0, raw.read_attribute(spec)?);
+        Ok(Attribute { spec, parsed, range: start..base + raw.next_offset().0 })
+    };
+    specs.iter().map(read).collect()
+}
+
+/// The ranges of an entry in their own order, without empty ones.
+pub(crate) fn code_ranges<'a>(unit: Unit<'a>, attributes: &[Attribute<'a>]) -> Result<SmallVec<[Span; 2]>> {
+    let find = |name| attributes.iter().find(|attribute| attribute.name() == name);
+    let mut spans = SmallVec::<[Span; 2]>::new();
+    if let Some(mut list) = find(DW_AT_ranges).map(|ranges| unit.attr_ranges(ranges.value())).transpose()?.flatten() {
+        while let Some(range) = list.next()? {
+            spans.push(Span::new(Addr(range.begin), Addr(range.end)));
+        }
+    } else if let Some((low, high)) = find(DW_AT_low_pc).zip(find(DW_AT_high_pc)) {
+        let start = low.address(unit)?.unwrap_or_default();
+        let sized = Span::sized(start, high.parsed.udata_value().unwrap_or(0));
+        spans.push(high.address(unit)?.map_or(sized, |end| Span::new(start, end)));
+    }
+    spans.retain(|span| !span.is_empty());
+    Ok(spans)
+}

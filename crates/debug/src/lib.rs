@@ -1,0 +1,65 @@
+//! Makes debug information describe an output of hotfold, from the original's debug sections and the claims alone.
+
+// gimli spells its constants as the DWARF standard does.
+#![allow(non_upper_case_globals)]
+
+mod dwarf;
+mod error;
+mod moves;
+mod sections;
+mod splice;
+mod undo;
+mod update;
+
+use hotfold_elf::Image;
+use hotfold_elf::write::Unloaded;
+use hotfold_records::Claims;
+
+pub use self::error::Error;
+use self::error::Result;
+use self::moves::Moves;
+use self::sections::{Kind, Sections};
+use self::splice::Layout;
+
+/// Debug sections that hold neither code addresses nor offsets that could change.
+const UNAFFECTED: [&[u8]; 4] = [b".debug_gdb_scripts", b".debug_macinfo", b".debug_sup", b".gnu_debugaltlink"];
+
+/// The debug sections for the output that has these `claims`, given those of its `original`.
+///
+/// `warn` hears of each section that has to be left out. After an error, none of them may be used.
+pub fn update<'a>(
+    mut stored: Vec<Unloaded<'a>>,
+    original: &Image,
+    claims: &Claims,
+    warn: &mut dyn FnMut(String),
+) -> Result<Vec<Unloaded<'a>>> {
+    stored.retain(|section| {
+        let name = section.header.name;
+        let is_known = Kind::of(name).is_some_and(|kind| kind != Kind::Names) || UNAFFECTED.contains(&name);
+        if !is_known {
+            warn(format!("{} is left out, since hotfold cannot update it", name.escape_ascii()));
+        }
+        is_known
+    });
+    if stored.is_empty() {
+        return Ok(stored);
+    }
+    let sections = Sections::load(&stored)?;
+    let mut splices = update::splices(&sections, &Moves::new(original, claims)?)?;
+    let layout = Layout::new(&sections, &mut splices)?;
+    let (changed, record) = (splice::apply(&sections, splices, &layout)?, undo::record(&sections, &layout));
+    drop(sections);
+    let mut updated = sections::store(stored, changed);
+    updated.push(Unloaded::new(undo::SECTION, record));
+    Ok(updated)
+}
+
+/// The debug sections that [`update`] was given, from those that it returned. Others have no original.
+pub fn original_sections(mut stored: Vec<Unloaded>) -> Result<Vec<Unloaded>> {
+    let Some(index) = stored.iter().position(|section| section.header.name == undo::SECTION.as_bytes()) else {
+        return Ok(Vec::new());
+    };
+    let record = stored.remove(index);
+    let changed = undo::replay(&sections::contents(&record)?, &Sections::load(&stored)?)?;
+    Ok(sections::store(stored, changed))
+}

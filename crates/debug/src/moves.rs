@@ -1,0 +1,224 @@
+//! What the claims say about addresses: which old code each run of new code stands for.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::Image;
+use hotfold_isa::{Flow, Insn, Isa};
+use hotfold_records::{Claim, ClaimKind, Claims, EditKind, Fragment};
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+
+pub(crate) struct Moves<'a> {
+    pub original: &'a Image<'a>,
+    pub isa: &'static dyn Isa,
+    /// The old code, ascending.
+    code: Vec<Span>,
+    /// Sorted by their function.
+    fragments: Vec<Fragment<'a>>,
+    /// The jumps that lead from old code to new, ascending.
+    pub jumps: Vec<Span>,
+}
+
+/// New code, and the old code that it stands for: byte for byte if they are as long, else all of it for one address.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub new: Span,
+    pub old: Span,
+    /// Whether it does the old code's work. Counters, padding and added jumps merely share its state.
+    pub is_copy: bool,
+    pub inlined_at: Option<Span>,
+}
+
+impl Piece {
+    /// The new addresses of the part of `old` that it stands for, which must not be empty.
+    pub fn translate(&self, old: Span) -> Span {
+        if self.old.len() != self.new.len() {
+            return self.new;
+        }
+        let new = |addr| self.new.start + (addr - self.old.start);
+        Span::new(new(old.start.max(self.old.start)), new(old.end.min(self.old.end)))
+    }
+
+    /// As its function sees it. Inlined code stands for the last byte of the call, where a backtrace looks too.
+    pub fn in_caller(self) -> Self {
+        self.inlined_at.map_or(self, |call| Self { old: last_byte(call), is_copy: false, ..self })
+    }
+}
+
+pub(crate) fn last_byte(span: Span) -> Span {
+    Span::new(span.end.offset(-1), span.end)
+}
+
+impl<'a> Moves<'a> {
+    pub fn new(original: &'a Image<'a>, claims: &Claims<'a>) -> Result<Self> {
+        let isa = hotfold_isa::for_machine(original.machine).ok_or(Error::Unsupported("another machine's code"))?;
+        let mut fragments: Vec<_> = claims.fragments.iter().copied().filter(|f| f.function != Addr(0)).collect();
+        fragments.sort_by_key(|fragment| fragment.function);
+        let jumps = claims.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span());
+        Ok(Self { original, isa, code: original.code(), fragments, jumps: jumps.collect() })
+    }
+
+    /// Linkers give the functions that they discard an address that is not.
+    pub fn is_code(&self, addr: Addr) -> bool {
+        Span::find(&self.code, addr, |&span| span).is_some()
+    }
+
+    /// The fragments of the functions that start in `span`.
+    pub fn fragments_of(&self, span: Span) -> &[Fragment<'a>] {
+        span.select(&self.fragments, |fragment| fragment.function)
+    }
+
+    pub fn jump_at(&self, addr: Addr) -> Option<Span> {
+        Span::find(&self.jumps, addr, |&jump| jump).map(|index| self.jumps[index])
+    }
+
+    /// The addresses of the code that was inlined somewhere, ascending.
+    pub fn inlined(&self) -> Vec<Addr> {
+        let claims =
+            self.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|claim| claim.ok()));
+        let mut inlined: Vec<_> = claims.filter(|claim| claim.inlined_at.is_some()).map(|claim| claim.of).collect();
+        inlined.sort_unstable();
+        inlined.dedup();
+        inlined
+    }
+
+    /// In the order of the new code, which they cover. `is_own` says whether an address belongs to the function.
+    pub fn pieces(&self, fragment: &Fragment, is_own: impl Fn(Addr) -> bool) -> Result<Vec<Piece>> {
+        let (mut pieces, mut scratch) = (Vec::<Piece>::new(), Vec::new());
+        for claim in fragment.claims()? {
+            let inlined_at = claim.inlined_at.map(|call| self.decode(call, &mut scratch).0);
+            let piece = |new, old, is_copy| Piece { new, old, is_copy, inlined_at };
+            let (new, point) = (claim.span, Span::sized(claim.of, 1));
+            let is_foreign = inlined_at.is_none() && !is_own(claim.of);
+            match self.copied(&claim, &mut scratch).filter(|_| !is_foreign || claim.kind != ClaimKind::Jump) {
+                Some(old) if old.len() == new.len() || old.len() == 1 => pieces.push(piece(new, old, true)),
+                // The end of a call must stand for the end of its original, since frames are looked up there.
+                Some(old) => {
+                    let rest = new.start + self.isa.conventions().instruction_align;
+                    pieces.push(piece(Span::new(new.start, rest), point, true));
+                    pieces.extend((rest < new.end).then(|| piece(Span::new(rest, new.end), last_byte(old), true)));
+                }
+                // A jump that leaves for another function still runs in this one.
+                None if is_foreign => {
+                    let before = pieces.last().map_or(Span::sized(fragment.function, 1), |last| last.in_caller().old);
+                    pieces.push(piece(new, last_byte(before), false));
+                }
+                None => pieces.push(piece(new, point, false)),
+            }
+        }
+        Ok(pieces)
+    }
+
+    /// The old instructions whose work the claim does.
+    fn copied(&self, claim: &Claim, scratch: &mut Vec<Insn>) -> Option<Span> {
+        match claim.kind {
+            ClaimKind::Copy => Some(Span::sized(claim.of, claim.span.len())),
+            ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe => None,
+            ClaimKind::Jump => Some(self.decode(claim.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
+            _ => Some(self.decode(claim.of, scratch).0),
+        }
+    }
+
+    fn decode(&self, addr: Addr, scratch: &mut Vec<Insn>) -> (Span, Flow) {
+        const LONGEST_INSTRUCTION: usize = 16;
+        let bytes = self.original.bytes_from(addr);
+        scratch.clear();
+        self.isa.decode(&bytes[..bytes.len().min(LONGEST_INSTRUCTION)], addr, scratch);
+        scratch.first().map_or((Span::sized(addr, 1), Flow::Invalid), |insn| (insn.span(), insn.flow))
+    }
+}
+
+pub(crate) type Spans = SmallVec<[Span; 2]>;
+
+/// From old addresses to new ones. An old address may have any number of them.
+pub(crate) struct Translation {
+    /// Sorted by their old start.
+    pieces: Vec<Piece>,
+    /// For each piece, the highest old end up to it.
+    reach: Vec<Addr>,
+}
+
+impl Translation {
+    pub fn new(pieces: impl Iterator<Item = Piece>) -> Self {
+        let mut pieces: Vec<_> = pieces.collect();
+        pieces.sort_unstable_by_key(|piece| (piece.old.start, piece.new.start));
+        let reach = pieces.iter().scan(Addr(0), |reach, piece| {
+            *reach = piece.old.end.max(*reach);
+            Some(*reach)
+        });
+        Self { reach: reach.collect(), pieces }
+    }
+
+    /// From the lowest old address to the highest.
+    pub fn extent(&self) -> Span {
+        self.pieces
+            .first()
+            .zip(self.reach.last())
+            .map_or(Span::default(), |(first, &end)| Span::new(first.old.start, end))
+    }
+
+    pub fn pieces_over(&self, old: Span) -> impl Iterator<Item = &Piece> {
+        let first =
+            if old.is_empty() { self.pieces.len() } else { self.reach.partition_point(|&end| end <= old.start) };
+        let pieces = self.pieces[first..].iter();
+        pieces.take_while(move |piece| piece.old.start < old.end).filter(move |piece| piece.old.end > old.start)
+    }
+
+    /// All new code that stands for any of `old`, ascending and merged.
+    pub fn spans(&self, old: &[Span]) -> Spans {
+        let new = old.iter().flat_map(|&old| self.pieces_over(old).map(move |piece| piece.translate(old)));
+        merged(new.collect())
+    }
+
+    /// The copies of the byte at `old`.
+    pub fn copies(&self, old: Addr) -> impl Iterator<Item = Span> {
+        let old = Span::sized(old, 1);
+        self.pieces_over(old).filter(|piece| piece.is_copy).map(move |piece| piece.translate(old))
+    }
+
+    /// Where control enters for the instruction at `old`.
+    pub fn entry(&self, old: Addr) -> Option<Addr> {
+        let standing = || self.pieces_over(Span::sized(old, 1)).map(|piece| piece.translate(Span::sized(old, 1)));
+        self.copies(old).chain(standing()).next().map(|span| span.start)
+    }
+}
+
+pub(crate) fn merged(mut spans: Spans) -> Spans {
+    spans.sort_unstable();
+    spans.dedup_by(|later, earlier| {
+        let joins = later.start <= earlier.end;
+        earlier.end = if joins { later.end.max(earlier.end) } else { earlier.end };
+        joins
+    });
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Random;
+
+    use super::*;
+
+    #[test]
+    fn a_range_translates_as_its_bytes_do() {
+        let mut random = Random::new(3);
+        for _ in 0..200 {
+            let mut below = |bound| random.below(bound) as u64;
+            let (mut pieces, mut end) = (Vec::new(), Addr(1000));
+            for _ in 0..below(12) {
+                let new = Span::sized(end, 1 + below(9));
+                let old = Span::sized(Addr(below(50)), if below(3) == 0 { 1 } else { new.len() });
+                pieces.push(Piece { new, old, is_copy: true, inlined_at: None });
+                end = new.end;
+            }
+            let old = Span::sized(Addr(below(50)), 1 + below(20));
+            let spans = Translation::new(pieces.iter().copied()).spans(&[old]);
+            assert!(spans.is_sorted_by(|lower, higher| lower.end < higher.start));
+            for (piece, offset) in pieces.iter().flat_map(|piece| (0..piece.new.len()).map(move |at| (piece, at))) {
+                let original = piece.old.start + offset.min(piece.old.len() - 1);
+                assert_eq!(spans.iter().any(|span| span.contains(piece.new.start + offset)), old.contains(original));
+            }
+        }
+    }
+}

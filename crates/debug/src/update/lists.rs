@@ -1,0 +1,211 @@
+//! The range lists and location lists that a unit gains.
+
+use gimli::constants::*;
+use hotfold_base::{Addr, Span, Writer};
+
+use super::Context;
+use super::encode::NewEntry;
+use crate::dwarf::{Bytes, Field, Target, Tree, Unit, attributes, expression_links, location_section};
+use crate::error::Result;
+use crate::sections::Kind;
+use crate::splice::{Blob, Label, Splice, Splices};
+
+/// Where a list ends in DWARF 4.
+pub(super) const OLD_END: [u8; 16] = [0; 16];
+
+pub(super) struct Lists<'a> {
+    unit: Unit<'a>,
+    ranges: Vec<u8>,
+    locations: Blob,
+    /// None if the unit has no location list, and so no place for more.
+    old: Option<OldLocations>,
+    /// The offset of the function that is being copied, until one has added a location list.
+    first_user: usize,
+}
+
+/// Where new location lists can go. readelf wants those of a unit to lie together, the one that is used first to come
+/// first, and a table with an index to end with a list that is in the index.
+struct OldLocations {
+    /// The offset of the first entry that has a list.
+    first_user: usize,
+    front: usize,
+    back: usize,
+    /// Of the table, in DWARF 5.
+    length: Option<Field>,
+}
+
+impl<'a> Lists<'a> {
+    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &Tree) -> Result<Self> {
+        let mut ranges = Vec::new();
+        if unit.header.version() >= 5 {
+            let is_long = unit.header.format().word_size() == 8;
+            ranges.extend(if is_long { &[0xff; 12][..] } else { &[0; 4] });
+            ranges.u16(5);
+            ranges.extend([8, 0]);
+            ranges.u32(0);
+        }
+        Ok(Self {
+            unit,
+            ranges,
+            locations: Blob::default(),
+            old: OldLocations::find(context, unit, tree)?,
+            first_user: 0,
+        })
+    }
+
+    /// Functions must be copied in the order of their entries.
+    pub fn start_function(&mut self, entry: usize) {
+        if self.locations.bytes.is_empty() {
+            self.first_user = entry;
+        }
+    }
+
+    fn label(&self) -> Label {
+        Label::Unit(self.unit.header.offset().0)
+    }
+
+    fn range_section(&self) -> Kind {
+        if self.unit.header.version() >= 5 { Kind::RngLists } else { Kind::Ranges }
+    }
+
+    /// Says that `entry` covers `spans`, which must not be empty.
+    pub fn cover(&mut self, entry: &mut NewEntry, spans: &[Span]) {
+        match spans {
+            [only] => entry.bounds(only.start, only.end),
+            _ => self.add_ranges(entry, spans),
+        }
+    }
+
+    pub fn add_ranges(&mut self, entry: &mut NewEntry, spans: &[Span]) {
+        entry.list(DW_AT_ranges, self.range_section(), Target::New(self.label(), self.ranges.len()));
+        let base = open(self.unit, spans.iter().copied(), DW_RLE_base_address.0, &mut self.ranges);
+        spans.iter().for_each(|&span| bounds(self.unit, span, base, &mut self.ranges));
+        close(self.unit, &mut self.ranges);
+    }
+
+    /// Returns whether it has added the attribute. Each expression must hold in this unit.
+    pub fn add_locations(&mut self, entry: &mut NewEntry, name: DwAt, list: &[(Span, Bytes)]) -> Result<bool> {
+        if list.is_empty() || self.old.is_none() {
+            return Ok(false);
+        }
+        let (unit, start) = (self.unit, Target::New(self.label(), self.locations.bytes.len()));
+        entry.list(name, location_section(&unit.header), start);
+        let Blob { bytes, links } = &mut self.locations;
+        let base = open(unit, list.iter().map(|entry| entry.0), DW_LLE_base_address.0, bytes);
+        for &(span, expression) in list {
+            bounds(unit, span, base, bytes);
+            if unit.header.version() >= 5 {
+                bytes.uleb(expression.len() as u64)
+            } else {
+                bytes.u16(expression.len() as u16)
+            }
+            expression_links(expression, &unit.header, &mut |link| {
+                links.push(link.placed(bytes.len() + link.field.at));
+                Ok(())
+            })?;
+            bytes.extend_from_slice(&expression);
+        }
+        close(unit, bytes);
+        Ok(true)
+    }
+
+    pub fn finish(mut self, context: Context, splices: &mut Splices) -> Result<()> {
+        let (label, section, format) = (self.label(), self.range_section(), self.unit.header.format());
+        let (length_size, is_headed) = (usize::from(format.initial_length_size()), section == Kind::RngLists);
+        if self.ranges.len() > if is_headed { length_size + 8 } else { 0 } {
+            if is_headed {
+                let length = Field::fixed(length_size - usize::from(format.word_size()), format.word_size());
+                length.write((self.ranges.len() - length_size) as u64, &mut self.ranges[length.at..])?;
+            }
+            splices[section].push(Splice::insert(context.sections[section].len(), self.ranges).labelled(label));
+        }
+        if let Some(old) = self.old.filter(|_| !self.locations.bytes.is_empty()) {
+            let (at, length) = (if self.first_user <= old.first_user { old.front } else { old.back }, old.length);
+            let splice = Splice { length, ..Splice::insert(at, self.locations).labelled(label) };
+            splices[location_section(&self.unit.header)].push(splice);
+        }
+        Ok(())
+    }
+}
+
+/// Starts a list, and returns the address that its bounds count from.
+fn open(unit: Unit, spans: impl Iterator<Item = Span>, base_opcode: u8, out: &mut Vec<u8>) -> Addr {
+    if unit.header.version() < 5 {
+        return Addr(unit.low_pc);
+    }
+    let base = spans.map(|span| span.start).min().unwrap_or_default();
+    out.push(base_opcode);
+    out.u64(base.0);
+    base
+}
+
+pub(super) fn bounds(unit: Unit, span: Span, base: Addr, out: &mut Vec<u8>) {
+    if unit.header.version() < 5 {
+        out.u64(span.start - base);
+        out.u64(span.end - base);
+    } else {
+        // Location lists give this kind of entry the same number.
+        out.push(DW_RLE_offset_pair.0);
+        out.uleb(span.start - base);
+        out.uleb(span.end - base);
+    }
+}
+
+fn close(unit: Unit, out: &mut Vec<u8>) {
+    out.extend(if unit.header.version() < 5 { &OLD_END[..] } else { &[0] });
+}
+
+impl OldLocations {
+    fn find<'a>(context: Context<'a>, unit: Unit<'a>, tree: &Tree) -> Result<Option<Self>> {
+        let may_be_list = |form| [DW_FORM_sec_offset, DW_FORM_loclistx, DW_FORM_data4, DW_FORM_data8].contains(&form);
+        let is_place = |name| ![DW_AT_high_pc, DW_AT_ranges, DW_AT_const_value].contains(&name);
+        let mut found = None::<Self>;
+        for entry in &tree.0 {
+            if !entry.shape.attributes().iter().any(|spec| may_be_list(spec.form()) && is_place(spec.name())) {
+                continue;
+            }
+            let attributes = attributes(unit, entry.start)?;
+            let views = attributes.iter().find(|attribute| attribute.name() == DW_AT_GNU_locviews);
+            for attribute in &attributes {
+                let Some(list) = unit.attr_locations_offset(attribute.value())?.map(|list| list.0) else { continue };
+                let front = views.and_then(|views| views.parsed.offset_value()).map_or(list, |views| views.min(list));
+                let all = found.get_or_insert(Self { first_user: entry.start, front, back: list, length: None });
+                all.back = all.back.max(list);
+                if unit.header.version() >= 5 {
+                    let tables = context.location_tables;
+                    let table = tables.get(tables.partition_point(|table| table.end <= list));
+                    let back = |end| if attribute.spec.form() == DW_FORM_loclistx { front } else { end };
+                    return Ok(table.map(|table| Self { back: back(table.end), length: Some(table.length), ..*all }));
+                }
+            }
+        }
+        found.map(|all| Ok(Self { back: end_of_old_list(context, all.back)?, ..all })).transpose()
+    }
+}
+
+fn end_of_old_list(context: Context, list: usize) -> Result<usize> {
+    let mut reader = context.sections.reader(Kind::Loc, list)?;
+    loop {
+        match (reader.u64()?, reader.u64()?) {
+            (0, 0) => return Ok(reader.position()),
+            (u64::MAX, _) => {}
+            _ => _ = reader.u16().and_then(|size| reader.take(size.into()))?,
+        }
+    }
+}
+
+/// The place of an entry of a DWARF 4 range list, the address that it counts from, and its range.
+type OldRange = (usize, Addr, Span);
+
+/// The entries of the list at `offset`, the place of its end, and the base address that holds there.
+pub(super) fn old_ranges(context: Context, unit: Unit, offset: usize) -> Result<(Vec<OldRange>, usize, Addr)> {
+    let (mut reader, mut base, mut all) =
+        (context.sections.reader(Kind::Ranges, offset)?, Addr(unit.low_pc), Vec::new());
+    loop {
+        match (reader.position(), reader.u64()?, reader.u64()?) {
+            (at, 0, 0) => return Ok((all, at, base)),
+            (_, u64::MAX, addr) => base = Addr(addr),
+            (at, start, end) => all.push((at, base, Span::new(base + start, base + end))),
+        }
+    }
+}

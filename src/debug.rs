@@ -1,0 +1,139 @@
+//! Finds the debug information of an input, wherever it is kept, and writes that of an output in the same way.
+
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hotfold_base::{Reader, Writer, hex};
+use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, symbols_for};
+use hotfold_elf::{Image, Note, abi};
+use hotfold_records::Claims;
+
+use crate::Progress;
+use crate::files::{Input, directory_of};
+
+const LINK_SECTION: &str = ".gnu_debuglink";
+const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+/// Lists more directories that are laid out like the system's.
+const DIRECTORIES_VARIABLE: &str = "HOTFOLD_DEBUG_PATH";
+
+/// The debug file that belongs to `program`, which lies at `path`, if it has no debug information of its own.
+pub(crate) fn find_file(program: &Image, path: &Path) -> Option<Input> {
+    if program.sections.iter().any(|section| section.name.ends_with(b"debug_info") && section.has_bytes()) {
+        return None;
+    }
+    let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();
+    let mut roots: Vec<_> = std::env::split_paths(&listed).filter(|root| !root.as_os_str().is_empty()).collect();
+    roots.push(SYSTEM_DIRECTORY.into());
+
+    let (id, link) = (program.build_id().map(hex), link_of(program));
+    let by_id = id
+        .iter()
+        .flat_map(|id| roots.iter().map(|root| root.join(format!(".build-id/{}/{}.debug", &id[..2], &id[2..]))));
+    let homes = [path.canonicalize().ok(), std::path::absolute(path).ok()].into_iter().flatten();
+    let directories = homes.map(|path| directory_of(&path).to_owned()).flat_map(|home| {
+        let mirrored: Vec<_> = roots.iter().map(|root| root.join(home.strip_prefix("/").unwrap_or(&home))).collect();
+        [home.join(".debug"), home].into_iter().chain(mirrored)
+    });
+    let by_link = directories.filter_map(|directory| Some(directory.join(link?.0)));
+    by_id.chain(by_link).filter_map(|path| Input::open(&path).ok()).find(|file| {
+        let Ok(sections) = Unloaded::all(file.bytes()) else { return false };
+        let matches = match program.build_id().zip(build_id(&sections)) {
+            Some((own, its)) => own == its,
+            None => link.is_some_and(|link| link.1 == crc32fast::hash(file.bytes())),
+        };
+        matches && file.bytes() != program.bytes
+    })
+}
+
+/// The file name and the checksum in the debug link.
+fn link_of<'a>(program: &Image<'a>) -> Option<(&'a Path, u32)> {
+    let contents = program.contents(program.section(LINK_SECTION)?);
+    let name = Path::new(str::from_utf8(Reader::new(contents).c_string().ok()?).ok()?);
+    Some((name.file_name()?.as_ref(), u32::from_le_bytes(*contents.last_chunk()?)))
+}
+
+fn build_id<'a>(sections: &'a [Unloaded]) -> Option<&'a [u8]> {
+    let notes = sections.iter().filter(|section| section.header.kind == abi::SHT_NOTE);
+    let mut notes = notes.flat_map(|section| Note::all(&section.bytes, section.header.align));
+    notes.find(|note| note.owner == b"GNU" && note.kind == abi::NT_GNU_BUILD_ID.0).map(|note| note.contents)
+}
+
+/// `program` with the symbols of its debug file, unless that has none.
+pub(crate) fn with_symbols(program: &Image, debug: &Input) -> Result<Option<Vec<u8>>> {
+    let symbols = symbols_for(program, &Unloaded::all(debug.bytes()).with_context(|| debug.name())?);
+    Ok((!symbols.is_empty()).then(|| add_unloaded(program.bytes.to_vec(), symbols, Symbols::Keep)).transpose()?)
+}
+
+/// The debug sections of the original that `input` stands for.
+pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
+    let holder = input.debug_file.as_deref().unwrap_or(input);
+    let mut sections = Unloaded::all(holder.stored_bytes()).with_context(|| holder.name())?;
+    sections.retain(|section| section.header.is_debug() && section.header.has_bytes());
+    sections.retain(|section| section.header.name != LINK_SECTION.as_bytes());
+    if Image::parse(input.stored_bytes())?.section(Claims::SECTION).is_some() {
+        sections = hotfold_debug::original_sections(sections).with_context(|| holder.name())?;
+    }
+    Ok(sections)
+}
+
+/// An output, and the files that belong beside it.
+pub(crate) struct Described {
+    pub program: Vec<u8>,
+    pub companions: Vec<Companion>,
+}
+
+pub(crate) struct Companion {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    /// Of the file that it succeeds.
+    pub model: Metadata,
+}
+
+/// Gives `program`, which was made from `input` and will be written to `path`, its debug information.
+pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
+    let (original, output) = (input.image()?, Image::parse(&program)?);
+    let claims = claims_of(&output)?;
+    let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
+    let updated = sections_of(input).and_then(|sections| {
+        let name = || input.debug_file.as_deref().unwrap_or(input).name();
+        hotfold_debug::update(sections, &original, &claims, &mut |message| warn(&message)).with_context(name)
+    });
+    let sections =
+        updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
+
+    let Some(old_file) = &input.debug_file else {
+        if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty()) {
+            let way_out = format!("put that beside the input, or name its tree in ${DIRECTORIES_VARIABLE}");
+            warn(&format!("it gets no debug file, since {} was not found; if you want one, {way_out}", name.display()));
+        }
+        let program = if sections.is_empty() { program } else { add_unloaded(program, sections, Symbols::Keep)? };
+        return Ok(Described { program, companions: Vec::new() });
+    };
+    let (file, file_path) = (debug_file(&output, sections)?, companion(path, ".debug", &old_file.path));
+    let mut link = file_path.file_name().unwrap_or_default().as_encoded_bytes().to_vec();
+    link.push(0);
+    link.pad_to(4);
+    link.u32(crc32fast::hash(&file));
+    let mut link = Unloaded::new(LINK_SECTION, link);
+    link.header.align = 4;
+    let was_stripped = Image::parse(input.stored_bytes())?.symbols().is_empty();
+    let program = add_unloaded(program, vec![link], if was_stripped { Symbols::Strip } else { Symbols::Keep })?;
+    Ok(Described {
+        program,
+        companions: vec![Companion { path: file_path, bytes: file, model: old_file.metadata.clone() }],
+    })
+}
+
+pub(crate) fn claims_of<'a>(output: &Image<'a>) -> Result<Claims<'a>> {
+    let section = output.section(Claims::SECTION).context("hotfold did not write this file")?;
+    Ok(Claims::parse(output.contents(section))?)
+}
+
+/// `path` with `suffix`, unless that names the input's own file `spared`.
+fn companion(path: &Path, suffix: &str, spared: &Path) -> PathBuf {
+    let with = |infix: &str| PathBuf::from(OsString::from_iter([path.as_os_str(), infix.as_ref(), suffix.as_ref()]));
+    let is_taken = with("").canonicalize().is_ok_and(|taken| spared.canonicalize().is_ok_and(|spared| spared == taken));
+    with(if is_taken { ".hotfold" } else { "" })
+}
