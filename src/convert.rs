@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -29,6 +30,8 @@ pub enum Format {
     Fdata,
     /// BOLT's YAML, for llvm-bolt --profile-ignore-hash
     Yaml,
+    /// By source line, for clang -fprofile-sample-use; needs debug information
+    LlvmSample,
 }
 
 /// What the written profile holds.
@@ -65,6 +68,9 @@ impl Convert {
                 self.profiles.matched(profile.clone(), &program, progress)?;
             }
             profile.write(&mut out.writer())
+        } else if self.format == Format::LlvmSample {
+            let functions = self.profiles.matched(profile, &program, progress)?.settle(&program, &emphasis);
+            out.writer().write_all(crate::debug::source_profile(&input, functions)?.as_bytes())
         } else {
             let (kind, functions) =
                 of_one_kind(self.profiles.matched(profile, &program, progress)?, &program, &emphasis);

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use hotfold_base::{Reader, Writer, hex};
+use anyhow::{Context, Result, ensure};
+use hotfold_base::{Addr, Reader, Writer, hex};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
-use hotfold_records::Claims;
+use hotfold_records::{Claims, Tallied};
 
 use crate::Progress;
 use crate::files::{Input, directory_of};
@@ -78,6 +78,16 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
     Ok(sections)
 }
 
+/// The counts of `functions` by source line, as LLVM reads them.
+pub(crate) fn source_profile(input: &Input, mut functions: Vec<Tallied>) -> Result<String> {
+    functions.sort_by_key(|function| function.shape.addr);
+    let text = hotfold_debug::source_profile(&sections_of(input)?, &input.image()?, &functions);
+    let text = text.with_context(|| input.name())?;
+    let way_out = "build it with -g, or -gline-tables-only -fdebug-info-for-profiling, and without -gsplit-dwarf";
+    ensure!(!text.is_empty(), "{}: no function that ran has debug information; {way_out}", input.name());
+    Ok(text)
+}
+
 /// An output, and the files that belong beside it.
 pub(crate) struct Described {
     pub program: Vec<u8>,
@@ -103,27 +113,47 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     let sections =
         updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
 
+    unwind_gaps(&original, &output, &claims).iter().for_each(|gap| warn(gap));
+    let stored = Image::parse(input.stored_bytes())?;
+    let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, claims_of(&stored).ok().as_ref(), &claims)?);
+
     let Some(old_file) = &input.debug_file else {
         if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty()) {
             let way_out = format!("put that beside the input, or name its tree in ${DIRECTORIES_VARIABLE}");
             warn(&format!("it gets no debug file, since {} was not found; if you want one, {way_out}", name.display()));
         }
-        let program = if sections.is_empty() { program } else { add_unloaded(program, sections, Symbols::Keep)? };
+        own.extend(sections);
+        let program = if own.is_empty() { program } else { add_unloaded(program, own, Symbols::Keep)? };
         return Ok(Described { program, companions: Vec::new() });
     };
-    let (file, file_path) = (debug_file(&output, sections)?, companion(path, ".debug", &old_file.path));
+    let (file, file_path) = (
+        debug_file(&output, [own.clone(), sections].into_iter().flatten().collect())?,
+        companion(path, ".debug", &old_file.path),
+    );
     let mut link = file_path.file_name().unwrap_or_default().as_encoded_bytes().to_vec();
     link.push(0);
     link.pad_to(4);
     link.u32(crc32fast::hash(&file));
     let mut link = Unloaded::new(LINK_SECTION, link);
     link.header.align = 4;
-    let was_stripped = Image::parse(input.stored_bytes())?.symbols().is_empty();
-    let program = add_unloaded(program, vec![link], if was_stripped { Symbols::Strip } else { Symbols::Keep })?;
+    own.push(link);
+    let program = add_unloaded(program, own, if stored.symbols().is_empty() { Symbols::Strip } else { Symbols::Keep })?;
     Ok(Described {
         program,
         companions: vec![Companion { path: file_path, bytes: file, model: old_file.metadata.clone() }],
     })
+}
+
+/// Says which unwind tables other than `.eh_frame` lack copies.
+fn unwind_gaps(original: &Image, output: &Image, claims: &Claims) -> Vec<String> {
+    const SFRAME_COUNT_OFFSET: u64 = 8;
+    let entries = |image: &Image| image.integer(image.section(".sframe")?.addr + SFRAME_COUNT_OFFSET, 4);
+    let copies = claims.fragments.iter().filter(|fragment| fragment.function != Addr(0)).count() as u64;
+    let described = entries(output).zip(entries(original)).map(|(new, old)| new.saturating_sub(old));
+    let sframe = described.filter(|&described| described < copies);
+    let sframe = sframe.map(|described| format!(".sframe describes only {described} of the {copies} copies"));
+    let debug_frame = original.section(".debug_frame").map(|_| ".debug_frame describes only the old code".to_owned());
+    sframe.into_iter().chain(debug_frame).collect()
 }
 
 pub(crate) fn claims_of<'a>(output: &Image<'a>) -> Result<Claims<'a>> {

@@ -43,6 +43,7 @@ mod progress;
 mod record;
 mod report;
 pub mod shims;
+mod translate;
 mod tune;
 mod verify;
 
@@ -62,5 +63,6 @@ pub use progress::{Progress, Silent};
 pub use record::{Record, Subject};
 pub use regex::bytes::Regex;
 pub use report::{Report, Reported};
+pub use translate::{Translated, translate};
 pub use tune::{Tune, Tuned};
 pub use verify::verify;

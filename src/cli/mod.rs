@@ -13,6 +13,7 @@ mod shared;
 mod shims;
 mod summary;
 mod terminal;
+mod translate;
 mod tune;
 mod verify;
 
@@ -63,6 +64,7 @@ enum Command {
     Report(report::Args),
     Verify(verify::Args),
     Inspect(inspect::Args),
+    Translate(translate::Args),
     Shims(shims::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
@@ -101,6 +103,7 @@ fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
         Command::Report(args) => args.run(terminal),
         Command::Verify(args) => args.run(terminal),
         Command::Inspect(args) => args.run(terminal),
+        Command::Translate(args) => args.run(terminal),
         Command::Shims(args) => args.run(terminal),
         Command::Completions(args) => args.run(terminal),
         Command::Man(args) => args.run(terminal),

@@ -3,10 +3,13 @@
 // gimli spells its constants as the DWARF standard does.
 #![allow(non_upper_case_globals)]
 
+mod addresses;
 mod dwarf;
 mod error;
 mod moves;
+mod probes;
 mod sections;
+mod source_profile;
 mod splice;
 mod undo;
 mod update;
@@ -15,10 +18,13 @@ use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
 use hotfold_records::Claims;
 
+pub use self::addresses::{Original, original_address};
 pub use self::error::Error;
 use self::error::Result;
 use self::moves::Moves;
+pub use self::probes::probe_notes;
 use self::sections::{Kind, Sections};
+pub use self::source_profile::source_profile;
 use self::splice::Layout;
 
 /// Debug sections that hold neither code addresses nor offsets that could change.

@@ -6,6 +6,7 @@ mod guards;
 mod headers;
 mod image;
 mod limits;
+mod probes;
 mod symbols;
 pub mod unwind;
 pub mod write;
@@ -17,4 +18,5 @@ pub use headers::{Section, Segment};
 pub use image::{Image, Note};
 /// The constants of the ELF specification.
 pub use object::elf as abi;
+pub use probes::Probe;
 pub use symbols::Symbol;

@@ -1,7 +1,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Fde, Frames};
 use hotfold_elf::{Error, Image, Relocation, RelocationKind};
-use hotfold_isa::{Insn, Isa};
+use hotfold_isa::{Insn, Isa, Role};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -25,6 +25,8 @@ pub struct Program<'a> {
     /// Sorted by target.
     pub(crate) mentions: Vec<Mention>,
     pub(crate) starts: InsnStarts,
+    /// The addresses of the USDT probes, ascending.
+    probes: Vec<Addr>,
     pub(crate) declared_starts: FxHashSet<Addr>,
     /// The functions and imports that are presumed not to return.
     pub(crate) dead_ends: FxHashSet<Addr>,
@@ -70,6 +72,8 @@ impl<'a> Program<'a> {
         let isa = hotfold_isa::for_machine(image.machine).ok_or(Error::OtherMachine(image.machine.to_string()))?;
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
         let code = discover::function_space(image);
+        let mut probes: Vec<_> = image.probes().iter().map(|probe| probe.addr).collect();
+        probes.sort_unstable();
         Ok(Self {
             image,
             isa,
@@ -79,6 +83,7 @@ impl<'a> Program<'a> {
             imports: Vec::new(),
             mentions: Vec::new(),
             starts: InsnStarts::new(&code),
+            probes,
             code,
             declared_starts: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
@@ -201,6 +206,11 @@ impl<'a> Program<'a> {
     pub fn decode(&self, span: Span) -> Vec<Insn> {
         let mut insns = Vec::with_capacity(span.len() as usize / 4 + 1);
         self.isa.decode(self.image.read(span).unwrap_or_default(), span.start, &mut insns);
+        // The no-op of a probe does work, and so is copied. Those that open a function stay where they are anyway.
+        for &probe in span.select(&self.probes, |&probe| probe) {
+            let rest = insns.iter_mut().skip_while(|insn| matches!(insn.role, Role::Marker | Role::Nop));
+            rest.filter(|insn| insn.addr == probe).for_each(|insn| insn.role = Role::Plain);
+        }
         insns
     }
 

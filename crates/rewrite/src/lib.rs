@@ -22,6 +22,7 @@ mod reach;
 mod redirect;
 mod scramble;
 mod tuning;
+mod sframe;
 
 use hotfold_base::{Addr, Malformed};
 pub use instrument::Instrumentation;

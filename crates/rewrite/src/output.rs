@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::instrument::{Hooks, Runtime};
 use crate::placement::Placement;
-use crate::{Error, Plan, own_tables, reach};
+use crate::{Error, Plan, own_tables, reach, sframe};
 
 impl Plan {
     pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
@@ -82,6 +82,8 @@ impl Plan {
             self.edits.iter().map(|edit| Edit { at: edit.span.start, kind: edit.kind, original: original(edit.span) });
         let claims =
             Claims { original_id: &program.image.identity(), fragments: fragments.collect(), edits: edits.collect() };
+        let sframe = sframe::extended(program.image, &claims.fragments, read_only.next_addr());
+        read_only.add(sframe::SECTION, sframe.unwrap_or_default());
         read_only.add(Claims::SECTION, claims.encode());
         read_only.add(Record::SECTION, Record::of(program.image, &program.frames).encode());
         read_only.add(BlockCounts::SECTION, self.block_counts.clone());

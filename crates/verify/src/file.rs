@@ -70,7 +70,7 @@ impl Layout {
 
     /// The program headers that load nothing. Those that may be replaced are checked with their contents.
     fn check_segments(&self, input: &Image, output: &Image) -> Result<(), Error> {
-        let replaced = [abi::PT_LOAD, abi::PT_PHDR, abi::PT_DYNAMIC, abi::PT_GNU_EH_FRAME];
+        let replaced = [abi::PT_LOAD, abi::PT_PHDR, abi::PT_DYNAMIC, abi::PT_GNU_EH_FRAME, abi::PT_GNU_SFRAME];
         let mut kept = output.segments.iter().filter(|new| !replaced.contains(&new.kind));
         for old in input.segments.iter().filter(|old| !replaced.contains(&old.kind)) {
             let addr = if old.memory_size == 0 { old.addr } else { self.moved(old.addr) };

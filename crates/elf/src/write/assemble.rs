@@ -179,6 +179,8 @@ impl<'a> Output<'a> {
         let table = |role| self.additions.read_only.find(role).map(|table| table.span());
         let index = table(Role::New(".eh_frame_hdr")).map(|span| place(abi::PT_GNU_EH_FRAME, span, 4));
 
+        let sframe = table(Role::New(".sframe"));
+
         let (mut segments, mut loads) = (Vec::new(), self.loads.iter());
         for old in &self.image.segments {
             let at = |span: Span| Segment { flags: old.flags, ..place(old.kind, span, old.align) };
@@ -188,6 +190,7 @@ impl<'a> Output<'a> {
                     segments.extend(loads.by_ref().take(if is_last { usize::MAX } else { 1 }));
                 }
                 abi::PT_GNU_EH_FRAME if index.is_some() => segments.extend(index),
+                abi::PT_GNU_SFRAME if sframe.is_some() => segments.extend(sframe.map(at)),
                 abi::PT_DYNAMIC if self.extension.dynamic.is_some() => segments.extend(self.extension.dynamic.map(at)),
                 _ if old.memory_size == 0 => segments.push(*old),
                 _ if self.moved(old.addr) != old.addr => {

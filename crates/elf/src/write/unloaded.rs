@@ -64,14 +64,18 @@ pub fn add_unloaded(mut file: Vec<u8>, added: Vec<Unloaded>, symbols: Symbols) -
     });
     let mut sections: Vec<_> = kept.collect();
     sections.retain(|section| symbols == Symbols::Keep || !section.is_symbols());
+    merge(&mut sections, added);
+    file.truncate(end as usize);
+    append(file, sections, |section| !section.is_loaded())
+}
+
+fn merge<'a>(sections: &mut Vec<Unloaded<'a>>, added: Vec<Unloaded<'a>>) {
     for new in added {
         match sections.iter_mut().find(|old| old.header.name == new.header.name && !old.header.is_loaded()) {
             Some(old) => *old = new,
             None => sections.push(new),
         }
     }
-    file.truncate(end as usize);
-    append(file, sections, |section| !section.is_loaded())
 }
 
 /// The same header without its name, which borrows from the file.
@@ -91,7 +95,7 @@ pub fn debug_file(program: &Image, added: Vec<Unloaded>) -> Result<Vec<u8>, Erro
             (section.header.kind, section.bytes) = (abi::SHT_NOBITS, Cow::default());
         }
     }
-    sections.extend(added);
+    merge(&mut sections, added);
     append(file, sections, |_| true)
 }
 

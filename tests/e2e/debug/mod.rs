@@ -1,0 +1,26 @@
+//! Debuggers, symbolizers and tracers must see in an output what they see in its original.
+
+mod debuggers;
+mod files;
+mod symbolizers;
+
+use crate::kit::{Program, Trial, Variant, read_text, test_file};
+
+pub fn tests() -> Vec<Trial> {
+    [debuggers::tests(), files::tests(), symbolizers::tests()].into_iter().flatten().collect()
+}
+
+fn debuggee(variant: &str) -> Program {
+    let sources = ["debuggee.c", "debuggee_leaf.c"].map(|name| test_file("programs").join(name));
+    Program::build(&sources, &Variant::parse(variant))
+}
+
+/// The number of the line of `debuggee.c` that has this comment.
+fn line(comment: &str) -> usize {
+    let source = read_text(test_file("programs/debuggee.c"));
+    1 + source.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap()
+}
+
+fn scrambled(program: &Program) -> Program {
+    program.rewrite("optimize", args!["--scramble", "1"])
+}
