@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hotfold_base::{Addr, Reader, Writer, hex};
-use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, symbols_for};
+use hotfold_debug::Updated;
+use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
 use hotfold_records::{Claims, Tallied};
 
@@ -104,18 +105,33 @@ pub(crate) struct Companion {
 /// Gives `program`, which was made from `input` and will be written to `path`, its debug information.
 pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
     let (original, output) = (input.image()?, Image::parse(&program)?);
-    let claims = claims_of(&output)?;
+    let (claims, name) = (claims_of(&output)?, path.file_name().unwrap_or_default());
     let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
     let updated = sections_of(input).and_then(|sections| {
         let name = || input.debug_file.as_deref().unwrap_or(input).name();
-        hotfold_debug::update(sections, &original, &claims, &mut |message| warn(&message)).with_context(name)
+        hotfold_debug::update(sections, &original, &input.path, &claims, &mut |message| warn(&message))
+            .with_context(name)
     });
-    let sections =
+    let Updated { sections, package } =
         updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
 
     unwind_gaps(&original, &output, &claims).iter().for_each(|gap| warn(gap));
     let stored = Image::parse(input.stored_bytes())?;
     let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, claims_of(&stored).ok().as_ref(), &claims)?);
+
+    let mut companions = Vec::new();
+    if !package.is_empty() {
+        let (bytes, path) =
+            (object_file(&output, package)?, companion(path, ".dwp", &input.path.with_added_extension("dwp")));
+        if path.file_stem() != Some(name) {
+            warn(&format!(
+                "to spare the input's, its split units are in {}; debuggers look for them in {}.dwp",
+                path.display(),
+                name.display()
+            ));
+        }
+        companions.push(Companion { path, bytes, model: input.metadata.clone() });
+    }
 
     let Some(old_file) = &input.debug_file else {
         if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty()) {
@@ -124,7 +140,7 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
         }
         own.extend(sections);
         let program = if own.is_empty() { program } else { add_unloaded(program, own, Symbols::Keep)? };
-        return Ok(Described { program, companions: Vec::new() });
+        return Ok(Described { program, companions });
     };
     let (file, file_path) = (
         debug_file(&output, [own.clone(), sections].into_iter().flatten().collect())?,
@@ -138,10 +154,8 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     link.header.align = 4;
     own.push(link);
     let program = add_unloaded(program, own, if stored.symbols().is_empty() { Symbols::Strip } else { Symbols::Keep })?;
-    Ok(Described {
-        program,
-        companions: vec![Companion { path: file_path, bytes: file, model: old_file.metadata.clone() }],
-    })
+    companions.push(Companion { path: file_path, bytes: file, model: old_file.metadata.clone() });
+    Ok(Described { program, companions })
 }
 
 /// Says which unwind tables other than `.eh_frame` lack copies.

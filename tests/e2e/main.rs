@@ -9,6 +9,7 @@ mod kit;
 mod bad_inputs;
 mod compare;
 mod counts;
+mod debug;
 mod fixtures;
 mod live;
 mod manual;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         bad_inputs::tests, //
         compare::tests,
         counts::tests,
+        debug::tests,
         fixtures::tests,
         live::tests,
         manual::tests,

@@ -9,6 +9,8 @@ pub enum Error {
     Unreadable(#[from] gimli::Error),
     #[error("its debug information has {0}")]
     Unsupported(&'static str),
+    #[error("{} was not found", .0.display())]
+    Missing(std::path::PathBuf),
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

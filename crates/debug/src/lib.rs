@@ -11,8 +11,11 @@ mod probes;
 mod sections;
 mod source_profile;
 mod splice;
+mod split;
 mod undo;
 mod update;
+
+use std::path::Path;
 
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
@@ -26,19 +29,29 @@ pub use self::probes::probe_notes;
 use self::sections::{Kind, Sections};
 pub use self::source_profile::source_profile;
 use self::splice::Layout;
+use self::split::Package;
 
 /// Debug sections that hold neither code addresses nor offsets that could change.
 const UNAFFECTED: [&[u8]; 4] = [b".debug_gdb_scripts", b".debug_macinfo", b".debug_sup", b".gnu_debugaltlink"];
 
-/// The debug sections for the output that has these `claims`, given those of its `original`.
+/// The debug information of an output.
+#[derive(Default)]
+pub struct Updated<'a> {
+    pub sections: Vec<Unloaded<'a>>,
+    /// The sections of its `.dwp` file. Empty if it needs none.
+    pub package: Vec<Unloaded<'static>>,
+}
+
+/// The debug information for the output that has these `claims`, given that of its `original`, which lies at `path`.
 ///
 /// `warn` hears of each section that has to be left out. After an error, none of them may be used.
 pub fn update<'a>(
     mut stored: Vec<Unloaded<'a>>,
     original: &Image,
+    path: &Path,
     claims: &Claims,
     warn: &mut dyn FnMut(String),
-) -> Result<Vec<Unloaded<'a>>> {
+) -> Result<Updated<'a>> {
     stored.retain(|section| {
         let name = section.header.name;
         let is_known = Kind::of(name).is_some_and(|kind| kind != Kind::Names) || UNAFFECTED.contains(&name);
@@ -48,16 +61,22 @@ pub fn update<'a>(
         is_known
     });
     if stored.is_empty() {
-        return Ok(stored);
+        return Ok(Updated::default());
     }
     let sections = Sections::load(&stored)?;
-    let mut splices = update::splices(&sections, &Moves::new(original, claims)?)?;
+    let mut unsplit = |error: &Error| warn(format!("the copies of split units get lines, but no entries: {error}"));
+    let package = Package::beside(path).inspect_err(&mut unsplit);
+    let load = |package| split::load(&sections, Option::as_ref(package), path).inspect_err(unsplit).ok();
+    let mut split = package.as_ref().ok().and_then(load).unwrap_or_default();
+    let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?)?;
+    let package = if split.is_empty() { Vec::new() } else { split::pack(split)? };
     let layout = Layout::new(&sections, &mut splices)?;
-    let (changed, record) = (splice::apply(&sections, splices, &layout)?, undo::record(&sections, &layout));
+    let (changed, record) =
+        (splice::apply(&sections, &sections.dwarf(), splices, &layout)?, undo::record(&sections, &layout));
     drop(sections);
     let mut updated = sections::store(stored, changed);
     updated.push(Unloaded::new(undo::SECTION, record));
-    Ok(updated)
+    Ok(Updated { sections: updated, package })
 }
 
 /// The debug sections that [`update`] was given, from those that it returned. Others have no original.

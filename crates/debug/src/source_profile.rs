@@ -18,7 +18,7 @@ use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
 use hotfold_records::Tallied;
 
-use crate::dwarf::{self, Bytes, LineTable, Row, Tree, Unit, attributes, code_ranges};
+use crate::dwarf::{self, Bytes, Declaration, LineTable, Row, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
 use crate::sections::Sections;
 
@@ -174,29 +174,13 @@ impl UnitReader<'_, '_> {
 
     /// The name that the compiler knows a function by, and the line that declares it.
     fn declaration(&self, index: usize) -> Result<Option<(String, u32)>> {
-        const MOST_STEPS: usize = 8;
-        let (mut linkage_name, mut name, mut line, mut next) = (None, None, None, Some(self.tree.0[index].start));
-        for _ in 0..MOST_STEPS {
-            let Some(offset) = next.take() else { break };
-            let unit =
-                self.units[self.units.partition_point(|unit| unit.header.offset().0 <= offset).saturating_sub(1)];
-            for attribute in attributes(unit, offset)? {
-                let text = || unit.attr_string(attribute.value()).ok();
-                match attribute.name() {
-                    DW_AT_linkage_name | DW_AT_MIPS_linkage_name => linkage_name = linkage_name.or_else(text),
-                    DW_AT_name => name = name.or_else(text),
-                    DW_AT_decl_line => line = line.or(attribute.parsed.udata_value()),
-                    DW_AT_abstract_origin | DW_AT_specification => next = attribute.referent(unit),
-                    _ => {}
-                }
-            }
-        }
+        let Declaration { name, linkage_name, line } = Declaration::of(self.units, self.tree.0[index].start)?;
         // The format has no way to quote.
         let is_word = |name: &&str| {
             name.starts_with(|first: char| !first.is_ascii_digit() && !"#![".contains(first))
                 && !name.contains(|letter: char| letter.is_whitespace() || letter.is_control())
         };
-        let name = linkage_name.or(name).and_then(|name| name.to_string().ok()).filter(is_word);
+        let name = linkage_name.or(name).and_then(|name| str::from_utf8(name).ok()).filter(is_word);
         Ok(name.zip(line).map(|(name, line)| (name.to_owned(), line as u32)))
     }
 }

@@ -11,7 +11,7 @@ use hotfold_base::Malformed;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::{self, Field, Link, Target};
+use crate::dwarf::{Dwarf, Field, Holder, Link, Target};
 use crate::error::{Error, Result};
 use crate::sections::{Changed, Kind, PerSection, Sections};
 
@@ -196,7 +196,12 @@ impl Layout {
 const BATCH: usize = 64;
 
 /// `layout` must come from these `splices`.
-pub(crate) fn apply(sections: &Sections, splices: Splices, layout: &Layout) -> Result<Changed> {
+pub(crate) fn apply<'a>(
+    sections: &'a Sections,
+    dwarf: &Dwarf<'a>,
+    splices: Splices,
+    layout: &Layout,
+) -> Result<Changed> {
     let spliced = Vec::from(splices.0)
         .into_par_iter()
         .zip(Kind::ALL)
@@ -204,11 +209,10 @@ pub(crate) fn apply(sections: &Sections, splices: Splices, layout: &Layout) -> R
     let mut changed = Changed::default();
     changed.0.iter_mut().zip(spliced.collect::<Result<Vec<_>>>()?).for_each(|(slot, bytes)| *slot = bytes);
 
-    let dwarf = sections.dwarf();
-    for batch in dwarf::Holder::all(&dwarf)?.chunks(BATCH) {
+    for batch in Holder::all(dwarf)?.chunks(BATCH) {
         let corrections = batch.par_iter().map(|holder| {
             let mut corrections = Vec::new();
-            holder.links(sections, &dwarf, &mut |kind, link| {
+            holder.links(sections, dwarf, &mut |kind, link| {
                 corrections.extend(layout.correction(kind, &link)?.map(|correction| (kind, correction)));
                 Ok(())
             })?;

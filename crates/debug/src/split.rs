@@ -81,7 +81,8 @@ pub(crate) fn load<'a>(sections: &Sections, package: Option<&'a Package>, path: 
     let dwarf = sections.dwarf();
     let units = dwarf::headers(&dwarf)?.into_par_iter().map(|header| {
         let (gimli::UnitType::Skeleton(gimli::DwoId(id)), 4) = (header.type_(), header.format().word_size()) else {
-            let is_split = (header.version() < 5 || header.format().word_size() == 8) && dwarf.unit(header)?.dwo_id.is_some();
+            let is_split =
+                (header.version() < 5 || header.format().word_size() == 8) && dwarf.unit(header)?.dwo_id.is_some();
             return if is_split { Err(Error::Unsupported("split units other than 32-bit DWARF 5")) } else { Ok(None) };
         };
         let sections = match package.map(|package| package.unit(id)).transpose()?.flatten() {
@@ -120,7 +121,8 @@ pub(crate) fn pack(units: Vec<SplitUnit>) -> Result<Vec<Unloaded<'static>>> {
             contents[Kind::Str].extend_from_slice(&strings);
             (contents[Kind::Str].len() - strings.len()) as u32
         };
-        let shift = if matches!(strings, Cow::Borrowed(_)) { *shared_strings.get_or_insert_with(append) } else { append() };
+        let shift =
+            if matches!(strings, Cow::Borrowed(_)) { *shared_strings.get_or_insert_with(append) } else { append() };
         shift_strings(sections[Kind::StrOffsets].to_mut(), shift)?;
         for &(kind, ..) in &columns {
             offsets.u32(contents[kind].len() as u32);

@@ -42,7 +42,7 @@ pub(crate) fn replay(record: &[u8], sections: &Sections) -> Result<Changed> {
         })?;
     }
     let layout = Layout::new(sections, &mut splices)?;
-    let changed = splice::apply(sections, splices, &layout)?;
+    let changed = splice::apply(sections, &sections.dwarf(), splices, &layout)?;
     if digest(|kind| changed[kind].as_deref().unwrap_or(&sections[kind])) != expected {
         return Err(Malformed("another tool has changed it since hotfold wrote it").into());
     }

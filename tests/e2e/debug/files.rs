@@ -34,7 +34,10 @@ fn a_debug_file_gets_a_successor() {
     assert!(!Elf::read(&tuned.file.with_extension("debug")).symbols("work.cold").is_empty());
     assert_same_positions(&shipped, &tuned.file);
     let lines = gdb(&tuned, &["break report", "run judge", "bt"]);
-    assert!(lines.iter().any(|text| text.starts_with("#1") && text.ends_with(&format!(":{}", line("rare")))), "{lines:#?}");
+    assert!(
+        lines.iter().any(|text| text.starts_with("#1") && text.ends_with(&format!(":{}", line("rare")))),
+        "{lines:#?}"
+    );
     assert!(read(scrambled(&tuned).file) == read(scrambled(&shipped).file));
 }
 
@@ -93,14 +96,16 @@ fn a_stripped_output_translates() {
 fn clang_lays_out_a_branch_by_the_exported_profile() {
     let flags = ["-O2", "-gline-tables-only", "-fdebug-info-for-profiling"];
     let (program, profile) = (debuggee(&format!("clang {}", flags.join(" "))), scratch("app.prof"));
-    hotfold!["convert", program.file, "-p", program.train(&["train"]), "--format", "llvm-sample", "-o", profile].succeeds();
+    hotfold!["convert", program.file, "-p", program.train(&["train"]), "--format", "llvm-sample", "-o", profile]
+        .succeeds();
     let text = read_text(&profile);
     let work = text.split_once("\nwork:").unwrap().1;
     assert!(work.contains(":6000\n") && work.contains(" 2: 6000 debuggee_scale:6000\n"), "{text}");
     assert!(work.contains(" 5: 0\n") && work.contains(": note:"), "{text}");
 
     let rare_call_is_last = |options: &[String]| {
-        let compiled = cmd!["clang", "-S", "-o-", test_file("programs/debuggee.c")].args(flags).args(options).succeeds();
+        let compiled =
+            cmd!["clang", "-S", "-o-", test_file("programs/debuggee.c")].args(flags).args(options).succeeds();
         assert_eq!(compiled.stderr, "");
         let body = compiled.stdout.split_once("\nwork:").unwrap().1;
         body.find("\treport").unwrap() > body.find("\tret").unwrap()
@@ -108,5 +113,6 @@ fn clang_lays_out_a_branch_by_the_exported_profile() {
     assert!(!rare_call_is_last(&[]) && rare_call_is_last(&[format!("-fprofile-sample-use={}", profile.display())]));
 
     let bare = debuggee("");
-    hotfold!["convert", bare.file, "-p", bare.train(&["train"]), "--format", "llvm-sample", "-o", profile].fails_with("-g");
+    hotfold!["convert", bare.file, "-p", bare.train(&["train"]), "--format", "llvm-sample", "-o", profile]
+        .fails_with("-g");
 }

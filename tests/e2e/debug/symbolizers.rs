@@ -67,7 +67,8 @@ fn faults(file: &Path) -> BTreeSet<String> {
 }
 
 pub fn assert_same_positions(original: &Program, output: &Path) {
-    let listing = cmd![original.variant.gnu_tool("objdump"), "-dj.hotfold.text", "--no-show-raw-insn", output].succeeds();
+    let listing =
+        cmd![original.variant.gnu_tool("objdump"), "-dj.hotfold.text", "--no-show-raw-insn", output].succeeds();
     let instructions = listing.stdout.lines().filter_map(|line| line.trim().split_once(":\t"));
     // Jumps may be hotfold's own, and traps lie between the copies.
     let is_copy = |text: &str| !["jmp", "b\t", "int3", "brk", "udf", "..."].iter().any(|name| text.starts_with(name));
@@ -83,7 +84,8 @@ pub fn assert_same_positions(original: &Program, output: &Path) {
         let text = cmd![original.variant.gnu_tool("addr2line"), "-e", file].args(addresses).succeeds().stdout;
         text.lines().map(str::to_owned).collect::<Vec<_>>()
     };
-    let (new, innermost): (Vec<_>, Vec<_>) = (new.iter().map(String::as_str).collect(), old.iter().map(|all| all[0]).collect());
+    let (new, innermost): (Vec<_>, Vec<_>) =
+        (new.iter().map(String::as_str).collect(), old.iter().map(|all| all[0]).collect());
     let (mut expected, mut described) = (chains(&original.linked, &old.concat()).into_iter(), 0);
     let gnu = lines(output, &new).into_iter().zip(lines(&original.linked, &innermost));
     for (((addr, frames), chain), (line, old_line)) in new.iter().zip(&old).zip(chains(output, &new)).zip(gnu) {

@@ -143,3 +143,38 @@ pub(crate) fn code_ranges<'a>(unit: Unit<'a>, attributes: &[Attribute<'a>]) -> R
     spans.retain(|span| !span.is_empty());
     Ok(spans)
 }
+
+/// What the source says of a function.
+#[derive(Default)]
+pub(crate) struct Declaration<'a> {
+    pub name: Option<&'a [u8]>,
+    pub linkage_name: Option<&'a [u8]>,
+    pub line: Option<u64>,
+}
+
+impl<'a> Declaration<'a> {
+    /// Follows the entry at `offset` to those that it is an instance of, as far as they are in the ascending `units`.
+    pub fn of(units: &[Unit<'a>], offset: usize) -> Result<Self> {
+        const MOST_STEPS: usize = 8;
+        let (mut found, mut next) = (Self::default(), Some(offset));
+        for _ in 0..MOST_STEPS {
+            let Some(offset) = next.take() else { break };
+            let end = |unit: &Unit| unit.header.offset().0 + unit.header.length_including_self();
+            let unit = units.get(units.partition_point(|unit| end(unit) <= offset));
+            let Some(&unit) = unit.filter(|unit| unit.header.offset().0 <= offset) else { break };
+            for attribute in attributes(unit, offset)? {
+                let text = || Some(unit.attr_string(attribute.value()).ok()?.slice());
+                match attribute.name() {
+                    DW_AT_linkage_name | DW_AT_MIPS_linkage_name => {
+                        found.linkage_name = found.linkage_name.or_else(text)
+                    }
+                    DW_AT_name => found.name = found.name.or_else(text),
+                    DW_AT_decl_line => found.line = found.line.or(attribute.parsed.udata_value()),
+                    DW_AT_abstract_origin | DW_AT_specification => next = attribute.referent(unit),
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+}

@@ -7,7 +7,7 @@ mod line_writer;
 mod lines;
 mod links;
 
-pub(crate) use entries::{Attribute, Tree, attributes, code_ranges};
+pub(crate) use entries::{Attribute, Declaration, Tree, attributes, code_ranges};
 pub(crate) use expression::{expression_links, is_portable};
 pub(crate) use field::{Contribution, Field, Link, Target};
 pub(crate) use line_writer::LineWriter;

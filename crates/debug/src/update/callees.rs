@@ -4,14 +4,20 @@ use gimli::constants::*;
 use hotfold_base::{Addr, Span};
 use rayon::prelude::*;
 
-use super::unit::Source;
+use super::Home;
+use super::source::Source;
 use crate::dwarf::{LineTable, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
 use crate::moves::{Moves, Spans};
-use crate::sections::Sections;
+use crate::sections::{Kind, Sections};
 
 pub(super) struct Callee<'a> {
     pub unit: Unit<'a>,
+    pub home: Home,
+    /// The contents of the section that holds its entries.
+    pub info: &'a [u8],
+    /// The unit that has its line table.
+    pub skeleton: Unit<'a>,
     /// Its own entry is the root.
     pub tree: Tree<'a>,
     pub code: Spans,
@@ -37,18 +43,27 @@ pub(super) struct Callees<'a> {
 }
 
 impl<'a> Callees<'a> {
-    pub fn find(sections: &'a Sections, sources: &'a [Source<'a>], moves: &Moves, inlined: &[Addr]) -> Result<Self> {
+    pub fn find(
+        sections: &'a Sections<'a>,
+        sources: &'a [Source<'a>],
+        moves: &Moves,
+        inlined: &[Addr],
+    ) -> Result<Self> {
         let holds_one = |spans: &[Span]| spans.iter().any(|span| !span.select(inlined, |&addr| addr).is_empty());
         let found = sources.par_iter().filter(|source| holds_one(&source.code)).map(|source| {
-            let (unit, mut callees) = (source.unit(), Vec::new());
-            let Some(lines) = LineTable::read(sections, unit, |addr| moves.is_code(addr))? else { return Ok(callees) };
+            let (skeleton, (unit, own_sections, home), mut callees) =
+                (source.unit(), source.entries(sections), Vec::new());
+            let Some(lines) = LineTable::read(sections, skeleton, |addr| moves.is_code(addr))? else {
+                return Ok(callees);
+            };
             let tree = Tree::read(unit)?;
             for index in tree.functions() {
                 let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
                 code.retain(|span| moves.is_code(span.start));
                 if holds_one(&code) {
                     let own = Tree(tree.0[index..tree.descendants(index).end].to_vec());
-                    callees.push(Callee { unit, tree: own, lines: lines.excerpt(&code), code });
+                    let info = &own_sections[Kind::Info];
+                    callees.push(Callee { unit, home, info, skeleton, tree: own, lines: lines.excerpt(&code), code });
                 }
             }
             Ok(callees)
@@ -69,7 +84,10 @@ impl<'a> Callees<'a> {
     }
 
     /// The callee whose entry is at this offset.
-    pub fn with_entry(&self, offset: usize) -> Option<&Callee<'a>> {
-        self.all.binary_search_by_key(&offset, |callee| callee.tree.0[0].start).ok().map(|index| &self.all[index])
+    pub fn with_entry(&self, home: Home, offset: usize) -> Option<&Callee<'a>> {
+        self.all
+            .binary_search_by_key(&(home, offset), |callee| (callee.home, callee.tree.0[0].start))
+            .ok()
+            .map(|index| &self.all[index])
     }
 }

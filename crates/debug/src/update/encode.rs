@@ -67,6 +67,14 @@ impl NewEntry {
         self.add(name, DW_FORM_udata).uleb(value);
     }
 
+    pub fn text(&mut self, name: DwAt, text: &[u8]) {
+        self.add(name, DW_FORM_string).extend(text.iter().chain(&[0]));
+    }
+
+    pub fn range_index(&mut self, index: usize) {
+        self.add(DW_AT_ranges, DW_FORM_rnglistx).uleb(index as u64);
+    }
+
     pub fn flag(&mut self, name: DwAt, value: bool) {
         self.add(name, DW_FORM_flag).push(value.into());
     }

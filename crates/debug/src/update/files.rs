@@ -37,7 +37,7 @@ impl<'t, 'a> Files<'t, 'a> {
     /// The index in this table of the file that has this index in the callee's.
     pub fn adopt(&mut self, callee: &Callee<'a>, index: u32) -> u32 {
         let header = self.table.header;
-        let file = callee.lines.file(callee.unit, index.into());
+        let file = callee.lines.file(callee.skeleton, index.into());
         let Some(file) = file.filter(|_| callee.lines.header.offset() != header.offset()) else { return index };
         // Before DWARF 5, the lists start at 1.
         let first = u32::from(header.version() < 5);

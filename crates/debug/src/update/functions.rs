@@ -46,7 +46,8 @@ impl<'a> Update<'_, 'a> {
     /// Describes `copies` of the function at `index`, whose code is `old`.
     pub fn function(&mut self, index: usize, old: &[Span], copies: &[&Copy<'a>]) -> Result<()> {
         let entry = self.tree.0[index];
-        let needs_origin = self.context.callees.with_entry(entry.start).is_some_and(|callee| callee.lacks_origin());
+        let needs_origin =
+            self.context.callees.with_entry(self.home, entry.start).is_some_and(|callee| callee.lacks_origin());
         if copies.is_empty() && !needs_origin {
             return Ok(());
         }
@@ -72,6 +73,8 @@ impl<'a> Update<'_, 'a> {
         }
         out.bytes.extend((has_children && !entry.shape.has_children()).then_some(END));
         self.replace_bytes(index, out);
+        let callees = copies.iter().flat_map(|copy| copy.inlined.values().map(|inlined| inlined.callee));
+        self.announce(callees.collect(), &mut after)?;
         self.add(Splice::insert(entry.after, after));
         if needs_origin {
             self.add_origin(index)?;

@@ -11,17 +11,15 @@ use super::copies::Inlined;
 use super::encode::NewEntry;
 use super::functions::{END, entry_first, locations, scope_code};
 use super::unit::Update;
-use crate::dwarf::{Attribute, Target, Value, attributes, code_ranges, is_portable};
+use crate::dwarf::{Declaration, Target, Value, attributes, code_ranges, is_portable};
 use crate::error::Result;
-use crate::sections::Kind;
 use crate::splice::{Blob, Label};
 
 impl<'a> Update<'_, 'a> {
     pub fn inlined_call(&mut self, call: Addr, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
         let Inlined { callee, translation, entry: entered } = inlined;
         let mut entry = NewEntry::new(&self.unit.header, DW_TAG_inlined_subroutine, true);
-        let own = Target::New(Label::After(callee.tree.0[0].start), 0);
-        self.set_origin(&mut entry, callee, &attributes(callee.unit, callee.tree.0[0].start)?, Some(own));
+        self.identify(&mut entry, callee, 0)?;
         self.lists.cover(&mut entry, &entry_first(translation.spans(&callee.code), Some(*entered)));
         if let Some(row) = self.files.as_ref().and_then(|files| files.table.row_at(call)) {
             entry.number(DW_AT_call_file, row.file.into());
@@ -38,7 +36,9 @@ impl<'a> Update<'_, 'a> {
     fn inlined_children(&mut self, parent: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
         for child in inlined.callee.tree.children(parent) {
             match inlined.callee.tree.0[child].tag() {
-                DW_TAG_formal_parameter | DW_TAG_variable => self.inlined_variable(child, inlined, out)?,
+                DW_TAG_formal_parameter | DW_TAG_variable if self.reaches(inlined.callee) => {
+                    self.inlined_variable(child, inlined, out)?
+                }
                 DW_TAG_lexical_block | DW_TAG_inlined_subroutine => self.inlined_scope(child, inlined, out)?,
                 _ => {}
             }
@@ -57,7 +57,9 @@ impl<'a> Update<'_, 'a> {
             };
             self.lists.cover(&mut entry, &code);
         }
-        self.set_origin(&mut entry, callee, &attributes, None);
+        if old.tag() == DW_TAG_inlined_subroutine {
+            self.identify(&mut entry, callee, index)?;
+        }
         for (name, value) in attributes.iter().filter_map(|old| Some((old.name(), old.parsed.udata_value()?))) {
             match (name, &mut self.files) {
                 (DW_AT_call_file, Some(files)) => entry.number(name, files.adopt(callee, value as u32).into()),
@@ -73,7 +75,7 @@ impl<'a> Update<'_, 'a> {
         let (callee, old) = (inlined.callee, inlined.callee.tree.0[index]);
         let attributes = attributes(callee.unit, old.start)?;
         let mut entry = NewEntry::new(&self.unit.header, old.tag(), false);
-        self.set_origin(&mut entry, callee, &attributes, Some(Target::Old(old.start)));
+        self.identify(&mut entry, callee, index)?;
         let stack_pointer = self.context.moves.isa.conventions().dwarf_stack_pointer;
         let holds = |expression| is_portable(expression, callee.unit.encoding(), stack_pointer);
         for attribute in &attributes {
@@ -90,7 +92,7 @@ impl<'a> Update<'_, 'a> {
                     }
                 }
                 (DW_AT_const_value, value) if !matches!(value, Value::DebugStrOffsetsIndex(_)) => {
-                    entry.keep_plain(attribute, &self.context.sections[Kind::Info]);
+                    entry.keep_plain(attribute, callee.info);
                 }
                 _ => {}
             }
@@ -99,19 +101,46 @@ impl<'a> Update<'_, 'a> {
         Ok(())
     }
 
-    /// Gives `entry` the origin that its original has, or else `own`, which is in the callee's unit.
-    fn set_origin(&self, entry: &mut NewEntry, callee: &Callee, original: &[Attribute], own: Option<Target>) {
-        let is_here = callee.unit.header.offset() == self.unit.header.offset();
-        match original.iter().find(|attribute| attribute.name() == DW_AT_abstract_origin) {
-            None => own.into_iter().for_each(|own| entry.reference(DW_AT_abstract_origin, own, is_here)),
+    /// gdb looks for the inlined instances of a function only in the units that have an entry for it.
+    pub fn announce(&mut self, mut callees: Vec<&Callee>, out: &mut Blob) -> Result<()> {
+        callees.retain(|callee| callee.home != self.home);
+        callees.sort_by_key(|callee| callee.code[0]);
+        callees.dedup_by_key(|callee| callee.code[0]);
+        for callee in callees {
+            let mut entry = NewEntry::new(&self.unit.header, DW_TAG_subprogram, false);
+            self.identify(&mut entry, callee, 0)?;
+            entry.number(DW_AT_inline, DW_INL_inlined.0.into());
+            self.shapes.write(entry, out);
+        }
+        Ok(())
+    }
+
+    /// No reference can lead into a split unit, or out of one.
+    fn reaches(&self, callee: &Callee) -> bool {
+        callee.home == self.home || !callee.home.is_split && !self.home.is_split
+    }
+
+    /// Says that `entry` is an instance of what the callee's entry at `index` is one of.
+    fn identify(&self, entry: &mut NewEntry, callee: &Callee, index: usize) -> Result<()> {
+        let (start, is_here) = (callee.tree.0[index].start, callee.home == self.home);
+        if !self.reaches(callee) {
+            let Declaration { name, linkage_name, .. } = Declaration::of(&[callee.unit], start)?;
+            name.into_iter().for_each(|name| entry.text(DW_AT_name, name));
+            linkage_name.into_iter().for_each(|name| entry.text(DW_AT_linkage_name, name));
+            return Ok(());
+        }
+        let own = if index == 0 { Target::New(Label::After(start), 0) } else { Target::Old(start) };
+        match attributes(callee.unit, start)?.iter().find(|attribute| attribute.name() == DW_AT_abstract_origin) {
+            None => entry.reference(DW_AT_abstract_origin, own, is_here),
             Some(origin) => match origin.referent(callee.unit) {
                 Some(offset) => {
                     let is_local = is_here && matches!(origin.value(), Value::UnitRef(_));
                     entry.reference(DW_AT_abstract_origin, Target::Old(offset), is_local);
                 }
                 // It is in the file that dwz shares among programs.
-                None => entry.keep_plain(origin, &self.context.sections[Kind::Info]),
+                None => entry.keep_plain(origin, callee.info),
             },
         }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use hotfold_base::{Addr, Span, Writer};
 
 use super::Context;
 use super::encode::NewEntry;
-use crate::dwarf::{Bytes, Field, Target, Tree, Unit, attributes, expression_links, location_section};
+use crate::dwarf::{Bytes, Contribution, Field, Target, Tree, Unit, attributes, expression_links, location_section};
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::splice::{Blob, Label, Splice, Splices};
@@ -16,6 +16,9 @@ pub(super) const OLD_END: [u8; 16] = [0; 16];
 pub(super) struct Lists<'a> {
     unit: Unit<'a>,
     ranges: Vec<u8>,
+    /// The offset of each range list in `ranges`, which then holds the old ones too, if they go by index. In a split
+    /// unit they must, since readers disagree on what an offset in a package counts from.
+    range_index: Option<Vec<usize>>,
     locations: Blob,
     /// None if the unit has no location list, and so no place for more.
     old: Option<OldLocations>,
@@ -35,22 +38,33 @@ struct OldLocations {
 }
 
 impl<'a> Lists<'a> {
-    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &Tree) -> Result<Self> {
-        let mut ranges = Vec::new();
-        if unit.header.version() >= 5 {
-            let is_long = unit.header.format().word_size() == 8;
-            ranges.extend(if is_long { &[0xff; 12][..] } else { &[0; 4] });
-            ranges.u16(5);
-            ranges.extend([8, 0]);
-            ranges.u32(0);
+    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &Tree, is_split: bool) -> Result<Self> {
+        let (mut ranges, mut range_index) = (Vec::new(), is_split.then(Vec::new));
+        if let Some(index) = range_index.as_mut().filter(|_| !context.sections[Kind::RngLists].is_empty()) {
+            let mut table = Contribution::at(&context.sections[Kind::RngLists], 0)?;
+            let (_version_and_sizes, count) = (table.reader.u32()?, table.reader.u32()? as usize);
+            let offsets = (0..count).map(|_| Ok(table.offset()?.1.saturating_sub(count * 4)));
+            *index = offsets.collect::<Result<_>>()?;
+            ranges = table.reader.rest().to_vec();
         }
-        Ok(Self {
-            unit,
-            ranges,
-            locations: Blob::default(),
-            old: OldLocations::find(context, unit, tree)?,
-            first_user: 0,
-        })
+        let old = OldLocations::find(context, unit, tree)?;
+        Ok(Self { unit, ranges, range_index, locations: Blob::default(), old, first_user: 0 })
+    }
+
+    /// What precedes the range lists in DWARF 5.
+    fn range_header(&self) -> Vec<u8> {
+        const SIZE_AFTER_LENGTH: usize = 8;
+        let (mut header, index) = (Vec::new(), self.range_index.as_deref().unwrap_or_default());
+        let length = SIZE_AFTER_LENGTH + index.len() * 4 + self.ranges.len();
+        match self.unit.header.format() {
+            _ if self.unit.header.version() < 5 => return header,
+            gimli::Format::Dwarf32 => header.u32(length as u32),
+            gimli::Format::Dwarf64 => header.extend([0xff; 4].into_iter().chain((length as u64).to_le_bytes())),
+        }
+        header.extend([5, 0, 8, 0]);
+        header.u32(index.len() as u32);
+        index.iter().for_each(|offset| header.u32((index.len() * 4 + offset) as u32));
+        header
     }
 
     /// Functions must be copied in the order of their entries.
@@ -77,7 +91,13 @@ impl<'a> Lists<'a> {
     }
 
     pub fn add_ranges(&mut self, entry: &mut NewEntry, spans: &[Span]) {
-        entry.list(DW_AT_ranges, self.range_section(), Target::New(self.label(), self.ranges.len()));
+        if let Some(index) = &mut self.range_index {
+            entry.range_index(index.len());
+            index.push(self.ranges.len());
+        } else {
+            let offset = self.range_header().len() + self.ranges.len();
+            entry.list(DW_AT_ranges, self.range_section(), Target::New(self.label(), offset));
+        }
         let base = open(self.unit, spans.iter().copied(), DW_RLE_base_address.0, &mut self.ranges);
         spans.iter().for_each(|&span| bounds(self.unit, span, base, &mut self.ranges));
         close(self.unit, &mut self.ranges);
@@ -109,22 +129,18 @@ impl<'a> Lists<'a> {
         Ok(true)
     }
 
-    pub fn finish(mut self, context: Context, splices: &mut Splices) -> Result<()> {
-        let (label, section, format) = (self.label(), self.range_section(), self.unit.header.format());
-        let (length_size, is_headed) = (usize::from(format.initial_length_size()), section == Kind::RngLists);
-        if self.ranges.len() > if is_headed { length_size + 8 } else { 0 } {
-            if is_headed {
-                let length = Field::fixed(length_size - usize::from(format.word_size()), format.word_size());
-                length.write((self.ranges.len() - length_size) as u64, &mut self.ranges[length.at..])?;
-            }
-            splices[section].push(Splice::insert(context.sections[section].len(), self.ranges).labelled(label));
+    pub fn finish(self, context: Context, splices: &mut Splices) {
+        let (label, section) = (self.label(), self.range_section());
+        if !self.ranges.is_empty() {
+            let end = context.sections[section].len();
+            let old = if self.range_index.is_some() { 0..end } else { end..end };
+            splices[section].push(Splice::replace(old, [self.range_header(), self.ranges].concat()).labelled(label));
         }
         if let Some(old) = self.old.filter(|_| !self.locations.bytes.is_empty()) {
             let (at, length) = (if self.first_user <= old.first_user { old.front } else { old.back }, old.length);
             let splice = Splice { length, ..Splice::insert(at, self.locations).labelled(label) };
             splices[location_section(&self.unit.header)].push(splice);
         }
-        Ok(())
     }
 }
 
@@ -173,9 +189,9 @@ impl OldLocations {
                 all.back = all.back.max(list);
                 if unit.header.version() >= 5 {
                     let tables = context.location_tables;
-                    let table = tables.get(tables.partition_point(|table| table.end <= list));
+                    let table = tables.get(tables.partition_point(|table| table.1 <= list));
                     let back = |end| if attribute.spec.form() == DW_FORM_loclistx { front } else { end };
-                    return Ok(table.map(|table| Self { back: back(table.end), length: Some(table.length), ..*all }));
+                    return Ok(table.map(|&(length, end)| Self { back: back(end), length: Some(length), ..*all }));
                 }
             }
         }

@@ -13,18 +13,20 @@ mod inlined;
 mod line_table;
 mod lists;
 mod old_scopes;
+mod source;
 mod unit;
 
 use hotfold_base::Span;
 use rayon::prelude::*;
 
 use self::callees::Callees;
-use self::unit::Source;
-use crate::dwarf::{self, Contribution};
+use self::source::Source;
+use crate::dwarf::{self, Contribution, Field};
 use crate::error::Result;
 use crate::moves::Moves;
-use crate::sections::{Kind, Sections};
+use crate::sections::{Changed, Kind, Sections};
 use crate::splice::Splices;
+use crate::split::SplitUnit;
 
 /// What all units share.
 #[derive(Clone, Copy)]
@@ -32,30 +34,52 @@ struct Context<'a> {
     sections: &'a Sections<'a>,
     moves: &'a Moves<'a>,
     callees: &'a Callees<'a>,
-    location_tables: &'a [Contribution<'a>],
+    location_tables: &'a [(Field, usize)],
+}
+
+/// Tells units apart: the offset of one in the program, and whether the split unit that this stands for is meant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Home {
+    offset: usize,
+    is_split: bool,
 }
 
 /// The new code of a unit.
 struct Grown {
     unit: usize,
     code: Vec<Span>,
+    /// The new contents of its split unit.
+    split: Changed,
 }
 
-pub(crate) fn splices(sections: &Sections, moves: &Moves) -> Result<Splices> {
-    let (dwarf, inlined) = (sections.dwarf(), moves.inlined());
-    let sources = dwarf::headers(&dwarf)?.into_par_iter().map(|header| Source::read(&dwarf, header, moves, &inlined));
-    let sources: Vec<_> = sources.filter_map(Result::transpose).collect::<Result<_>>()?;
-    let callees = &Callees::find(sections, &sources, moves, &inlined)?;
-    let location_tables = &Contribution::all(&sections[Kind::LocLists])?;
-    let context = Context { sections, moves, callees, location_tables };
-    let updates: Vec<_> = sources.par_iter().map(|source| source.update(context)).collect::<Result<_>>()?;
-
+/// The changes to `sections`. Those to the `split` units are made at once.
+pub(crate) fn splices(sections: &Sections, split: &mut [SplitUnit], moves: &Moves) -> Result<Splices> {
     let (mut splices, mut grown) = (Splices::default(), Vec::new());
-    for (own, code) in updates {
+    for (own, mut unit) in updates(sections, split, moves)? {
+        if let Ok(index) = split.binary_search_by_key(&unit.unit, |split| split.skeleton) {
+            let contents = split[index].sections.0.iter_mut().zip(std::mem::take(&mut unit.split).0);
+            contents.for_each(|(old, new)| new.into_iter().for_each(|new| *old = new.into()));
+        }
         splices.extend(own);
-        grown.push(code);
+        grown.push(unit);
     }
     address_tables::extend_aranges(sections, &grown, &mut splices)?;
     address_tables::extend_gdb_index(sections, &grown, &mut splices)?;
     Ok(splices)
+}
+
+fn updates(sections: &Sections, split: &[SplitUnit], moves: &Moves) -> Result<Vec<(Splices, Grown)>> {
+    let (dwarf, inlined) = (sections.dwarf(), moves.inlined());
+    let headers = dwarf::headers(&dwarf)?.into_par_iter();
+    let sources = headers.map(|header| Source::read(&dwarf, header, split, moves, &inlined));
+    let sources: Vec<_> = sources.filter_map(Result::transpose).collect::<Result<_>>()?;
+    let callees = &Callees::find(sections, &sources, moves, &inlined)?;
+    let location_tables = &location_tables(sections)?;
+    let context = Context { sections, moves, callees, location_tables };
+    sources.par_iter().map(|source| source.update(context)).collect()
+}
+
+/// The length field and the end of each table of location lists.
+fn location_tables(sections: &Sections) -> Result<Vec<(Field, usize)>> {
+    Ok(Contribution::all(&sections[Kind::LocLists])?.iter().map(|table| (table.length, table.end)).collect())
 }

@@ -4,104 +4,21 @@ use gimli::constants::*;
 use hotfold_base::{Addr, Span, Writer};
 use rustc_hash::FxHashSet;
 
-use super::copies::Copy;
 use super::encode::{NARROW_REFERENCES, NewEntry, Shapes};
 use super::files::Files;
 use super::lists::{self, Lists};
-use super::{Context, Grown, line_table};
-use crate::dwarf::{Attribute, Bytes, Contribution, Dwarf, Field, Header, LineTable, Target, Tree, Unit, Value};
-use crate::dwarf::{attributes, code_ranges};
+use super::{Context, Home};
+use crate::dwarf::{Attribute, Contribution, Field, Target, Tree, Unit, Value, attributes, code_ranges};
 use crate::error::Result;
-use crate::moves::{Moves, Spans, merged};
 use crate::sections::Kind;
 use crate::splice::{Blob, Label, Splice, Splices};
-
-/// A unit that has moved code.
-pub(super) struct Source<'a> {
-    dwarf: &'a Dwarf<'a>,
-    parsed: gimli::Unit<Bytes<'a>>,
-    /// Ascending.
-    pub code: Spans,
-}
-
-impl<'a> Source<'a> {
-    pub fn read(dwarf: &'a Dwarf<'a>, header: Header<'a>, moves: &Moves, inlined: &[Addr]) -> Result<Option<Self>> {
-        let parsed = dwarf.unit(header)?;
-        let (unit, root) = (parsed.unit_ref(dwarf), header.offset().0 + header.root_offset().0);
-        let mut code = code_ranges(unit, &attributes(unit, root)?)?;
-        code.retain(|span| moves.is_code(span.start));
-        let has_moved = |&span: &Span| !moves.fragments_of(span).is_empty() || !span.select(inlined, |&a| a).is_empty();
-        Ok(code.iter().any(has_moved).then(|| Self { dwarf, parsed, code: merged(code) }))
-    }
-
-    pub fn unit(&self) -> Unit<'_> {
-        self.parsed.unit_ref(self.dwarf)
-    }
-
-    pub fn update(&'a self, context: Context<'a>) -> Result<(Splices, Grown)> {
-        let unit = self.unit();
-        let tree = &Tree::read(unit)?;
-        let functions = functions(context, unit, tree)?;
-        let copies = self.copies(context, &functions)?;
-        let mut code: Vec<_> = copies.iter().map(|copy| copy.span).collect();
-        code.sort_unstable();
-
-        let lines = LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr))?;
-        let mut update = Update::new(context, unit, tree, lines.as_ref())?;
-        update.extend_root(&code)?;
-        let mut by_extent: Vec<_> = copies.iter().collect();
-        by_extent.sort_by_key(|copy| copy.translation.extent().end);
-        for (index, old) in &functions {
-            update.function(*index, old, &copies_of(&by_extent, old))?;
-        }
-        if let Some(files) = &mut update.files {
-            line_table::update(context, files, &copies, &mut update.splices);
-        }
-        Ok((update.finish()?, Grown { unit: unit.header.offset().0, code }))
-    }
-
-    fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)]) -> Result<Vec<Copy<'a>>> {
-        let mut owners: Vec<_> =
-            functions.iter().flat_map(|(_, all)| all.iter().map(move |&span| (span, all))).collect();
-        owners.sort_unstable();
-        let copies = self.code.iter().flat_map(|&span| context.moves.fragments_of(span)).map(|fragment| {
-            let own =
-                Span::find(&owners, fragment.function, |owner| owner.0).map_or(&self.code, |index| owners[index].1);
-            let pieces = context.moves.pieces(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
-            Ok(Copy::new(fragment.span, fragment.function, pieces, context.callees))
-        });
-        copies.collect()
-    }
-}
-
-/// The index of each function that has code, and that code.
-fn functions<'a>(context: Context, unit: Unit<'a>, tree: &Tree) -> Result<Vec<(usize, Spans)>> {
-    let with_code = |index: usize| {
-        let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
-        code.retain(|span| context.moves.is_code(span.start));
-        Ok((index, code))
-    };
-    tree.functions().map(with_code).collect()
-}
-
-/// The copies that hold any of `old`. `copies` are sorted by the end of what they stand for.
-fn copies_of<'c, 'a>(copies: &[&'c Copy<'a>], old: &[Span]) -> Vec<&'c Copy<'a>> {
-    let overlapping = old.iter().flat_map(|&span| {
-        let rest = copies[copies.partition_point(|copy| copy.translation.extent().end <= span.start)..].iter();
-        rest.take_while(move |copy| copy.function < span.end || copy.translation.extent().start < span.end)
-            .filter(move |copy| copy.translation.pieces_over(span).next().is_some())
-    });
-    let mut found: Vec<_> = overlapping.copied().collect();
-    found.sort_by_key(|copy| copy.span);
-    found.dedup_by_key(|copy| copy.span);
-    found
-}
 
 /// The changes to a unit, as they accumulate.
 pub(super) struct Update<'t, 'a> {
     pub context: Context<'a>,
     pub unit: Unit<'a>,
     pub tree: &'t Tree<'a>,
+    pub home: Home,
     pub shapes: Shapes,
     pub lists: Lists<'a>,
     /// None if the unit has no line table.
@@ -113,15 +30,16 @@ pub(super) struct Update<'t, 'a> {
 }
 
 impl<'t, 'a> Update<'t, 'a> {
-    fn new(context: Context<'a>, unit: Unit<'a>, tree: &'t Tree<'a>, lines: Option<&'t LineTable<'a>>) -> Result<Self> {
+    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &'t Tree<'a>, home: Home) -> Result<Self> {
         let abbreviations = context.sections.reader(Kind::Abbrev, unit.header.debug_abbrev_offset().0)?.rest();
         Ok(Self {
             context,
             unit,
             tree,
             shapes: Shapes::new(abbreviations, |code| unit.unit.abbreviations.get(code))?,
-            lists: Lists::new(context, unit, tree)?,
-            files: lines.map(|lines| Files::new(unit, lines)),
+            lists: Lists::new(context, unit, tree, home.is_split)?,
+            files: None,
+            home,
             splices: Splices::default(),
             replaced: FxHashSet::default(),
             header: Contribution::at(&context.sections[Kind::Info], unit.header.offset().0)?,
@@ -158,7 +76,7 @@ impl<'t, 'a> Update<'t, 'a> {
         self.splices[Kind::Info].push(splice.within(self.header.length));
     }
 
-    fn extend_root(&mut self, code: &[Span]) -> Result<()> {
+    pub fn extend_root(&mut self, code: &[Span]) -> Result<()> {
         let old = self.attributes(0)?;
         let list = old.iter().find(|attribute| attribute.name() == DW_AT_ranges).map(Attribute::value);
         match list {
@@ -194,11 +112,11 @@ impl<'t, 'a> Update<'t, 'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Splices> {
+    pub fn finish(mut self) -> Result<Splices> {
         self.widen_references()?;
         let Self { context, unit, shapes, lists, files, mut splices, header, .. } = self;
         let label = Label::Unit(header.start);
-        lists.finish(context, &mut splices)?;
+        lists.finish(context, &mut splices);
         files.map_or(Ok(()), |files| files.finish(context.sections, &mut splices))?;
         if let Some(table) = shapes.finish() {
             splices[Kind::Abbrev].push(Splice::insert(context.sections[Kind::Abbrev].len(), table).labelled(label));

@@ -20,7 +20,7 @@ pub use assemble::write;
 pub use extension::{Extension, Growth, ReadOnly};
 pub use sections::{CODE_SECTION, COUNTERS_SECTION, REPLACED_PREFIX};
 pub use symbols::Strings;
-pub use unloaded::{Symbols, Unloaded, add_unloaded, debug_file, symbols_for};
+pub use unloaded::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 
 /// What an output holds that its input did not.
 pub struct Additions<'a> {

@@ -99,6 +99,22 @@ pub fn debug_file(program: &Image, added: Vec<Unloaded>) -> Result<Vec<u8>, Erro
     append(file, sections, |_| true)
 }
 
+/// A file for the machine of `program` that holds nothing but `sections`.
+pub fn object_file(program: &Image, sections: Vec<Unloaded>) -> Result<Vec<u8>, Error> {
+    const KIND_FIELD: usize = 16;
+    let mut file = program.bytes[..FILE_HEADER_SIZE as usize].to_vec();
+    file[KIND_FIELD..][..2].copy_from_slice(&abi::ET_REL.0.to_le_bytes());
+    file[field::ENTRY..field::SECTION_TABLE].fill(0);
+    file[field::SEGMENT_COUNT..][..2].fill(0);
+    let headers =
+        [Section::default(), Section { name: SECTION_NAMES, kind: abi::SHT_STRTAB, align: 1, ..Section::default() }];
+    append(
+        file,
+        headers.map(|header| Unloaded { header, bytes: Cow::default() }).into_iter().chain(sections).collect(),
+        |_| true,
+    )
+}
+
 /// The symbol table of the debug file with these `sections`, as `program` would hold it. Empty if there is none.
 pub fn symbols_for(program: &Image, sections: &[Unloaded]) -> Vec<Unloaded<'static>> {
     let table = sections.iter().find(|section| section.header.kind == abi::SHT_SYMTAB);

@@ -1,0 +1,150 @@
+//! A unit that has moved code, and the steps of its update.
+
+use hotfold_base::{Addr, Span};
+
+use super::copies::Copy;
+use super::files::Files;
+use super::unit::Update;
+use super::{Context, Grown, Home, line_table, location_tables};
+use crate::dwarf::{self, Bytes, Dwarf, Header, LineTable, Tree, Unit, attributes, code_ranges};
+use crate::error::Result;
+use crate::moves::{Moves, Spans, merged};
+use crate::sections::{Changed, Sections};
+use crate::splice::{self, Layout, Splices};
+use crate::split::SplitUnit;
+
+pub(super) struct Source<'a> {
+    dwarf: &'a Dwarf<'a>,
+    parsed: gimli::Unit<Bytes<'a>>,
+    /// Ascending.
+    pub code: Spans,
+    split: Option<Split<'a>>,
+}
+
+struct Split<'a> {
+    sections: &'a Sections<'a>,
+    location_tables: Vec<(dwarf::Field, usize)>,
+    dwarf: Dwarf<'a>,
+    parsed: gimli::Unit<Bytes<'a>>,
+}
+
+impl<'a> Source<'a> {
+    pub fn read(
+        dwarf: &'a Dwarf<'a>,
+        header: Header<'a>,
+        split: &'a [SplitUnit<'a>],
+        moves: &Moves,
+        inlined: &[Addr],
+    ) -> Result<Option<Self>> {
+        let parsed = dwarf.unit(header)?;
+        let (unit, root) = (parsed.unit_ref(dwarf), header.offset().0 + header.root_offset().0);
+        let mut code = code_ranges(unit, &attributes(unit, root)?)?;
+        code.retain(|span| moves.is_code(span.start));
+        let has_moved = |&span: &Span| !moves.fragments_of(span).is_empty() || !span.select(inlined, |&a| a).is_empty();
+        if !code.iter().any(has_moved) {
+            return Ok(None);
+        }
+        let split =
+            split.binary_search_by_key(&header.offset().0, |split| split.skeleton).ok().map(|index| &split[index]);
+        let split = split.map(|split| Split::read(&split.sections, dwarf, &parsed)).transpose()?;
+        Ok(Some(Self { dwarf, parsed, code: merged(code), split }))
+    }
+
+    pub fn unit(&self) -> Unit<'_> {
+        self.parsed.unit_ref(self.dwarf)
+    }
+
+    /// The unit that holds its entries, and the sections of that.
+    pub fn entries(&'a self, sections: &'a Sections<'a>) -> (Unit<'a>, &'a Sections<'a>, Home) {
+        let home = Home { offset: self.parsed.header.offset().0, is_split: self.split.is_some() };
+        match &self.split {
+            Some(split) => (split.parsed.unit_ref(&split.dwarf), split.sections, home),
+            None => (self.unit(), sections, home),
+        }
+    }
+
+    pub fn update(&'a self, context: Context<'a>) -> Result<(Splices, Grown)> {
+        let (unit, (inner, sections, home)) = (self.unit(), self.entries(context.sections));
+        let (tree, split_tree) = (Tree::read(unit)?, home.is_split.then(|| Tree::read(inner)).transpose()?);
+        let with_code = functions(context, inner, split_tree.as_ref().unwrap_or(&tree))?;
+        let copies = self.copies(context, &with_code)?;
+        let mut code: Vec<_> = copies.iter().map(|copy| copy.span).collect();
+        code.sort_unstable();
+
+        let lines = LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr))?;
+        let mut update = Update::new(context, unit, &tree, Home { is_split: false, ..home })?;
+        update.files = lines.as_ref().map(|lines| Files::new(unit, lines));
+        update.extend_root(&code)?;
+        let mut split = Changed::default();
+        if let Some((split_tree, own)) = split_tree.as_ref().zip(self.split.as_ref()) {
+            // A skeleton may repeat the functions, for symbolizers that lack the split unit.
+            describe(&mut update, &functions(context, unit, &tree)?, &copies)?;
+            let context = Context { sections, location_tables: &own.location_tables, ..context };
+            let mut split_update = Update::new(context, inner, split_tree, home)?;
+            split_update.files = update.files.take();
+            describe(&mut split_update, &with_code, &copies)?;
+            update.files = split_update.files.take();
+            let mut splices = split_update.finish()?;
+            let layout = Layout::new(sections, &mut splices)?;
+            split = splice::apply(sections, &own.dwarf, splices, &layout)?;
+        } else {
+            describe(&mut update, &with_code, &copies)?;
+        }
+        if let Some(files) = &mut update.files {
+            line_table::update(context, files, &copies, &mut update.splices);
+        }
+        Ok((update.finish()?, Grown { unit: home.offset, code, split }))
+    }
+
+    fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)]) -> Result<Vec<Copy<'a>>> {
+        let mut owners: Vec<_> =
+            functions.iter().flat_map(|(_, all)| all.iter().map(move |&span| (span, all))).collect();
+        owners.sort_unstable();
+        let copies = self.code.iter().flat_map(|&span| context.moves.fragments_of(span)).map(|fragment| {
+            let own =
+                Span::find(&owners, fragment.function, |owner| owner.0).map_or(&self.code, |index| owners[index].1);
+            let pieces = context.moves.pieces(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
+            Ok(Copy::new(fragment.span, fragment.function, pieces, context.callees))
+        });
+        copies.collect()
+    }
+}
+
+impl<'a> Split<'a> {
+    fn read(sections: &'a Sections<'a>, program: &Dwarf<'a>, skeleton: &gimli::Unit<Bytes<'a>>) -> Result<Self> {
+        let mut dwarf = sections.dwarf();
+        dwarf.make_dwo(program);
+        let mut parsed = dwarf.unit(dwarf.unit_header(gimli::DebugInfoOffset(0))?)?;
+        parsed.copy_relocated_attributes(skeleton);
+        Ok(Self { sections, location_tables: location_tables(sections)?, dwarf, parsed })
+    }
+}
+
+fn describe<'a>(update: &mut Update<'_, 'a>, functions: &[(usize, Spans)], copies: &[Copy<'a>]) -> Result<()> {
+    let mut by_extent: Vec<_> = copies.iter().collect();
+    by_extent.sort_by_key(|copy| copy.translation.extent().end);
+    functions.iter().try_for_each(|(index, old)| update.function(*index, old, &copies_of(&by_extent, old)))
+}
+
+/// The index of each function that has code, and that code.
+fn functions<'a>(context: Context, unit: Unit<'a>, tree: &Tree) -> Result<Vec<(usize, Spans)>> {
+    let with_code = |index: usize| {
+        let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
+        code.retain(|span| context.moves.is_code(span.start));
+        Ok((index, code))
+    };
+    tree.functions().map(with_code).collect()
+}
+
+/// The copies that hold any of `old`. `copies` are sorted by the end of what they stand for.
+fn copies_of<'c, 'a>(copies: &[&'c Copy<'a>], old: &[Span]) -> Vec<&'c Copy<'a>> {
+    let overlapping = old.iter().flat_map(|&span| {
+        let rest = copies[copies.partition_point(|copy| copy.translation.extent().end <= span.start)..].iter();
+        rest.take_while(move |copy| copy.function < span.end || copy.translation.extent().start < span.end)
+            .filter(move |copy| copy.translation.pieces_over(span).next().is_some())
+    });
+    let mut found: Vec<_> = overlapping.copied().collect();
+    found.sort_by_key(|copy| copy.span);
+    found.dedup_by_key(|copy| copy.span);
+    found
+}
