@@ -17,7 +17,7 @@ pub struct Original {
 pub fn original_address(claims: &Claims, addr: Addr) -> Result<Original> {
     let fragment = Span::find(&claims.fragments, addr, |fragment| fragment.span).map(|index| &claims.fragments[index]);
     for claim in fragment.filter(|fragment| fragment.function != Addr(0)).into_iter().flat_map(|it| it.cursor()) {
-        let claim = claim?;
+        let claim = claim?.in_backtraces();
         if claim.span.contains(addr) {
             return Ok(Original { addr: claim.original(addr), inlined_at: claim.inlined_at });
         }

@@ -54,7 +54,7 @@ pub fn update<'a>(
 ) -> Result<Updated<'a>> {
     stored.retain(|section| {
         let name = section.header.name;
-        let is_known = Kind::of(name).is_some_and(|kind| kind != Kind::Names) || UNAFFECTED.contains(&name);
+        let is_known = Kind::of(name).is_some() || UNAFFECTED.contains(&name);
         if !is_known {
             warn(format!("{} is left out, since hotfold cannot update it", name.escape_ascii()));
         }
@@ -68,7 +68,7 @@ pub fn update<'a>(
     let package = Package::beside(path).inspect_err(&mut unsplit);
     let load = |package| split::load(&sections, Option::as_ref(package), path).inspect_err(unsplit).ok();
     let mut split = package.as_ref().ok().and_then(load).unwrap_or_default();
-    let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?)?;
+    let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?, warn)?;
     let package = if split.is_empty() { Vec::new() } else { split::pack(split)? };
     let layout = Layout::new(&sections, &mut splices)?;
     let (changed, record) =

@@ -77,7 +77,7 @@ impl<'a> Moves<'a> {
     pub fn inlined(&self) -> Vec<Addr> {
         let claims =
             self.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|claim| claim.ok()));
-        let mut inlined: Vec<_> = claims.filter(|claim| claim.inlined_at.is_some()).map(|claim| claim.of).collect();
+        let mut inlined: Vec<_> = claims.filter(|claim| claim.in_backtraces().inlined_at.is_some()).map(|claim| claim.of).collect();
         inlined.sort_unstable();
         inlined.dedup();
         inlined
@@ -86,7 +86,7 @@ impl<'a> Moves<'a> {
     /// In the order of the new code, which they cover. `is_own` says whether an address belongs to the function.
     pub fn pieces(&self, fragment: &Fragment, is_own: impl Fn(Addr) -> bool) -> Result<Vec<Piece>> {
         let (mut pieces, mut scratch) = (Vec::<Piece>::new(), Vec::new());
-        for claim in fragment.claims()? {
+        for claim in fragment.claims()?.into_iter().map(Claim::in_backtraces) {
             let inlined_at = claim.inlined_at.map(|call| self.decode(call, &mut scratch).0);
             let piece = |new, old, is_copy| Piece { new, old, is_copy, inlined_at };
             let (new, point) = (claim.span, Span::sized(claim.of, 1));
@@ -116,7 +116,9 @@ impl<'a> Moves<'a> {
             ClaimKind::Copy => Some(Span::sized(claim.of, claim.span.len())),
             ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe => None,
             ClaimKind::Jump => Some(self.decode(claim.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
-            _ => Some(self.decode(claim.of, scratch).0),
+            // It starts the work of a call, but nothing returns to its end.
+ ClaimKind::Guard => Some(Span::sized(claim.of, 1)),
+ _ => Some(self.decode(claim.of, scratch).0),
         }
     }
 

@@ -121,7 +121,7 @@ impl<'a> Table<'a> {
     fn rows_of(&self, fragment: &Fragment) -> Option<Vec<Row<'a>>> {
         let (own, span) = (self.rows_around(fragment.function)?, self.entry_at(fragment.function)?.span);
         let mut new = Vec::new();
-        for claim in fragment.claims().ok()? {
+        for claim in fragment.claims().ok()?.into_iter().map(Claim::in_backtraces) {
             match (claim.kind, claim.inlined_at) {
                 (ClaimKind::Counter | ClaimKind::TargetProbe | ClaimKind::Rewritten, _) => return None,
                 // The caller's rule holds only while the callee has no frame of its own.

@@ -15,6 +15,7 @@ pub(super) const NARROW_REFERENCES: [DwForm; 3] = [DW_FORM_ref1, DW_FORM_ref2, D
 
 /// An entry under construction.
 pub(super) struct NewEntry {
+    pub tag: DwTag,
     /// Its abbreviation, without the code and the end.
     shape: Vec<u8>,
     values: Blob,
@@ -26,7 +27,7 @@ pub(super) struct NewEntry {
 impl NewEntry {
     pub fn new(unit: &Header, tag: DwTag, has_children: bool) -> Self {
         let shape = shape_of(tag, has_children);
-        Self { shape, values: Blob::default(), encoding: unit.encoding(), unit: unit.offset().0 }
+        Self { tag, shape, values: Blob::default(), encoding: unit.encoding(), unit: unit.offset().0 }
     }
 
     /// Returns the bytes that the value must be appended to.

@@ -51,7 +51,8 @@ impl<'a> Update<'_, 'a> {
         if copies.is_empty() && !needs_origin {
             return Ok(());
         }
-        self.lists.start_function(entry.start);
+        self.function = entry.start;
+ self.lists.start_function(entry.start);
         let main = copies.iter().position(|copy| copy.entry(old[0].start).is_some());
         let is_nested = main.is_some() && self.context.moves.jump_at(old[0].start).is_some();
         let (mut out, mut after) = (Blob::default(), Blob::default());
@@ -66,7 +67,7 @@ impl<'a> Update<'_, 'a> {
         if is_nested {
             old_body.flag(DW_AT_external, false);
         }
-        self.shapes.write(old_body, &mut out);
+        self.write(old_body, entry.start, &mut out);
         for (_, copy) in copies.iter().enumerate().filter(|&(position, _)| Some(position) != main) {
             self.copy_function(index, old, copy, true, &mut out)?;
             out.bytes.push(END);
@@ -98,7 +99,7 @@ impl<'a> Update<'_, 'a> {
             entry.flag(DW_AT_external, false);
         }
         self.lists.cover(&mut entry, &entry_first(copy.translation.spans(old), copy.entry(old[0].start)));
-        self.shapes.write(entry, out);
+        self.write(entry, self.tree.0[index].start, out);
         let calls = copy.inlined.iter().map(|(&call, inlined)| (call, inlined)).collect();
         self.copy_children(index, old, &mut Scope { copy, calls, out })
     }
@@ -151,7 +152,7 @@ impl<'a> Update<'_, 'a> {
         old: &[Span],
         scope: &mut Scope<'_, 'a>,
     ) -> Result<()> {
-        self.shapes.write(entry, scope.out);
+        self.write(entry, self.tree.0[index].start, scope.out);
         if has_children {
             self.copy_children(index, old, scope)?;
             scope.out.bytes.push(END);

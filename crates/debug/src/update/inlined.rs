@@ -29,8 +29,8 @@ impl<'a> Update<'_, 'a> {
                 entry.number(DW_AT_GNU_discriminator, row.discriminator.into());
             }
         }
-        self.shapes.write(entry, out);
-        self.inlined_children(0, inlined, out)
+        self.write(entry, callee.tree.0[0].start, out);
+ self.inlined_children(0, inlined, out)
     }
 
     fn inlined_children(&mut self, parent: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
@@ -67,8 +67,8 @@ impl<'a> Update<'_, 'a> {
                 _ => {}
             }
         }
-        self.shapes.write(entry, out);
-        self.inlined_children(index, inlined, out)
+        self.write(entry, old.start, out);
+ self.inlined_children(index, inlined, out)
     }
 
     fn inlined_variable(&mut self, index: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
@@ -97,8 +97,8 @@ impl<'a> Update<'_, 'a> {
                 _ => {}
             }
         }
-        self.shapes.write(entry, out);
-        Ok(())
+        self.write(entry, old.start, out);
+ Ok(())
     }
 
     /// gdb looks for the inlined instances of a function only in the units that have an entry for it.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use hotfold_base::{Addr, Span};
+use rustc_hash::FxHashSet;
 
 use super::Context;
 use super::copies::Copy;
@@ -30,13 +31,20 @@ pub(super) fn update<'a>(context: Context, files: &mut Files<'_, 'a>, copies: &[
 
 fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWriter) {
     let (own, mut rows) = (files.table, Vec::new());
+    // An inlined call may start in several places: a guard, the callee's code, a call that was put off. Only the first
+    // gets its rows, or a breakpoint would stop at each.
+    let mut started = FxHashSet::default();
     for &piece in &copy.pieces {
         let inlined = piece.inlined_at.and_then(|call| Some((call, copy.inlined.get(&call.start)?)));
         match inlined.filter(|(_, inlined)| inlined.callee.contains(piece.old.start)) {
-            None => rows.extend(rows_of(own, piece.in_caller())),
+            None => {
+                let piece = piece.in_caller();
+                let is_repeated = piece.is_copy && copy.inlined.contains_key(&piece.old.start) && !started.insert(piece.old.start);
+                rows.extend(rows_of(own, piece).map(|row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row }));
+            }
             Some((call, inlined)) => {
                 // The call is gone, but its line may have no other place to stop.
-                let calls = if piece.new.start == inlined.entry { own.rows_over(call).1 } else { &[] };
+                let calls = if piece.new.start == inlined.entry && started.insert(call.start) { own.rows_over(call).1 } else { &[] };
                 rows.extend(calls.iter().map(|row| row.at(piece.new.start)));
                 let adopted =
                     |row: Row| Row { file: files.adopt(inlined.callee, row.file), ends_prologue: false, ..row };

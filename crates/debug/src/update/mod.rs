@@ -12,6 +12,7 @@ mod functions;
 mod inlined;
 mod line_table;
 mod lists;
+mod names;
 mod old_scopes;
 mod source;
 mod unit;
@@ -25,7 +26,7 @@ use crate::dwarf::{self, Contribution, Field};
 use crate::error::Result;
 use crate::moves::Moves;
 use crate::sections::{Changed, Kind, Sections};
-use crate::splice::Splices;
+use crate::splice::{Splice, Splices};
 use crate::split::SplitUnit;
 
 /// What all units share.
@@ -50,10 +51,11 @@ struct Grown {
     code: Vec<Span>,
     /// The new contents of its split unit.
     split: Changed,
+    instances: Vec<names::Instance>,
 }
 
 /// The changes to `sections`. Those to the `split` units are made at once.
-pub(crate) fn splices(sections: &Sections, split: &mut [SplitUnit], moves: &Moves) -> Result<Splices> {
+pub(crate) fn splices(sections: &Sections, split: &mut [SplitUnit], moves: &Moves, warn: &mut dyn FnMut(String)) -> Result<Splices> {
     let (mut splices, mut grown) = (Splices::default(), Vec::new());
     for (own, mut unit) in updates(sections, split, moves)? {
         if let Ok(index) = split.binary_search_by_key(&unit.unit, |split| split.skeleton) {
@@ -62,6 +64,13 @@ pub(crate) fn splices(sections: &Sections, split: &mut [SplitUnit], moves: &Move
         }
         splices.extend(own);
         grown.push(unit);
+    }
+    if !sections[Kind::Names].is_empty() {
+        let instances: Vec<_> = grown.iter_mut().flat_map(|unit| std::mem::take(&mut unit.instances)).collect();
+        splices[Kind::Names].push(names::rebuilt(sections, &instances).unwrap_or_else(|error| {
+            warn(format!(".debug_names is left out: {error}"));
+            Splice::replace(0..sections[Kind::Names].len(), Vec::new())
+        }));
     }
     address_tables::extend_aranges(sections, &grown, &mut splices)?;
     address_tables::extend_gdb_index(sections, &grown, &mut splices)?;

@@ -93,7 +93,8 @@ impl<'a> Source<'a> {
         if let Some(files) = &mut update.files {
             line_table::update(context, files, &copies, &mut update.splices);
         }
-        Ok((update.finish()?, Grown { unit: home.offset, code, split }))
+        let instances = std::mem::take(&mut update.instances);
+ Ok((update.finish()?, Grown { unit: home.offset, code, split, instances }))
     }
 
     fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)]) -> Result<Vec<Copy<'a>>> {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::encode::{NARROW_REFERENCES, NewEntry, Shapes};
 use super::files::Files;
 use super::lists::{self, Lists};
+use super::names::Instance;
 use super::{Context, Home};
 use crate::dwarf::{Attribute, Contribution, Field, Target, Tree, Unit, Value, attributes, code_ranges};
 use crate::error::Result;
@@ -24,6 +25,10 @@ pub(super) struct Update<'t, 'a> {
     /// None if the unit has no line table.
     pub files: Option<Files<'t, 'a>>,
     pub splices: Splices,
+    /// The new entries, if there is an index that must list them.
+    pub instances: Vec<Instance>,
+    /// The offset of the function that is being copied.
+    pub function: usize,
     /// The offsets of the entries, and of the parts of range lists, that have been replaced.
     pub replaced: FxHashSet<(Kind, usize)>,
     header: Contribution<'a>,
@@ -41,6 +46,8 @@ impl<'t, 'a> Update<'t, 'a> {
             files: None,
             home,
             splices: Splices::default(),
+ instances: Vec::new(),
+ function: 0,
             replaced: FxHashSet::default(),
             header: Contribution::at(&context.sections[Kind::Info], unit.header.offset().0)?,
         })
@@ -70,6 +77,17 @@ impl<'t, 'a> Update<'t, 'a> {
         let mut bytes = Blob::default();
         self.shapes.write(entry, &mut bytes);
         self.replace_bytes(index, bytes);
+    }
+
+    /// Appends an instance of the entry at the offset `of` to `out`, which will replace the function being copied.
+    pub fn write(&mut self, entry: NewEntry, of: usize, out: &mut Blob) {
+        if !self.context.sections[Kind::Names].is_empty()  {
+            let target = Target::New(Label::Entry(self.function), out.bytes.len());
+            // Whatever referred to the function now refers to the first of these.
+            let is_listed = out.bytes.is_empty();
+            self.instances.extend((!is_listed).then_some(Instance { of, tag: entry.tag, unit: self.home.offset, target }));
+        }
+        self.shapes.write(entry, out);
     }
 
     pub fn add(&mut self, splice: Splice) {
