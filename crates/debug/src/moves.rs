@@ -77,7 +77,8 @@ impl<'a> Moves<'a> {
     pub fn inlined(&self) -> Vec<Addr> {
         let claims =
             self.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|claim| claim.ok()));
-        let mut inlined: Vec<_> = claims.filter(|claim| claim.in_backtraces().inlined_at.is_some()).map(|claim| claim.of).collect();
+        let mut inlined: Vec<_> =
+            claims.filter(|claim| claim.in_backtraces().inlined_at.is_some()).map(|claim| claim.of).collect();
         inlined.sort_unstable();
         inlined.dedup();
         inlined
@@ -117,8 +118,8 @@ impl<'a> Moves<'a> {
             ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe => None,
             ClaimKind::Jump => Some(self.decode(claim.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
             // It starts the work of a call, but nothing returns to its end.
- ClaimKind::Guard => Some(Span::sized(claim.of, 1)),
- _ => Some(self.decode(claim.of, scratch).0),
+            ClaimKind::Guard => Some(Span::sized(claim.of, 1)),
+            _ => Some(self.decode(claim.of, scratch).0),
         }
     }
 

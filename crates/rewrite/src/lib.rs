@@ -21,8 +21,8 @@ mod plan;
 mod reach;
 mod redirect;
 mod scramble;
-mod tuning;
 mod sframe;
+mod tuning;
 
 use hotfold_base::{Addr, Malformed};
 pub use instrument::Instrumentation;

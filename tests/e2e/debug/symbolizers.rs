@@ -71,7 +71,11 @@ pub fn assert_same_positions(original: &Program, output: &Path) {
         cmd![original.variant.gnu_tool("objdump"), "-dj.hotfold.text", "--no-show-raw-insn", output].succeeds();
     let instructions = listing.stdout.lines().filter_map(|line| line.trim().split_once(":\t"));
     // Jumps and no-ops may be hotfold's own, and traps lie between the copies.
-    let is_copy = |text: &str| !["jmp", "b\t", "nop", "data16", "cs nop", "xchg", "int3", "brk", "udf", "..."].iter().any(|name| text.starts_with(name));
+    let is_copy = |text: &str| {
+        !["jmp", "b\t", "nop", "data16", "cs nop", "xchg", "int3", "brk", "udf", "..."]
+            .iter()
+            .any(|name| text.starts_with(name))
+    };
     let new: Vec<_> = instructions.filter(|line| is_copy(line.1)).map(|line| format!("0x{}", line.0)).collect();
     let old = hotfold!["translate", output].args(&new).succeeds().stdout;
     let old: Vec<Vec<_>> = old.lines().map(|line| line.split(' ').collect()).collect();

@@ -52,7 +52,7 @@ impl<'a> Update<'_, 'a> {
             return Ok(());
         }
         self.function = entry.start;
- self.lists.start_function(entry.start);
+        self.lists.start_function(entry.start);
         let main = copies.iter().position(|copy| copy.entry(old[0].start).is_some());
         let is_nested = main.is_some() && self.context.moves.jump_at(old[0].start).is_some();
         let (mut out, mut after) = (Blob::default(), Blob::default());

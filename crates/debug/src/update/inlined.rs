@@ -30,7 +30,7 @@ impl<'a> Update<'_, 'a> {
             }
         }
         self.write(entry, callee.tree.0[0].start, out);
- self.inlined_children(0, inlined, out)
+        self.inlined_children(0, inlined, out)
     }
 
     fn inlined_children(&mut self, parent: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
@@ -68,7 +68,7 @@ impl<'a> Update<'_, 'a> {
             }
         }
         self.write(entry, old.start, out);
- self.inlined_children(index, inlined, out)
+        self.inlined_children(index, inlined, out)
     }
 
     fn inlined_variable(&mut self, index: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
@@ -98,7 +98,7 @@ impl<'a> Update<'_, 'a> {
             }
         }
         self.write(entry, old.start, out);
- Ok(())
+        Ok(())
     }
 
     /// gdb looks for the inlined instances of a function only in the units that have an entry for it.

@@ -39,12 +39,20 @@ fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWri
         match inlined.filter(|(_, inlined)| inlined.callee.contains(piece.old.start)) {
             None => {
                 let piece = piece.in_caller();
-                let is_repeated = piece.is_copy && copy.inlined.contains_key(&piece.old.start) && !started.insert(piece.old.start);
-                rows.extend(rows_of(own, piece).map(|row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row }));
+                let is_repeated =
+                    piece.is_copy && copy.inlined.contains_key(&piece.old.start) && !started.insert(piece.old.start);
+                rows.extend(
+                    rows_of(own, piece)
+                        .map(|row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row }),
+                );
             }
             Some((call, inlined)) => {
                 // The call is gone, but its line may have no other place to stop.
-                let calls = if piece.new.start == inlined.entry && started.insert(call.start) { own.rows_over(call).1 } else { &[] };
+                let calls = if piece.new.start == inlined.entry && started.insert(call.start) {
+                    own.rows_over(call).1
+                } else {
+                    &[]
+                };
                 rows.extend(calls.iter().map(|row| row.at(piece.new.start)));
                 let adopted =
                     |row: Row| Row { file: files.adopt(inlined.callee, row.file), ends_prologue: false, ..row };

@@ -55,7 +55,12 @@ struct Grown {
 }
 
 /// The changes to `sections`. Those to the `split` units are made at once.
-pub(crate) fn splices(sections: &Sections, split: &mut [SplitUnit], moves: &Moves, warn: &mut dyn FnMut(String)) -> Result<Splices> {
+pub(crate) fn splices(
+    sections: &Sections,
+    split: &mut [SplitUnit],
+    moves: &Moves,
+    warn: &mut dyn FnMut(String),
+) -> Result<Splices> {
     let (mut splices, mut grown) = (Splices::default(), Vec::new());
     for (own, mut unit) in updates(sections, split, moves)? {
         if let Ok(index) = split.binary_search_by_key(&unit.unit, |split| split.skeleton) {

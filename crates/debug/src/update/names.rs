@@ -44,7 +44,9 @@ pub(super) fn rebuilt(sections: &Sections, instances: &[Instance]) -> Result<Spl
     let mut copies = FxHashMap::<_, Vec<_>>::default();
     instances.iter().for_each(|instance| copies.entry(instance.of).or_default().push(instance));
     for (_, listed) in index.names.values_mut() {
-        let new = listed.iter().filter_map(|old| if let Target::Old(offset) = old.target { copies.get(&offset) } else { None });
+        let new = listed
+            .iter()
+            .filter_map(|old| if let Target::Old(offset) = old.target { copies.get(&offset) } else { None });
         let new = new.flatten().filter(|new| index.units.contains_key(&new.unit));
         listed.extend(new.map(|&&Instance { tag, unit, target, .. }| Listed { tag, unit, target }).collect::<Vec<_>>());
     }
@@ -61,7 +63,9 @@ impl<'a> Index<'a> {
             return Err(Error::Unsupported("an index with type units, long offsets or no hashes"));
         }
         reader.take(vendor_size.next_multiple_of(4))?;
-        let mut words = |count: u64| reader.take(count * 4).map(|bytes| bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
+        let mut words = |count: u64| {
+            reader.take(count * 4).map(|bytes| bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)))
+        };
         let units: Vec<_> = words(units)?.map(|offset| offset as usize).collect();
         let (_, hashes, texts, lists) = (words(buckets)?, words(names)?, words(names)?, words(names)?);
         let (shapes, pool) = (shapes(reader.take(shapes_size)?)?, reader.rest());
@@ -86,7 +90,8 @@ impl<'a> Index<'a> {
                         _ => {}
                     }
                 }
-                let (&unit, offset) = units.get(unit).zip(offset).ok_or(Error::Unsupported("an index that names no entries"))?;
+                let (&unit, offset) =
+                    units.get(unit).zip(offset).ok_or(Error::Unsupported("an index that names no entries"))?;
                 listed.push(Listed { tag: *tag, unit, target: Target::Old(unit.wrapping_add(offset)) });
             }
         }
@@ -95,7 +100,8 @@ impl<'a> Index<'a> {
 
     fn encode(self) -> Blob {
         let bucket_count = self.names.len().div_ceil(2).max(1) as u32;
-        let mut names: Vec<_> = self.names.into_iter().map(|((hash, _), (text, listed))| (hash, text, listed)).collect();
+        let mut names: Vec<_> =
+            self.names.into_iter().map(|((hash, _), (text, listed))| (hash, text, listed)).collect();
         names.sort_by_key(|name| name.0 % bucket_count);
         let (mut buckets, mut lists, mut pool) = (vec![0; bucket_count as usize], Vec::new(), Blob::default());
         let mut tags = std::collections::BTreeSet::new();
@@ -114,7 +120,10 @@ impl<'a> Index<'a> {
         }
         let fields = [DW_IDX_compile_unit.0, DW_FORM_data4.0, DW_IDX_die_offset.0, DW_FORM_ref4.0, 0, 0].map(u64::from);
         let mut shapes = Vec::new();
-        tags.into_iter().flat_map(|tag| [tag, tag].into_iter().chain(fields)).chain([0]).for_each(|number| shapes.uleb(number));
+        tags.into_iter()
+            .flat_map(|tag| [tag, tag].into_iter().chain(fields))
+            .chain([0])
+            .for_each(|number| shapes.uleb(number));
 
         let mut out = Blob::default();
         let counts = [0, 5, self.units.len(), 0, 0, buckets.len(), names.len(), shapes.len(), 0];

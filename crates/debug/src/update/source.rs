@@ -94,7 +94,7 @@ impl<'a> Source<'a> {
             line_table::update(context, files, &copies, &mut update.splices);
         }
         let instances = std::mem::take(&mut update.instances);
- Ok((update.finish()?, Grown { unit: home.offset, code, split, instances }))
+        Ok((update.finish()?, Grown { unit: home.offset, code, split, instances }))
     }
 
     fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)]) -> Result<Vec<Copy<'a>>> {

@@ -46,8 +46,8 @@ impl<'t, 'a> Update<'t, 'a> {
             files: None,
             home,
             splices: Splices::default(),
- instances: Vec::new(),
- function: 0,
+            instances: Vec::new(),
+            function: 0,
             replaced: FxHashSet::default(),
             header: Contribution::at(&context.sections[Kind::Info], unit.header.offset().0)?,
         })
@@ -81,11 +81,16 @@ impl<'t, 'a> Update<'t, 'a> {
 
     /// Appends an instance of the entry at the offset `of` to `out`, which will replace the function being copied.
     pub fn write(&mut self, entry: NewEntry, of: usize, out: &mut Blob) {
-        if !self.context.sections[Kind::Names].is_empty()  {
+        if !self.context.sections[Kind::Names].is_empty() {
             let target = Target::New(Label::Entry(self.function), out.bytes.len());
             // Whatever referred to the function now refers to the first of these.
             let is_listed = out.bytes.is_empty();
-            self.instances.extend((!is_listed).then_some(Instance { of, tag: entry.tag, unit: self.home.offset, target }));
+            self.instances.extend((!is_listed).then_some(Instance {
+                of,
+                tag: entry.tag,
+                unit: self.home.offset,
+                target,
+            }));
         }
         self.shapes.write(entry, out);
     }
