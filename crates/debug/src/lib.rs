@@ -15,6 +15,7 @@ mod split;
 mod undo;
 mod update;
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use hotfold_elf::Image;
@@ -71,8 +72,12 @@ pub fn update<'a>(
     let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?, warn)?;
     let package = if split.is_empty() { Vec::new() } else { split::pack(split)? };
     let layout = Layout::new(&sections, &mut splices)?;
-    let (changed, record) =
+    let (mut changed, record) =
         (splice::apply(&sections, &sections.dwarf(), splices, &layout)?, undo::record(&sections, &layout));
+    // Another rewrite of the output starts from these as hotfold compresses them, and must give the same bytes.
+    for kind in Kind::ALL.into_iter().filter(|&kind| kind != Kind::Str && matches!(sections[kind], Cow::Owned(_))) {
+        changed[kind].get_or_insert_with(|| sections[kind].to_vec());
+    }
     drop(sections);
     let mut updated = sections::store(stored, changed);
     updated.push(Unloaded::new(undo::SECTION, record));

@@ -45,6 +45,8 @@ pub(crate) struct LineTable<'a> {
     /// Where its opcodes are in the section.
     pub program: Range<usize>,
     pub rows: Vec<Row>,
+    /// Whether its compiler says where prologues end.
+    pub marks_prologues: bool,
     /// For each row, the offset after the opcode that adds it.
     pub ends: Vec<usize>,
     /// The code that each covers, and its rows with the one that ends it. Sorted.
@@ -72,12 +74,21 @@ impl<'a> LineTable<'a> {
         let Contribution { length, mut reader, end, .. } = Contribution::at(&sections[Kind::Line], header.offset().0)?;
         let program = offset_in(&sections[Kind::Line], &header.raw_program_buf())..end;
         reader.take((program.start - reader.position()) as u64)?;
-        let mut table = Self { header, length, program, rows: Vec::new(), ends: Vec::new(), sequences: Vec::new() };
+        let mut table = Self {
+            header,
+            length,
+            program,
+            marks_prologues: false,
+            rows: Vec::new(),
+            ends: Vec::new(),
+            sequences: Vec::new(),
+        };
         let (mut row, mut first) = (Row::initial(header.default_is_stmt()), 0);
         while !reader.is_empty() {
             if !table.execute(&mut reader, &mut row)? {
                 continue;
             }
+            table.marks_prologues |= row.ends_prologue;
             table.rows.push(row);
             table.ends.push(reader.position());
             row = Row { discriminator: 0, is_statement: row.is_statement, ..row.quiet() };

@@ -60,8 +60,9 @@ fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWri
             }
         }
     }
-    // Else gdb would look for a prologue, and move breakpoints to its end.
-    if copy.entry(copy.function) != Some(copy.span.start) {
+    // Else gdb would look for a prologue, and move breakpoints to its end. But it would take the mark for that of the
+    // function just before, if that has none.
+    if own.marks_prologues && copy.entry(copy.function) != Some(copy.span.start) {
         rows.iter_mut().take(1).for_each(|row| row.ends_prologue = true);
     }
     for row in rows.into_iter().chain([Row { ends_sequence: true, ..Row::default().at(copy.span.end) }]) {

@@ -20,6 +20,8 @@ pub(super) struct Lists<'a> {
     /// unit they must, since readers disagree on what an offset in a package counts from.
     range_index: Option<Vec<usize>>,
     locations: Blob,
+    /// The offset of each list in `locations`.
+    location_starts: Vec<usize>,
     /// None if the unit has no location list, and so no place for more.
     old: Option<OldLocations>,
     /// The offset of the function that is being copied, until one has added a location list.
@@ -48,7 +50,15 @@ impl<'a> Lists<'a> {
             ranges = table.reader.rest().to_vec();
         }
         let old = OldLocations::find(context, unit, tree)?;
-        Ok(Self { unit, ranges, range_index, locations: Blob::default(), old, first_user: 0 })
+        Ok(Self {
+            unit,
+            ranges,
+            range_index,
+            locations: Blob::default(),
+            location_starts: Vec::new(),
+            old,
+            first_user: 0,
+        })
     }
 
     /// What precedes the range lists in DWARF 5.
@@ -110,6 +120,7 @@ impl<'a> Lists<'a> {
         }
         let (unit, start) = (self.unit, Target::New(self.label(), self.locations.bytes.len()));
         entry.list(name, location_section(&unit.header), start);
+        self.location_starts.push(self.locations.bytes.len());
         let Blob { bytes, links } = &mut self.locations;
         let base = open(unit, list.iter().map(|entry| entry.0), DW_LLE_base_address.0, bytes);
         for &(span, expression) in list {
@@ -129,7 +140,7 @@ impl<'a> Lists<'a> {
         Ok(true)
     }
 
-    pub fn finish(self, context: Context, splices: &mut Splices) {
+    pub fn finish(self, context: Context, splices: &mut Splices) -> Result<()> {
         let (label, section) = (self.label(), self.range_section());
         if !self.ranges.is_empty() {
             let end = context.sections[section].len();
@@ -138,10 +149,30 @@ impl<'a> Lists<'a> {
         }
         if let Some(old) = self.old.filter(|_| !self.locations.bytes.is_empty()) {
             let (at, length) = (if self.first_user <= old.first_user { old.front } else { old.back }, old.length);
+            if let Some(length) = length {
+                extend_index(context, length, label, &self.location_starts, splices)?;
+            }
             let splice = Splice { length, ..Splice::insert(at, self.locations).labelled(label) };
             splices[location_section(&self.unit.header)].push(splice);
         }
+        Ok(())
     }
+}
+
+/// Adds the new lists to the index of their table, if that has one: readelf expects as many lists as the index counts.
+fn extend_index(context: Context, length: Field, label: Label, starts: &[usize], splices: &mut Splices) -> Result<()> {
+    let mut header = context.sections.reader(Kind::LocLists, length.range().end + 4)?;
+    let (field, count) = Field::take(&mut header, 4)?;
+    if count > 0 {
+        let (base, mut offsets) = (header.position(), Blob::default());
+        starts
+            .iter()
+            .for_each(|&start| offsets.link(length.size, Kind::LocLists, Target::New(label, start), Some(base)));
+        let new_count = ((count + starts.len()) as u32).to_le_bytes().to_vec();
+        let added = Splice::insert(base + count * usize::from(length.size), offsets).within(length);
+        splices[Kind::LocLists].extend([Splice::replace(field.range(), new_count), added]);
+    }
+    Ok(())
 }
 
 /// Starts a list, and returns the address that its bounds count from.

@@ -137,12 +137,15 @@ impl<'t, 'a> Update<'t, 'a> {
 
     pub fn finish(mut self) -> Result<Splices> {
         self.widen_references()?;
-        let Self { context, unit, shapes, lists, files, mut splices, header, .. } = self;
+        let Self { context, home, unit, shapes, lists, files, mut splices, header, .. } = self;
         let label = Label::Unit(header.start);
-        lists.finish(context, &mut splices);
+        lists.finish(context, &mut splices)?;
         files.map_or(Ok(()), |files| files.finish(context.sections, &mut splices))?;
         if let Some(table) = shapes.finish() {
-            splices[Kind::Abbrev].push(Splice::insert(context.sections[Kind::Abbrev].len(), table).labelled(label));
+            // In a package, a unit's table must open its part of the section.
+            let end = context.sections[Kind::Abbrev].len();
+            let old = if home.is_split { 0..end } else { end..end };
+            splices[Kind::Abbrev].push(Splice::replace(old, table).labelled(label));
             let at = header.reader.position() + if unit.header.version() >= 5 { 4 } else { 2 };
             let (field, mut offset) = (Field::fixed(at, header.length.size), Blob::default());
             offset.link(field.size, Kind::Abbrev, Target::New(label, 0), None);
