@@ -16,7 +16,7 @@ use gimli::constants::*;
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
-use hotfold_records::Tallied;
+use hotfold_records::{CallKind, Tallied};
 
 use crate::dwarf::{self, Bytes, Declaration, LineTable, Row, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
@@ -96,7 +96,12 @@ fn points(parts: &[&Tallied], lines: &LineTable, code: &[Span]) -> Vec<Point> {
             let rows = before.map(|row| row.at(span.start)).into_iter().chain(lasting);
             points.extend(rows.map(|row| Point { row, count, callee: None, is_taken: false }));
         }
-        for (&(site, callee), &count) in &tally.calls {
+        // A direct call runs as often as its block, and so may have no count of its own.
+        let direct = shape.calls.iter().zip(0..).filter(|(site, _)| site.kind != CallKind::Branch);
+        let direct =
+            direct.filter_map(|(site, index)| Some(((index, site.callee?), *tally.blocks.get(site.block as usize)?)));
+        let calls: BTreeMap<_, _> = direct.chain(tally.calls.iter().map(|(&call, &count)| (call, count))).collect();
+        for ((site, callee), count) in calls {
             let Some(addr) = shape.calls.get(site as usize).map(|site| shape.addr + site.offset.into()) else {
                 continue;
             };
