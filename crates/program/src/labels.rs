@@ -176,5 +176,5 @@ fn is_likely_a_number(value: Addr) -> bool {
     let is_text =
         value.0.to_le_bytes().iter().all(|byte| *byte == 0 || byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     let is_mask = value.0.count_ones() <= 4 || value.0.trailing_zeros() >= 8 || value.0.trailing_ones() >= 8;
-    is_text || is_mask || value.0 % 1000 == 0
+    is_text || is_mask || value.0.is_multiple_of(1000)
 }

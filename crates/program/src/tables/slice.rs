@@ -247,8 +247,8 @@ impl Slicer<'_> {
         let (effect, insn) = (self.graph.effect(at), &self.graph.body.insns[at]);
         match place {
             Place::Reg(reg) => {
-                !effect.writes.contains(reg)
-                    && !(insn.is_call() && self.graph.program.isa.conventions().scratch.contains(reg))
+                let is_clobbered = insn.is_call() && self.graph.program.isa.conventions().scratch.contains(reg);
+                !effect.writes.contains(reg) && !is_clobbered
             }
             Place::Memory(memory) => {
                 use Operation::{Compare, Constant, Load, Move, RangeCheck};
