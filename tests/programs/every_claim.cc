@@ -24,8 +24,7 @@ WHOLE void choose(int n, void (*then)(int)) {
     case 9: total &= 0xfff; break;
     case 10: total -= n; break;
     }
-    // Too long to be duplicated, so that the cases keep their jumps to it.
-    total = total * 31 % 100003 + n / 7 + total % 13 + n % 5 * (total / 9);
+    total++;
 }
 
 WHOLE int guarded(int n) {

@@ -6,7 +6,6 @@
 //! [`Plan::write`] then places and links them.
 
 mod draft;
-mod duplicate;
 mod emit;
 mod errata;
 mod exits;

@@ -7,7 +7,6 @@ use hotfold_records::EditKind;
 use rayon::prelude::*;
 
 use crate::draft::{Draft, Node};
-use crate::duplicate::duplicate_tails;
 use crate::emit::{OldFrame, Piece, assemble};
 use crate::inline::Inliner;
 use crate::reach::Reach;
@@ -98,7 +97,6 @@ fn scramble(program: &Program, inliner: &Inliner, id: FunctionId, options: Scram
     let parts: (Vec<_>, Vec<_>) = order.into_iter().partition(|node| is_apart[origins[node.index()].index()]);
     let mut pieces = Vec::new();
     for part in <[_; 2]>::from(parts).into_iter().filter(|part| !part.is_empty()) {
-        let part = duplicate_tails(&mut draft, part, |_, _| random.one_in(4));
         pieces.push(assemble(program, &draft, frame.as_ref(), &part)?);
     }
 

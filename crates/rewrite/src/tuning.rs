@@ -8,9 +8,6 @@ pub(crate) struct Tuning {
     pub inline_size: f64,
     /// The share of the remaining calls that a target needs to be tested for.
     pub guard_share: f64,
-    /// How many jumps a byte of a duplicated tail must save.
-    pub tail_price: f64,
-    pub tail_size: u32,
     /// How often a function must be entered to be aligned.
     pub aligned_entries: f64,
     pub entry_align: u8,
@@ -24,8 +21,6 @@ pub(crate) const TUNING: Tuning = Tuning {
     inline_price: 3e-8,
     inline_size: 256.0,
     guard_share: 0.6,
-    tail_price: 1e-7,
-    tail_size: 48,
     aligned_entries: 1e-6,
     entry_align: 32,
     aligned_trips: 1e-5,

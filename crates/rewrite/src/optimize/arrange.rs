@@ -4,10 +4,7 @@ use hotfold_layout::{Edge, order_blocks};
 use hotfold_records::Tallied;
 
 use crate::draft::{Draft, NodeId};
-use crate::duplicate::duplicate_tails;
 use crate::tuning::TUNING;
-
-const SHORT_JUMP: f64 = 2.0;
 
 /// The scale of a profile.
 pub(super) struct Heat {
@@ -25,7 +22,6 @@ impl Heat {
     }
 }
 
-/// The nodes in order, with those that it adds.
 pub(super) fn arrange(draft: &mut Draft, mut edges: Vec<Edge>, heat: &Heat) -> Vec<NodeId> {
     let nodes: Vec<_> =
         draft.nodes.iter().map(|node| hotfold_layout::Node { size: node.size(), count: node.count }).collect();
@@ -39,11 +35,7 @@ pub(super) fn arrange(draft: &mut Draft, mut edges: Vec<Edge>, heat: &Heat) -> V
     if entry.count as f64 >= heat.per_instruction(TUNING.aligned_entries) {
         entry.align = entry.align.max(TUNING.entry_align);
     }
-
-    let price = heat.per_instruction(TUNING.tail_price);
-    duplicate_tails(draft, order, |count, size| {
-        count > 0 && size <= TUNING.tail_size && count as f64 >= price * (f64::from(size) - SHORT_JUMP)
-    })
+    order
 }
 
 fn align_loops(draft: &mut Draft, order: &[NodeId], edges: &[Edge], heat: &Heat) {
