@@ -12,7 +12,7 @@ use crate::kit::{HOTFOLD, Trial, compile, inspect, read_text, scratch, test_file
 pub fn tests() -> Vec<Trial> {
     let guides = fs::read_dir(root().join("docs/guides")).unwrap().map(|entry| entry.unwrap().path());
     let others = ["README.md", "docs/from-bolt.md"].map(|page| root().join(page));
-    let pages = guides.chain(others).filter(|page| page.exists() && !script(page).is_empty());
+    let pages = guides.chain(others).filter(|page| !script(page).is_empty());
     let mut trials = tests![
         the_reference_names_every_option,
         the_reference_names_every_key,
@@ -105,6 +105,7 @@ fn the_reference_names_every_option() {
         let (help, own) = (hotfold![command, "-h"].succeeds().stdout, section(&command));
         let lines = help.split_once("Options:").unwrap().1.lines().filter(|line| line.trim_start().starts_with('-'));
         let options = lines.filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
+        let options = options.filter_map(|option| option.split('[').next());
         let absent = options.filter(|option| !own.contains(option) && !shared.contains(option));
         missing.extend(absent.map(|option| format!("{command} {option}")));
     }

@@ -130,11 +130,8 @@ fn llvm_bolt_accepts_ours_and_we_read_its() {
         let is_stale = |line: &str| line.contains("samples in the binary") && !line.contains("(0.0%)");
         assert!(log.contains("non-empty execution profile") && !log.lines().any(is_stale), "{log}");
     }
-    let taken = |profile: &Path| {
-        number(&inspect(&program.rewrite("optimize", args!["-p", profile]).file), "taken_branches.before")
-    };
-    let ratio = taken(&theirs) / taken(&counts);
-    assert!((0.9..1.05).contains(&ratio), "{ratio}");
+    let facts = inspect(&program.rewrite("optimize", args!["-p", theirs]).file);
+    assert!(number(&facts, "stale.lost") < 0.01 && number(&facts, "coverage") > 0.98, "{facts}");
 }
 
 fn samples_of(function: &str, count: u64) -> PathBuf {

@@ -100,8 +100,9 @@ impl<'a> Moves<'a> {
                     pieces.push(piece(Span::new(new.start, rest), point, true));
                     pieces.extend((rest < new.end).then(|| piece(Span::new(rest, new.end), last_byte(old), true)));
                 }
-                // A jump that leaves for another function still runs in this one.
-                None if is_foreign => {
+                // An added jump belongs to the code before it. One that leaves for another function still runs in this
+                // one, and one that leads to a scope must not open it: a breakpoint there would stop twice.
+                None if is_foreign || claim.kind == ClaimKind::Jump && inlined_at.is_none() && !pieces.is_empty() => {
                     let before = pieces.last().map_or(Span::sized(fragment.function, 1), |last| last.in_caller().old);
                     pieces.push(piece(new, last_byte(before), false));
                 }

@@ -3,8 +3,7 @@
 use super::{debuggee, line, scrambled};
 use crate::kit::{Program, Trial, compile, scratch, trial};
 
-const FORMS: [&str; 6] =
-    ["gcc -g", "gcc -g -O0", "gcc -gdwarf-4 -fcf-protection=full", "gcc -g -gsplit-dwarf", "clang -g", "clang -g -O0"];
+const FORMS: [&str; 5] = ["gcc -g", "gcc -g -O0", "gcc -gdwarf-4 -fcf-protection=full", "clang -g", "clang -g -O0"];
 
 pub fn tests() -> Vec<Trial> {
     let forms = FORMS.map(|form| trial(format!("debug::debuggers::{form}"), move || check_sessions(&debuggee(form))));
