@@ -65,12 +65,21 @@ pub struct Lookups {
     pub writes: RegSet,
 }
 
+/// An indirect call or jump that is made in place of an old jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bypass {
+    pub old_jump: Insn,
+    pub is_call: bool,
+}
+
 /// A comparison of a pointer with one address, and a branch on the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard {
     pub expected: Addr,
     /// Whether `expected` is formed relative to the program counter, and so holds wherever the file is loaded.
     pub is_relative: bool,
+    /// Whether it overwrites the register in which a call would leave its return address.
+    pub changes_link: bool,
     pub target: Addr,
     pub taken_if_equal: bool,
 }
@@ -98,10 +107,11 @@ pub trait Check: Sync {
     /// If `new` is a branch on the condition of the branch `old`, or on the opposite one.
     fn branch(&self, old: Loaded, new: Loaded) -> Option<Branch>;
 
-    /// Whether the indirect call or jump `new` has the target of the one `old`.
-    fn same_pointer(&self, old: Loaded, new: Loaded) -> bool;
+    /// If `new` calls or jumps to where `old` jumps, with the same registers. `old` starts with an indirect jump or an
+    /// import stub, perhaps after a landing pad.
+    fn bypass(&self, old: Loaded, new: Loaded) -> Option<Bypass>;
 
-    /// If `new` tests the target of the indirect call or jump `old`. It may change the flags, and the word in which a
+    /// If `new` tests the target of the indirect call or jump `old`. It may change the flags, and the place in which a
     /// call would store its return address.
     fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard>;
 

@@ -111,8 +111,7 @@ pub trait Isa: Sync {
     /// Whether a return does nothing but go back to where the last call came from.
     fn is_plain_return(&self, bytes: &[u8]) -> bool;
 
-    /// None if indirect calls cannot be shortened without a spare register.
-    fn shortcuts(&self) -> Option<&'static dyn Shortcuts>;
+    fn shortcuts(&self) -> &'static dyn Shortcuts;
 
     /// The forms of a conditional branch, by rising reach.
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form];

@@ -29,12 +29,15 @@ struct Listed {
     target: Target,
 }
 
+/// The offset of a name's text, and what has that name.
+type Listings = (u32, Vec<Listed>);
+
 #[derive(Default)]
 struct Index<'a> {
     /// The offsets of the units, each with its number.
     units: BTreeMap<usize, u32>,
-    /// By hash and text: the offset of the text, and what has that name.
-    names: BTreeMap<(u32, &'a [u8]), (u32, Vec<Listed>)>,
+    /// By hash and text.
+    names: BTreeMap<(u32, &'a [u8]), Listings>,
 }
 
 /// Replaces the whole section.

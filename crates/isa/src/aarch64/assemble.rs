@@ -8,6 +8,8 @@ use crate::{Code, Field, OutOfReach, Target};
 pub(super) const NOP: u32 = 0xd503_201f;
 pub(super) const B: u32 = 0x1400_0000;
 pub(super) const BL: u32 = 0x9400_0000;
+pub(super) const BR: u32 = 0xd61f_0000;
+pub(super) const BLR: u32 = 0xd63f_0000;
 pub(super) const ADD_IMMEDIATE: u32 = 0x9100_0000;
 pub(super) const LDR: u32 = 0xf940_0000;
 pub(super) const STR: u32 = 0xf900_0000;

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::decode::instruction;
 use super::word::{LINK, SP, Word, ZR, is};
-use crate::check::{Branch, Check, Far, Loaded, Lookups, Stub};
+use crate::check::{Branch, Bypass, Check, Far, Guard, Loaded, Lookups, Stub};
 use crate::{Extend, Flow, Insn, Reference, Reg, RegSet};
 
 pub(crate) struct Checker;
@@ -46,6 +46,7 @@ enum Op {
     /// `cbnz` to the instruction that lies this many before.
     RepeatUnlessZero(u8, i64),
     Call(u8),
+    Jump(u8),
     Other,
 }
 
@@ -165,12 +166,37 @@ impl Check for Checker {
             .then_some(Branch { target: copy.target, inverted: difference != 0 })
     }
 
-    fn same_pointer(&self, _old: Loaded, _new: Loaded) -> bool {
-        false
+    fn bypass(&self, old: Loaded, new: Loaded) -> Option<Bypass> {
+        let skipped = if is!(Word::read(old.bytes), "1101 0101 0000 0011 0010 0100 ..01 1111") { 4 } else { 0 }; // bti
+        let old = Loaded { addr: old.addr + skipped as u64, bytes: &old.bytes[skipped..] };
+        let listing = Listing::read(new).filter(|listing| listing.saved == 0)?;
+        let (jump_offset, last) = match listing.body[..] {
+            [last] => (0, last),
+            [Op::Address(16, slot), Op::Load { to: 17, base: 16, kind: Loads::Unsigned(8) }, last] => {
+                (stub_slot(old) == Some(slot)).then_some((12, last))?
+            }
+            _ => return None,
+        };
+        let jump = old.bytes.get(jump_offset..)?;
+        // A jump through any other register may need another landing pad than a call does.
+        let Op::Jump(through @ (16 | 17)) = op(Word::read(jump)) else { return None };
+        let (old_jump, is_call) = (instruction(jump, old.addr + jump_offset as u64), last == Op::Call(through));
+        (is_call || last == Op::Jump(through)).then_some(Bypass { old_jump, is_call })
     }
 
-    fn guard(&self, _old: Loaded, _new: Loaded) -> Option<crate::check::Guard> {
-        None
+    fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard> {
+        let (Op::Call(pointer @ ..LINK) | Op::Jump(pointer @ ..LINK)) = op(Word::read(old.bytes)) else { return None };
+        let ([_, _, compare, branch], (holder, expected)) = (words(new.bytes)?, address(new)?);
+        let compares = is!(compare, "1110 1011 000. .... 0000 00.. ...1 1111")
+            && (compare.rn(), compare.rm(), holder) == (pointer, LINK, LINK);
+        // b.eq or b.ne
+        (compares && is!(branch, "0101 0100 .... .... .... .... ...0 000.")).then(|| Guard {
+            expected,
+            is_relative: true,
+            changes_link: true,
+            target: instruction(&new.bytes[12..], new.addr + 12).target,
+            taken_if_equal: !branch.bit(0),
+        })
     }
 
     fn counter(&self, new: Loaded) -> Option<Stub> {
@@ -215,6 +241,16 @@ fn address(code: Loaded) -> Option<(u8, Addr)> {
     let is_pair = is!(page, "1..1 0000") && is!(add, "1001 0001 00") && [add.rd(), add.rn()] == [page.rd(); 2];
     (is_pair && page.rd() != ZR)
         .then(|| (page.rd(), instruction(code.bytes, code.addr).target + add.bits(10, 12).into()))
+}
+
+/// The slot, if `code` starts by putting its address in x16 and its contents in x17.
+fn stub_slot(code: Loaded) -> Option<Addr> {
+    let [page, load, add] = words(code.bytes.get(..12)?)?;
+    let is_stub = is!(page, "1..1 0000 .... .... .... .... ...1 0000")
+        && is!(load, "1111 1001 01.. .... .... ..10 0001 0001")
+        && is!(add, "1001 0001 00.. .... .... ..10 0001 0000")
+        && add.bits(10, 12) == load.bits(10, 12) * 8;
+    is_stub.then(|| instruction(code.bytes, code.addr).target + add.bits(10, 12).into())
 }
 
 /// Added code, without the pushes that open it and the matching pops that close it.
@@ -282,6 +318,7 @@ fn op(word: Word) -> Op {
         () if is!(word, "1100 1000 000. .... 0111 11") => Op::StoreExclusive { from: rd, base: rn, status: word.rm() },
         () if is!(word, "0011 0101") => Op::RepeatUnlessZero(rd, -word.signed(5, 19)),
         () if is!(word, "1101 0110 0011 1111 0000 00.. ...0 0000") => Op::Call(rn),
+        () if is!(word, "1101 0110 0001 1111 0000 00.. ...0 0000") => Op::Jump(rn),
         () => Op::Other,
     }
 }

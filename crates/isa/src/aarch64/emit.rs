@@ -1,5 +1,5 @@
 use super::assemble::{
-    B, BL, JUMP_FIELD, NOP, PAGE_FIELD, copy_register, increment, put, set_address, set_number, two, with_field,
+    B, BL, BLR, JUMP_FIELD, NOP, PAGE_FIELD, copy_register, increment, put, set_address, set_number, two, with_field,
     with_saved,
 };
 use super::word::{LINK, Word, ZR, is};
@@ -101,6 +101,6 @@ pub(super) fn probe_target(bytes: &[u8], site: u32, code: &mut Code) {
         set_number(0, site.into(), code);
         // The recorder may be any distance away. It starts with a landing pad.
         set_address(LINK, Target::Recorder, code);
-        put(two(0xd63f_0000, 0, LINK), code); // blr
+        put(two(BLR, 0, LINK), code);
     });
 }

@@ -11,6 +11,7 @@ mod erratum;
 mod gist;
 mod reach;
 mod routine;
+mod shortcuts;
 #[cfg(test)]
 mod tests;
 mod word;
@@ -21,7 +22,7 @@ use hotfold_base::Addr;
 use crate::routine::Routine;
 use crate::{
     Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Target,
+    ShortReach, Shortcuts, Target,
 };
 
 pub(crate) struct Aarch64;
@@ -97,8 +98,8 @@ impl Isa for Aarch64 {
         bytes == RET.to_le_bytes()
     }
 
-    fn shortcuts(&self) -> Option<&'static dyn crate::Shortcuts> {
-        None
+    fn shortcuts(&self) -> &'static dyn Shortcuts {
+        &Self
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {

@@ -1,9 +1,8 @@
 use super::Aarch64;
-use super::assemble::{put, set_address, three, two};
+use super::assemble::{BR, put, set_address, three, two};
 use super::word::{Word, ZR, is};
 use crate::{Code, Detour, Lookup, Reg, RegSet, ShortReach, Target};
 
-const BR: u32 = 0xd61f_0000;
 /// The one indirect jump that needs no `bti` at its target. It is mispredicted, so it is the last resort.
 const RET: u32 = 0xd65f_0000;
 

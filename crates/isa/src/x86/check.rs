@@ -3,8 +3,8 @@ use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use smallvec::{SmallVec, smallvec};
 
 use super::decode::{decoder, instructions};
-use crate::check::{Branch, Check, Far, Guard, Loaded, Lookups, Stub};
-use crate::{Flow, Insn, Reference};
+use crate::check::{Branch, Bypass, Check, Far, Guard, Loaded, Lookups, Stub};
+use crate::{Flow, Insn, Reference, Role};
 
 /// The System V ABI lets a function keep data this far below the stack pointer.
 const RED_ZONE: i64 = 128;
@@ -55,9 +55,13 @@ impl Check for Checker {
         opposite.then_some(Branch { target, inverted: true })
     }
 
-    fn same_pointer(&self, old: Loaded, new: Loaded) -> bool {
-        let [old, new] = [old, new].map(|code| decoder(code.bytes, code.addr).decode());
-        matches!(new.code(), Code::Call_rm64 | Code::Jmp_rm64) && operand(&old) == operand(&new)
+    fn bypass(&self, old: Loaded, new: Loaded) -> Option<Bypass> {
+        let old_jump = instructions(old.bytes, old.addr).find(|insn| insn.role != Role::Marker)?;
+        let old = decoder(&old.bytes[(old_jump.addr - old.addr) as usize..], old_jump.addr).decode();
+        let new = Some(decoder(new.bytes, new.addr).decode()).filter(|raw| raw.len() == new.bytes.len())?;
+        let is_call = new.code() == Code::Call_rm64;
+        let is_same = (is_call || new.code() == Code::Jmp_rm64) && operand(&old) == operand(&new);
+        (old_jump.flow == Flow::IndirectJump && is_same).then_some(Bypass { old_jump, is_call })
     }
 
     fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard> {
@@ -82,7 +86,8 @@ impl Check for Checker {
         let taken_if_equal = branch.mnemonic() == Mnemonic::Je;
         let is_a_guard = operand(compare) == operand(&old) && (taken_if_equal || branch.mnemonic() == Mnemonic::Jne);
         let target = Addr(branch.near_branch_target());
-        is_a_guard.then_some(Guard { expected: Addr(expected), is_relative: all.len() > 2, target, taken_if_equal })
+        let (expected, is_relative) = (Addr(expected), all.len() > 2);
+        is_a_guard.then_some(Guard { expected, is_relative, changes_link: false, target, taken_if_equal })
     }
 
     fn counter(&self, new: Loaded) -> Option<Stub> {

@@ -86,8 +86,8 @@ impl Isa for X86 {
         matches!(bytes, [0xc3] | [0xf2 | 0xf3, 0xc3])
     }
 
-    fn shortcuts(&self) -> Option<&'static dyn Shortcuts> {
-        Some(&Self)
+    fn shortcuts(&self) -> &'static dyn Shortcuts {
+        &Self
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {

@@ -2,14 +2,26 @@ use hotfold_base::Addr;
 
 use super::X86;
 use super::emit::{REG_FIELD, copy, opcode_index, with_rel32};
-use crate::{Code, Field, Insn, Reference, Shortcuts, Target};
+use crate::{Code, Field, Flow, Insn, Reference, Shortcuts, Target};
 
 const REX_W: u8 = 0x48;
 const NOTRACK: u8 = 0x3e;
 
 impl Shortcuts for X86 {
+    fn is_plain_stub(&self, first: &Insn, _bytes: &[u8]) -> bool {
+        first.flow == Flow::IndirectJump
+    }
+
     fn through_slot(&self, slot: Addr, is_call: bool, code: &mut Code) {
         with_rel32(if is_call { &[0xff, 0x15] } else { &[0xff, 0x25] }, Target::Fixed(slot), code);
+    }
+
+    fn slot_growth(&self) -> u32 {
+        0
+    }
+
+    fn can_call_instead(&self, _bytes: &[u8]) -> bool {
+        true
     }
 
     fn call_instead(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {
@@ -18,7 +30,7 @@ impl Shortcuts for X86 {
         code.bytes[modrm] = code.bytes[modrm] & !REG_FIELD | 2 << 3;
     }
 
-    fn can_compare(&self, bytes: &[u8]) -> bool {
+    fn can_compare(&self, bytes: &[u8], _will_call: bool) -> bool {
         let (prefixes, operation) = bytes.split_at(opcode_index(bytes));
         // The comparison borrows the word at `[rsp - 8]`.
         matches!(prefixes, [] | [0x40..=0x4f] | [NOTRACK] | [NOTRACK, 0x40..=0x4f])

@@ -159,7 +159,7 @@ impl<'d> Items<'d> {
                 self.add_branch(test, prefers_inverted && program.isa.can_invert(test.bytes), sides)
             }
             End::Guard { hit, miss } => {
-                let bytes = program.isa.shortcuts().map_or(&[][..], |shortcuts| shortcuts.if_equal());
+                let bytes = program.isa.shortcuts().if_equal();
                 let test = Test { bytes, kind: ClaimKind::Guard, of: node.at };
                 self.add_branch(test, falls_into(hit), [side(hit, node.at, None), side(miss, node.at, None)])
             }

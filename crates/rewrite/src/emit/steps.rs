@@ -16,7 +16,7 @@ pub(super) fn append_step(
     code: &mut Code,
     mut claim: impl FnMut(ClaimKind, Addr, u32),
 ) {
-    let shortcuts = || program.isa.shortcuts().into_iter();
+    let shortcuts = program.isa.shortcuts();
     match step {
         Step::Copy(insns) => {
             let mut rest = &insns[..];
@@ -56,21 +56,19 @@ pub(super) fn append_step(
             let (bytes, is_loaded_as_linked) = (bytes_of(program, insn), !program.image.position_independent);
             let expected =
                 if program.is_only_virtual(*expected) { Target::Code(*expected) } else { Target::Fixed(*expected) };
-            shortcuts().for_each(|isa| isa.compare(insn, bytes, expected, is_loaded_as_linked, code));
+            shortcuts.compare(insn, bytes, expected, is_loaded_as_linked, code);
             claim(ClaimKind::Guard, insn.addr, code.offset());
         }
         Step::Call(callee) => {
             match callee {
                 Callee::Direct => program.isa.call(Target::Code(at), code),
-                Callee::Slot(slot) => shortcuts().for_each(|isa| isa.through_slot(*slot, true, code)),
-                Callee::Pointer(jump) => {
-                    shortcuts().for_each(|isa| isa.call_instead(jump, bytes_of(program, jump), code))
-                }
+                Callee::Slot(slot) => shortcuts.through_slot(*slot, true, code),
+                Callee::Pointer(jump) => shortcuts.call_instead(jump, bytes_of(program, jump), code),
             }
             claim(ClaimKind::Call, at, code.offset());
         }
         &Step::JumpThrough { from, slot } => {
-            shortcuts().for_each(|isa| isa.through_slot(slot, false, code));
+            shortcuts.through_slot(slot, false, code);
             claim(ClaimKind::Jump, from, code.offset());
         }
     }

@@ -76,7 +76,9 @@ fn leaf(program: &Program, body: &Body, block: BlockId, node: Node) -> Option<Le
     let leaves_by = match body.blocks[block].exit {
         Exit::Return if program.isa.is_plain_return(body.bytes_of(last)) => insns.pop(),
         Exit::Indirect
-            if program.isa.shortcuts().is_some() && body.is_tail_call(block) && is_frameless(program, last) =>
+            if program.isa.shortcuts().can_call_instead(body.bytes_of(last))
+                && body.is_tail_call(block)
+                && is_frameless(program, last) =>
         {
             insns.pop()
         }

@@ -10,7 +10,7 @@ mod site;
 
 use std::borrow::Cow;
 
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_program::{BlockId, Body, FlagLiveness, FunctionId, Program};
 use rayon::prelude::*;
@@ -34,7 +34,7 @@ pub(crate) struct Inliner<'p> {
 
 impl<'p> Inliner<'p> {
     pub fn new(program: &'p Program<'p>, mut targets: FxHashMap<Addr, Targets>, price: f64) -> Self {
-        if program.isa.shortcuts().is_none() || FlagLiveness::new(program).may_pass_through_pointers() {
+        if FlagLiveness::new(program).may_pass_through_pointers() {
             targets.clear();
         }
         Self { program, leaves: FxHashMap::default(), targets, price }
@@ -108,14 +108,11 @@ impl<'p> Inliner<'p> {
 
     /// The slot of the import stub at `addr`, if the stub does nothing but jump through it.
     fn slot_of(&self, addr: Addr) -> Option<Addr> {
-        const LONGEST_STUB: u64 = 16;
-        let slot = self.program.import_at(addr).filter(|_| self.program.isa.shortcuts().is_some())?.slot;
-        let insns = self.program.decode(hotfold_base::Span::sized(addr, LONGEST_STUB));
-        insns
-            .iter()
-            .find(|insn| insn.role != Role::Marker)
-            .filter(|first| first.flow == Flow::IndirectJump)
-            .map(|_| slot)
+        const MARKER_AND_MORE: u64 = 16;
+        let (program, slot) = (self.program, self.program.import_at(addr)?.slot);
+        let insns = program.decode(Span::sized(addr, MARKER_AND_MORE));
+        let first = insns.iter().find(|insn| insn.role != Role::Marker)?;
+        program.isa.shortcuts().is_plain_stub(first, program.image.bytes_from(first.addr)).then_some(slot)
     }
 }
 

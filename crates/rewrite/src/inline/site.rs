@@ -45,7 +45,9 @@ impl<'s, 'b> Site<'s, 'b> {
     /// The first node of something better than `call`, if there is anything.
     pub fn call(&mut self, call: &Insn, count: u64) -> Option<NodeId> {
         match call.flow {
-            Flow::Call if self.inliner.slot_of(call.target).is_some() => Some(self.put_off(call.target, count)),
+            Flow::Call if self.inliner.slot_of(call.target).is_some() => {
+                self.if_worthwhile(|site| site.put_off(call.target, count))
+            }
             Flow::Call => self.inline(call.target, count),
             _ => self.guards(call, count),
         }
@@ -88,7 +90,10 @@ impl<'s, 'b> Site<'s, 'b> {
     /// A node that makes the call after all, with the callee at `at`.
     fn put_off(&mut self, at: Addr, count: u64) -> NodeId {
         let slot = self.inliner.slot_of(at);
-        self.account.saved += if slot.is_some() { count as f64 } else { 0.0 };
+        if slot.is_some() {
+            self.account.saved += count as f64;
+            self.account.size += f64::from(self.inliner.program.isa.shortcuts().slot_growth());
+        }
         self.calling(at, slot.map_or(Callee::Direct, Callee::Slot), count)
     }
 
@@ -170,7 +175,7 @@ impl<'s, 'b> Site<'s, 'b> {
     /// Tests for the likely targets of an indirect call or jump, and ends with that call or jump for the others.
     pub fn guards(&mut self, insn: &Insn, count: u64) -> Option<NodeId> {
         let program = self.inliner.program;
-        let can_compare = program.isa.shortcuts()?.can_compare(bytes_of(program, insn));
+        let can_compare = program.isa.shortcuts().can_compare(bytes_of(program, insn), self.call.is_some());
         let targets = self.inliner.targets.get(&insn.addr).filter(|_| can_compare && self.depth < MOST_DEPTH)?;
         let (mut guards, mut left) = (Vec::new(), count);
         for &(expected, share) in targets.iter().take(MOST_GUARDS) {

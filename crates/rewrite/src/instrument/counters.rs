@@ -31,12 +31,13 @@ pub(super) enum Probes {
 }
 
 impl Probes {
-    /// A probe changes the flags. Where a tail call goes matters only if there is a shortcut to take.
+    /// A probe changes the flags. It makes a call, which at a tail call would take the link register while the
+    /// return address is in it.
     pub fn choose(program: &Program, flags: &FlagLiveness) -> Self {
-        match program.isa.shortcuts() {
+        match program.isa.conventions().link_register {
             _ if flags.may_pass_through_pointers() => Self::None,
-            Some(_) => Self::TailCallsToo,
-            None => Self::Calls,
+            None => Self::TailCallsToo,
+            Some(_) => Self::Calls,
         }
     }
 }

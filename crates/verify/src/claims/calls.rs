@@ -2,7 +2,7 @@
 
 use hotfold_base::Addr;
 use hotfold_isa::check::Loaded;
-use hotfold_isa::{Flow, Insn, Role};
+use hotfold_isa::{Flow, Insn};
 
 use super::{Checker, FallsTo, span};
 use crate::positions::Position;
@@ -24,13 +24,11 @@ impl Checker<'_> {
 
     /// The call that was put off. Control comes back after the original call, and is no longer inlined then.
     pub(super) fn call(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
-        let call = self.files.check.first(new).filter(|call| call.is_call() && call.span() == span(new));
-        let call = call.or_break(new.addr, Rule::Instruction)?;
         let original = self.inlined_at.and_then(|at| self.files.old_insn(at)).filter(Insn::is_call);
         let original = original.or_break(new.addr, Rule::Inlined)?;
-        match call.flow {
-            Flow::Call => self.reaches(new.addr, call.target, Position::at(of))?,
-            _ => self.require_same_pointer(of, new)?,
+        match self.files.check.first(new).filter(|call| call.flow == Flow::Call && call.span() == span(new)) {
+            Some(call) => self.reaches(new.addr, call.target, Position::at(of))?,
+            None => self.require_bypass(of, new, true)?,
         }
         self.rows_of(span(new), of, &[])?;
         self.handler(original.span(), span(new))?;
@@ -39,15 +37,12 @@ impl Checker<'_> {
         Ok(Some(original.end()))
     }
 
-    /// Requires that the original gets from `of` to an indirect jump, past nothing but markers, and that the call or jump
-    /// `new` goes where that one would.
-    pub(super) fn require_same_pointer(&self, of: Addr, new: Loaded) -> Result<(), Error> {
-        let first = self.files.old_insn(self.positions.settle(of));
-        let mut insns = std::iter::successors(first, |insn| self.files.old_insn(insn.end()));
-        let jump = insns.find(|insn| insn.role != Role::Marker).filter(|jump| jump.flow == Flow::IndirectJump);
-        let jump = jump.or_break(new.addr, Rule::Instruction)?;
-        self.require_inlinable(new.addr, &jump)?;
-        require(self.files.check.same_pointer(self.files.old_code(jump.addr), new), new.addr, Rule::Instruction)
+    /// Requires that the original gets from `of` straight to an indirect jump, and that `new` calls or jumps to where
+    /// that one would go.
+    pub(super) fn require_bypass(&self, of: Addr, new: Loaded, is_call: bool) -> Result<(), Error> {
+        let bypass = self.files.check.bypass(self.files.old_code(self.positions.settle(of)), new);
+        let bypass = bypass.filter(|bypass| bypass.is_call == is_call).or_break(new.addr, Rule::Instruction)?;
+        self.require_inlinable(new.addr, &bypass.old_jump)
     }
 
     pub(super) fn guard(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
@@ -55,6 +50,7 @@ impl Checker<'_> {
         let old = old.or_break(new.addr, Rule::Guard)?;
         let guard = self.files.check.guard(self.files.old_code(of), new);
         let guard = guard.filter(|guard| guard.is_relative || !self.files.input.position_independent);
+        let guard = guard.filter(|guard| !guard.changes_link || old.is_call() || self.inlined_at.is_some());
         let guard = guard.or_break(new.addr, Rule::Guard)?;
         self.require_inlinable(new.addr, &old)?;
         self.rows_of(span(new), of, &[])?;

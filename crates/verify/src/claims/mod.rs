@@ -198,12 +198,11 @@ impl<'a> Checker<'a> {
     }
 
     fn jump(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
-        let is_a_bypass = |jump: Insn| jump.flow == Flow::IndirectJump && jump.span() == span(new);
-        if self.inlined_at.is_none() && self.files.check.first(new).is_some_and(is_a_bypass) {
-            self.require_same_pointer(of, new)?;
+        let jump = self.files.new_jump(new.addr).filter(|jump| jump.end == span(new).end);
+        if jump.is_none() && self.inlined_at.is_none() {
+            self.require_bypass(of, new, false)?;
             return self.rows_of(span(new), of, &[]).map(|()| None);
         }
-        let jump = self.files.new_jump(new.addr).filter(|jump| jump.end == span(new).end);
         let Jump { target, far, .. } = jump.or_break(new.addr, Rule::Instruction)?;
         self.successor(new.addr, target, of)?;
         far.iter().try_for_each(|far| registers::check_far(&self.files, new.addr, far, of))?;
