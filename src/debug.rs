@@ -19,9 +19,13 @@ const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Lists more directories that are laid out like the system's.
 const DIRECTORIES_VARIABLE: &str = "HOTFOLD_DEBUG_PATH";
 
+pub(crate) fn has_own_information(program: &Image) -> bool {
+    program.sections.iter().any(|section| section.name.ends_with(b"debug_info") && section.has_bytes())
+}
+
 /// The debug file that belongs to `program`, which lies at `path`, if it has no debug information of its own.
 pub(crate) fn find_file(program: &Image, path: &Path) -> Option<Input> {
-    if program.sections.iter().any(|section| section.name.ends_with(b"debug_info") && section.has_bytes()) {
+    if has_own_information(program) {
         return None;
     }
     let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();

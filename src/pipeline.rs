@@ -34,6 +34,7 @@ pub(crate) fn rewrite(
 
     progress.phase("analyze");
     let mut program = Program::analyze(&image).with_context(|| input.name())?;
+    program.may_duplicate = input.may_duplicate();
     keep.apply(&mut program, progress).with_context(|| input.name())?;
     let plan = plan(&program)?;
     let stats = plan.stats.clone();

@@ -3,6 +3,8 @@
 //! The ABI says that flags die at a call or a return, but assembly passes them both ways. So calls count as keeping
 //! them, and the few functions that take or return them are found by looking.
 
+use std::collections::VecDeque;
+
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{FlagUse, Flow, Insn};
 use rayon::prelude::*;
@@ -124,17 +126,17 @@ impl<'p> FlagLiveness<'p> {
 }
 
 /// Whether some path from `start`, through calls too, reads the flags before it sets them or returns.
+///
+/// Assembly that is passed flags uses them soon. Compiled code for AArch64 can go a long way without touching them, so
+/// the search is breadth-first, and ends.
 fn is_read_from(program: &Program, start: Addr) -> bool {
     const WINDOW: u64 = 48;
     const LONGEST_INSN: u64 = 15;
     const MOST_WINDOWS: usize = 256;
-    let (mut pending, mut seen) = (vec![start], Vec::new());
-    while let Some(addr) = pending.pop() {
+    let (mut pending, mut seen) = (VecDeque::from([start]), Vec::new());
+    while let Some(addr) = pending.pop_front().filter(|_| seen.len() < MOST_WINDOWS) {
         let Some(id) = program.function_at(addr).filter(|_| !seen.contains(&addr)) else { continue };
         seen.push(addr);
-        if seen.len() > MOST_WINDOWS {
-            return true;
-        }
         let end = program.functions[id].span.end.min(addr + WINDOW + LONGEST_INSN);
         for insn in program.decode(Span::new(addr, end)) {
             match insn.flags {
@@ -146,7 +148,7 @@ fn is_read_from(program: &Program, start: Addr) -> bool {
                 break;
             }
             if insn.end() >= end.min(addr + WINDOW) {
-                pending.push(insn.end());
+                pending.push_back(insn.end());
                 break;
             }
         }

@@ -22,6 +22,8 @@ pub struct Program<'a> {
     pub imports: Vec<Import<'a>>,
     /// The ranges that can hold functions.
     pub code: Vec<Span>,
+    /// Whether a function's copy may hold an instruction twice. False until the caller knows better.
+    pub may_duplicate: bool,
     /// Sorted by target.
     pub(crate) mentions: Vec<Mention>,
     pub(crate) starts: InsnStarts,
@@ -85,6 +87,7 @@ impl<'a> Program<'a> {
             starts: InsnStarts::new(&code),
             probes,
             code,
+            may_duplicate: false,
             declared_starts: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
             table_spans: Vec::new(),

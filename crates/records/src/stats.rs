@@ -9,6 +9,8 @@ pub struct Stats(pub Vec<(String, String)>);
 
 impl Stats {
     pub const SECTION: &str = ".hotfold.stats";
+    /// The key that says whether a function's copy could hold an instruction twice.
+    pub const MAY_DUPLICATE: &str = "may_duplicate";
 
     /// Starts the statistics of an output. New keys need no new version; a key that changes its meaning does.
     pub fn new() -> Self {

@@ -6,6 +6,7 @@
 //! [`Plan::write`] then places and links them.
 
 mod draft;
+mod duplicate;
 mod emit;
 mod errata;
 mod exits;

@@ -35,6 +35,7 @@ impl Plan {
 
         let mut stats = Stats::new();
         stats.add("mode", mode);
+        stats.add(Stats::MAY_DUPLICATE, program.may_duplicate);
         stats.add("functions.found", program.functions.len());
         stats.add("functions.moved", moved.len());
         for (reason, (count, bytes)) in pinned {

@@ -7,6 +7,7 @@ use hotfold_records::EditKind;
 use rayon::prelude::*;
 
 use crate::draft::{Draft, Node};
+use crate::duplicate::straighten;
 use crate::emit::{OldFrame, Piece, assemble};
 use crate::inline::Inliner;
 use crate::reach::Reach;
@@ -96,7 +97,10 @@ fn scramble(program: &Program, inliner: &Inliner, id: FunctionId, options: Scram
     let is_apart: Vec<_> = draft.node_ids().map(|node| splits && node.0 > 0 && random.one_in(2)).collect();
     let parts: (Vec<_>, Vec<_>) = order.into_iter().partition(|node| is_apart[origins[node.index()].index()]);
     let mut pieces = Vec::new();
-    for part in <[_; 2]>::from(parts).into_iter().filter(|part| !part.is_empty()) {
+    for mut part in <[_; 2]>::from(parts).into_iter().filter(|part| !part.is_empty()) {
+        if program.may_duplicate {
+            part = straighten(&mut draft, &part, |_, _| f64::from(random.one_in(8)));
+        }
         pieces.push(assemble(program, &draft, frame.as_ref(), &part)?);
     }
 

@@ -6,6 +6,9 @@ pub(crate) struct Tuning {
     pub inline_price: f64,
     /// The most bytes that are inlined for one callee.
     pub inline_size: f64,
+    /// How many taken branches a byte of duplicated code must save, and the most bytes that are duplicated for one.
+    pub duplicate_price: f64,
+    pub duplicate_size: u32,
     /// The share of the remaining calls that a target needs to be tested for.
     pub guard_share: f64,
     /// How often a function must be entered to be aligned.
@@ -20,6 +23,8 @@ pub(crate) struct Tuning {
 pub(crate) const TUNING: Tuning = Tuning {
     inline_price: 3e-8,
     inline_size: 256.0,
+    duplicate_price: 1e-7,
+    duplicate_size: 96,
     guard_share: 0.6,
     aligned_entries: 1e-6,
     entry_align: 32,
@@ -27,3 +32,8 @@ pub(crate) const TUNING: Tuning = Tuning {
     trips_per_entry: 8,
     loop_align: 32,
 };
+
+pub(crate) fn knob(name: &str, default: f64) -> f64 {
+    static K: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
+    K.iter().find(|k| k.0 == name).map_or(default, |k| k.1)
+}

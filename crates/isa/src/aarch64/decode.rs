@@ -120,12 +120,12 @@ fn flag_use(word: Word) -> FlagUse {
     // b.cond; with carry, conditional comparisons and selections; their floating-point kin and fjcvtzs.
     let reads = is!(
         word,
-        "0101 0100" | "...1 1010 .00" | "...1 1010 010" | "0001 1110 ..1. .... .... .1" | "0001 1110 0111 1110"
+        "0101 0100" | "...1 1010 .00" | "...1 1010 010" | "0001 1110 ..1. .... .... .1" | "0001 1110 0111 1110 0000 00"
     );
-    // subps; moves to and from system registers, but no hints; memory copies; SVE.
+    // subps; moves to and from nzcv; changes of the processor's state; memory copies; SVE.
     let other = is!(
         word,
-        "1011 1010 110" | "1101 0101 00.1" | "1101 0101 0000 0... 0100" | "..01 1.01 ..0. .... .... 01" | "...0 010"
+        "1011 1010 110" | "1101 0101 00.1 1011 0100 0010 000" | "1101 0101 0000 0... 0100" | "..01 1.01 ..0. .... .... 01" | "...0 010"
     );
     if reads || other { FlagUse::Reads } else { FlagUse::Ignores }
 }

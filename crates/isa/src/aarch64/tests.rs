@@ -2,7 +2,7 @@ use hotfold_base::{Addr, Random};
 
 use super::{Aarch64, Checker};
 use crate::check::{Branch, Check, Far, Loaded};
-use crate::{Code, CounterStyle, Detour, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach, Target};
+use crate::{Code, CounterStyle, Detour, FlagUse, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach, Shortcuts, Target};
 
 const OLD: Addr = Addr(0x40_1234);
 const NEW: Addr = Addr(0x90_0ff0);
@@ -105,6 +105,41 @@ fn the_erratum_needs_the_end_of_a_page() {
             let expected = strikes && [0x1ff4, 0x1ff8].contains(&addr.0);
             assert_eq!(Aarch64.is_safe_at(&bytes, addr), !expected, "{addr}");
             assert_eq!(Checker.erratum(Loaded { addr, bytes: &bytes }), expected.then_some(addr + 4));
+        }
+    }
+}
+
+#[test]
+fn flag_readers_are_told_from_their_neighbours() {
+    let uses = [
+        (0x1e7e_0020, FlagUse::Reads),   // fjcvtzs w0, d1
+        (0x1e7e_1001, FlagUse::Ignores), // fmov d1, #-1.0
+        (0xd53b_4200, FlagUse::Reads),   // mrs x0, nzcv
+        (0xd53b_d040, FlagUse::Ignores), // mrs x0, tpidr_el0
+    ];
+    for (word, flags) in uses {
+        assert_eq!(decode(word).flags, flags, "{word:#x}");
+    }
+}
+
+#[test]
+fn no_bit_of_a_guard_or_a_bypass_can_change_unseen() {
+    let words = |words: &[u32]| Code { bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(), ..Code::default() };
+    // adrp x16, . ; ldr x17, [x16, #24]; add x16, x16, #24; br x17. Then blr x3.
+    let (stub, call) = (words(&[0x9000_0010, 0xf940_0e11, 0x9100_6210, 0xd61f_0220]), words(&[0xd63f_0060]));
+    let slot = Addr(NEW.0 & !0xfff) + 24;
+    let bypass = link(slot, |code| Aarch64.through_slot(slot, true, code)).unwrap();
+    let guard = link(slot, |code| {
+        Aarch64.compare(&decode(0xd63f_0060), &call.bytes, Target::Fixed(slot), false, code);
+        Aarch64.branch(Aarch64.if_equal(), 0, false, Target::Fixed(slot), code);
+    });
+    let found = |code: &Code| (Checker.bypass(loaded(&stub), loaded(code)), Checker.guard(loaded(&call), loaded(code)));
+    for code in [bypass, guard.unwrap()] {
+        assert_ne!(found(&code), (None, None));
+        for bit in 0..code.bytes.len() * 8 {
+            let mut changed = code.clone();
+            changed.bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_ne!(found(&changed), found(&code), "{bit}");
         }
     }
 }

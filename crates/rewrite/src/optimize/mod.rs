@@ -15,6 +15,7 @@ use self::arrange::Heat;
 use self::figures::Figures;
 use self::function_order::Weighed;
 use crate::draft::Draft;
+use crate::duplicate::straighten;
 use crate::emit::{OldFrame, assemble};
 use crate::inline::{Inliner, Targets};
 use crate::reach::Reach;
@@ -132,7 +133,12 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
     }
     weights::deduct(&mut draft, &context.inlined);
 
-    let order = arrange::arrange(&mut draft, table_edges, &context.heat);
+    let mut order = arrange::arrange(&mut draft, table_edges, &context.heat);
+    if program.may_duplicate {
+        let price = context.heat.per_instruction(crate::tuning::knob("DP", TUNING.duplicate_price));
+        let profit = |saved, size| if size <= crate::tuning::knob("DS", TUNING.duplicate_size as f64) as u32 { saved - price * f64::from(size) } else { 0.0 };
+        order = straighten(&mut draft, &order, profit);
+    }
     let piece = assemble(program, &draft, OldFrame::read(program, draft.body.id)?.as_ref(), &order)?;
     figures.add_copy(program, &draft, &order, &piece);
     let edits = redirects.edits().into_iter().chain(redirects.virtual_slots()).collect();
