@@ -5,11 +5,11 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hotfold_base::{Addr, Reader, Writer, hex};
+use hotfold_base::{Addr, Reader, Span, Writer, hex};
 use hotfold_debug::Updated;
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
-use hotfold_records::{Claims, Tallied};
+use hotfold_records::{Claims, Stats, Tallied};
 
 use crate::Progress;
 use crate::files::{Input, directory_of};
@@ -19,13 +19,9 @@ const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Lists more directories that are laid out like the system's.
 const DIRECTORIES_VARIABLE: &str = "HOTFOLD_DEBUG_PATH";
 
-pub(crate) fn has_own_information(program: &Image) -> bool {
-    program.sections.iter().any(|section| section.name.ends_with(b"debug_info") && section.has_bytes())
-}
-
 /// The debug file that belongs to `program`, which lies at `path`, if it has no debug information of its own.
 pub(crate) fn find_file(program: &Image, path: &Path) -> Option<Input> {
-    if has_own_information(program) {
+    if program.sections.iter().any(|section| section.name.ends_with(b"debug_info") && section.has_bytes()) {
         return None;
     }
     let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();
@@ -81,6 +77,18 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
         sections = hotfold_debug::original_sections(sections).with_context(|| holder.name())?;
     }
     Ok(sections)
+}
+
+/// A range that holds all of the code that has debug information. An output remembers it, so that stripping the output
+/// does not change how it is optimized again.
+pub(crate) fn described_code(input: &Input, image: &Image) -> Span {
+    let stored = Image::parse(input.stored_bytes()).ok();
+    let stats = stored.and_then(|stored| Stats::parse(stored.contents(stored.section(Stats::SECTION)?)).ok());
+    let remembered = stats.and_then(|stats| stats.get(Stats::DEBUGGED[0]).zip(stats.get(Stats::DEBUGGED[1])));
+    match remembered {
+        Some((start, end)) => Span::new(Addr(start), Addr(end)),
+        None => sections_of(input).map_or(image.span(), |sections| hotfold_debug::described_code(&sections, image)),
+    }
 }
 
 /// The counts of `functions` by source line, as LLVM reads them.

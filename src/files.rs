@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hotfold_elf::Image;
-use hotfold_records::Stats;
 use memmap2::Mmap;
 
 pub(crate) const SET_ID_BITS: u32 = 0o6000;
@@ -47,15 +46,6 @@ impl Input {
         }
         let restored = hotfold_restore::original(&input.image()?).with_context(|| input.name())?;
         Ok(Self { restored: restored.or(input.restored), ..input })
-    }
-
-    /// Whether code may be duplicated. gdb stops at only one copy of a line in each scope, so not if there is debug
-    /// information. An output remembers the answer, which stripping it must not change.
-    pub fn may_duplicate(&self) -> bool {
-        let Ok(image) = Image::parse(&self.map) else { return false };
-        let stats = image.section(Stats::SECTION).and_then(|section| Stats::parse(image.contents(section)).ok());
-        let remembered = stats.and_then(|stats| stats.get(Stats::MAY_DUPLICATE));
-        remembered.unwrap_or(self.debug_file.is_none() && !crate::debug::has_own_information(&image))
     }
 
     /// The file as it is, whatever stands in for it.

@@ -34,7 +34,7 @@ pub(crate) fn rewrite(
 
     progress.phase("analyze");
     let mut program = Program::analyze(&image).with_context(|| input.name())?;
-    program.may_duplicate = input.may_duplicate();
+    program.debugged = debug::described_code(&input, &image);
     keep.apply(&mut program, progress).with_context(|| input.name())?;
     let plan = plan(&program)?;
     let stats = plan.stats.clone();

@@ -40,7 +40,7 @@ impl Report {
         Pending::check_spares(&self.output, &self.input)?;
         progress.phase("analyze");
         let mut program = Program::analyze(&image).with_context(|| input.name())?;
-        program.may_duplicate = input.may_duplicate();
+        program.debugged = crate::debug::described_code(&input, &image);
         self.keep.apply(&mut program, progress).with_context(|| input.name())?;
         let (plan, profile) = plan_for(&self.profiles, &self.input, &program, progress)?;
 

@@ -22,8 +22,8 @@ pub struct Program<'a> {
     pub imports: Vec<Import<'a>>,
     /// The ranges that can hold functions.
     pub code: Vec<Span>,
-    /// Whether a function's copy may hold an instruction twice. False until the caller knows better.
-    pub may_duplicate: bool,
+    /// Holds all of the code that has debug information. It is the whole file until the caller knows better.
+    pub debugged: Span,
     /// Sorted by target.
     pub(crate) mentions: Vec<Mention>,
     pub(crate) starts: InsnStarts,
@@ -87,7 +87,7 @@ impl<'a> Program<'a> {
             starts: InsnStarts::new(&code),
             probes,
             code,
-            may_duplicate: false,
+            debugged: image.span(),
             declared_starts: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
             table_spans: Vec::new(),
@@ -215,6 +215,12 @@ impl<'a> Program<'a> {
             rest.filter(|insn| insn.addr == probe).for_each(|insn| insn.role = Role::Plain);
         }
         insns
+    }
+
+    /// Whether the copy of the function at `span` may hold an instruction twice. In each scope, gdb stops at only one
+    /// copy of a line.
+    pub fn may_duplicate(&self, span: Span) -> bool {
+        !self.debugged.overlaps(span)
     }
 
     pub fn code_size(&self) -> u64 {

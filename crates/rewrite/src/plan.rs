@@ -35,7 +35,8 @@ impl Plan {
 
         let mut stats = Stats::new();
         stats.add("mode", mode);
-        stats.add(Stats::MAY_DUPLICATE, program.may_duplicate);
+        stats.add(Stats::DEBUGGED[0], program.debugged.start.0);
+        stats.add(Stats::DEBUGGED[1], program.debugged.end.0);
         stats.add("functions.found", program.functions.len());
         stats.add("functions.moved", moved.len());
         for (reason, (count, bytes)) in pinned {

@@ -98,7 +98,7 @@ fn scramble(program: &Program, inliner: &Inliner, id: FunctionId, options: Scram
     let parts: (Vec<_>, Vec<_>) = order.into_iter().partition(|node| is_apart[origins[node.index()].index()]);
     let mut pieces = Vec::new();
     for mut part in <[_; 2]>::from(parts).into_iter().filter(|part| !part.is_empty()) {
-        if program.may_duplicate {
+        if program.may_duplicate(body.span) {
             part = straighten(&mut draft, &part, |_, _| f64::from(random.one_in(8)));
         }
         pieces.push(assemble(program, &draft, frame.as_ref(), &part)?);

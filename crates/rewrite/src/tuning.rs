@@ -23,7 +23,7 @@ pub(crate) struct Tuning {
 pub(crate) const TUNING: Tuning = Tuning {
     inline_price: 3e-8,
     inline_size: 256.0,
-    duplicate_price: 1e-7,
+    duplicate_price: 1e-6,
     duplicate_size: 96,
     guard_share: 0.6,
     aligned_entries: 1e-6,

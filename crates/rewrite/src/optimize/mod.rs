@@ -134,7 +134,7 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
     weights::deduct(&mut draft, &context.inlined);
 
     let mut order = arrange::arrange(&mut draft, table_edges, &context.heat);
-    if program.may_duplicate {
+    if program.may_duplicate(draft.body.span) {
         let price = context.heat.per_instruction(crate::tuning::knob("DP", TUNING.duplicate_price));
         let profit = |saved, size| if size <= crate::tuning::knob("DS", TUNING.duplicate_size as f64) as u32 { saved - price * f64::from(size) } else { 0.0 };
         order = straighten(&mut draft, &order, profit);
