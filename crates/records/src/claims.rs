@@ -69,15 +69,20 @@ impl ClaimKind {
     ];
 }
 
-/// The byte that opens a claim. Most claims are branches that follow on from a copy, and need no other byte.
+/// The byte that opens a claim. Most claims are a short copy, or a branch that follows on from one, and need no other.
 mod tag {
-    pub const KIND: u8 = 0x0f;
-    /// Where the index into `SIZES` is. Zero means that the size follows.
-    pub const SIZE_SHIFT: u8 = 4;
-    pub const SIZES: [u64; 4] = [0, 2, 4, 6];
     /// The distance from where the last claim left off in the original follows.
     pub const MOVED: u8 = 0x40;
-    pub const INLINED: u8 = 0x80;
+    /// It is a copy, of the size in `REST`. Zero means that the size follows.
+    pub const COPY: u8 = 0x80;
+    pub const REST: u8 = 0x3f;
+    /// For any other claim, `REST` holds its kind and an index into `SIZES`.
+    pub const KIND: u8 = 0x0f;
+    pub const SIZE_SHIFT: u8 = 4;
+    pub const SIZES: [u64; 4] = [0, 2, 4, 6];
+    /// These are no claims. They say that those which follow are inlined at the call whose distance follows, or are not.
+    pub const INLINED: u8 = 0x0f;
+    pub const NOT_INLINED: u8 = 0x1f;
 }
 
 impl Claim {
@@ -101,18 +106,25 @@ impl Claim {
 
     /// Encodes the claims of a fragment of `function`. They must follow one another without a gap.
     pub fn encode_all(claims: &[Self], function: Addr) -> Vec<u8> {
-        let (mut out, mut expected) = (Vec::with_capacity(claims.len() * 4), function);
+        let (mut out, mut expected, mut inlined_at) = (Vec::with_capacity(claims.len() * 2), function, None);
         for claim in claims {
-            let size = tag::SIZES.iter().position(|&size| size == claim.span.len()).unwrap_or(0) as u8;
+            if std::mem::replace(&mut inlined_at, claim.inlined_at) != claim.inlined_at {
+                out.push(if inlined_at.is_some() { tag::INLINED } else { tag::NOT_INLINED });
+                inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
+            }
+            let length = claim.span.len();
+            let (kind, size) = match claim.kind {
+                ClaimKind::Copy => (tag::COPY, if length <= tag::REST.into() { length as u8 } else { 0 }),
+                kind => (kind as u8, (tag::SIZES.iter().position(|&size| size == length).unwrap_or(0) as u8) << tag::SIZE_SHIFT),
+            };
             let moved = if claim.of == expected { 0 } else { tag::MOVED };
-            out.push(claim.kind as u8 | size << tag::SIZE_SHIFT | moved | claim.inlined_at.map_or(0, |_| tag::INLINED));
+            out.push(kind | size | moved);
             if size == 0 {
-                out.uleb(claim.span.len());
+                out.uleb(length);
             }
             if moved != 0 {
                 out.sleb(claim.of.relative_to(expected));
             }
-            claim.inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
             expected = claim.likely_next();
         }
         out
@@ -132,7 +144,7 @@ pub struct Fragment<'a> {
 impl<'a> Fragment<'a> {
     /// Its claims in address order. They cover it exactly.
     pub fn claims(&self) -> Result<Vec<Claim>, Malformed> {
-        let (mut cursor, mut claims) = (self.cursor(), Vec::with_capacity(self.encoded_claims.len() / 3));
+        let (mut cursor, mut claims) = (self.cursor(), Vec::with_capacity(self.encoded_claims.len() / 2));
         for claim in &mut cursor {
             claims.push(claim?);
         }
@@ -145,7 +157,7 @@ impl<'a> Fragment<'a> {
 
     pub fn cursor(&self) -> ClaimCursor<'a> {
         let function = self.function;
-        ClaimCursor { reader: Reader::new(self.encoded_claims), function, addr: self.span.start, expected: function }
+        ClaimCursor { reader: Reader::new(self.encoded_claims), function, addr: self.span.start, expected: function, inlined_at: None }
     }
 }
 
@@ -156,6 +168,7 @@ pub struct ClaimCursor<'a> {
     function: Addr,
     addr: Addr,
     expected: Addr,
+    inlined_at: Option<Addr>,
 }
 
 impl ClaimCursor<'_> {
@@ -165,17 +178,22 @@ impl ClaimCursor<'_> {
     }
 
     #[inline]
-    fn read(&mut self, tag: u8) -> Result<Claim, Malformed> {
-        let Self { reader, function, addr, expected } = self;
-        let kind = ClaimKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?;
-        let size = match tag::SIZES[usize::from(tag >> tag::SIZE_SHIFT) % tag::SIZES.len()] {
-            0 => reader.uleb()?,
-            size => size,
+    fn read(&mut self, mut tag: u8) -> Result<Claim, Malformed> {
+        let Self { reader, function, addr, expected, inlined_at } = self;
+        if matches!(tag, tag::INLINED | tag::NOT_INLINED) {
+            *inlined_at = if tag == tag::INLINED { Some(function.offset(reader.sleb()?)) } else { None };
+            tag = reader.u8()?;
+        }
+        let (kind, size) = match tag & tag::COPY {
+            0 => (
+                *ClaimKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?,
+                tag::SIZES[usize::from((tag & tag::REST) >> tag::SIZE_SHIFT)],
+            ),
+            _ => (ClaimKind::Copy, (tag & tag::REST).into()),
         };
-        let (span, of) =
-            (Span::sized(*addr, size), expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 }));
-        let inlined_at = if tag & tag::INLINED != 0 { Some(function.offset(reader.sleb()?)) } else { None };
-        let claim = Claim { span, kind: *kind, of, inlined_at };
+        let span = Span::sized(*addr, if size == 0 { reader.uleb()? } else { size });
+        let of = expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 });
+        let claim = Claim { span, kind, of, inlined_at: *inlined_at };
         (*addr, *expected) = (span.end, claim.likely_next());
         Ok(claim)
     }
