@@ -3,6 +3,7 @@
 //! The verifier checks the claims, and they are also the table from new addresses to old.
 
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+use rustc_hash::FxHashMap;
 
 use crate::{Error, read_preamble};
 
@@ -115,7 +116,10 @@ impl Claim {
             let length = claim.span.len();
             let (kind, size) = match claim.kind {
                 ClaimKind::Copy => (tag::COPY, if length <= tag::REST.into() { length as u8 } else { 0 }),
-                kind => (kind as u8, (tag::SIZES.iter().position(|&size| size == length).unwrap_or(0) as u8) << tag::SIZE_SHIFT),
+                kind => (
+                    kind as u8,
+                    (tag::SIZES.iter().position(|&size| size == length).unwrap_or(0) as u8) << tag::SIZE_SHIFT,
+                ),
             };
             let moved = if claim.of == expected { 0 } else { tag::MOVED };
             out.push(kind | size | moved);
@@ -157,7 +161,13 @@ impl<'a> Fragment<'a> {
 
     pub fn cursor(&self) -> ClaimCursor<'a> {
         let function = self.function;
-        ClaimCursor { reader: Reader::new(self.encoded_claims), function, addr: self.span.start, expected: function, inlined_at: None }
+        ClaimCursor {
+            reader: Reader::new(self.encoded_claims),
+            function,
+            addr: self.span.start,
+            expected: function,
+            inlined_at: None,
+        }
     }
 }
 
@@ -259,18 +269,24 @@ impl<'a> Claims<'a> {
             out.uleb(fragment.function.0);
             out.blob(fragment.encoded_claims);
         });
-        let mut end = Addr(0);
+        // Prologues repeat, and so do the slots of virtual tables.
+        let (mut end, mut known) = (Addr(0), FxHashMap::default());
         out.list(&self.edits, |out, edit| {
             out.uleb(edit.at - std::mem::replace(&mut end, edit.span().end));
-            out.blob(edit.original);
-            match edit.kind {
-                EditKind::Redirect => out.push(0),
-                EditKind::Label => out.push(1),
-                EditKind::Trap => out.push(2),
-                EditKind::TableEntry { base } => {
-                    out.push(3);
-                    out.sleb(base.relative_to(edit.at));
-                }
+            let kind = match edit.kind {
+                EditKind::Redirect => 0,
+                EditKind::Label => 1,
+                EditKind::Trap => 2,
+                EditKind::TableEntry { .. } => 3,
+            };
+            let repeated = known.get(edit.original).copied();
+            out.uleb(repeated.unwrap_or(0) << 2 | kind);
+            if repeated.is_none() {
+                known.insert(edit.original, known.len() as u64 + 1);
+                out.blob(edit.original);
+            }
+            if let EditKind::TableEntry { base } = edit.kind {
+                out.sleb(base.relative_to(edit.at));
             }
         });
         out
@@ -286,16 +302,19 @@ impl<'a> Claims<'a> {
             end = span.end;
             Ok(Fragment { span, function: Addr(reader.uleb()?), encoded_claims: reader.blob()? })
         })?;
-        let mut end = Addr(0);
+        let (mut end, mut known) = (Addr(0), Vec::new());
         let edits = reader.list(|reader| {
-            let (at, original) = (Span::sized(end, reader.uleb()?).end, reader.blob()?);
+            let (at, packed) = (Span::sized(end, reader.uleb()?).end, reader.uleb()?);
+            let original = match ((packed >> 2) as usize).checked_sub(1) {
+                Some(index) => *known.get(index).ok_or(Malformed("an edit repeats one that is not there"))?,
+                None => reader.blob().inspect(|&bytes| known.push(bytes))?,
+            };
             end = Span::sized(at, original.len() as u64).end;
-            let kind = match reader.u8()? {
+            let kind = match packed & 3 {
                 0 => EditKind::Redirect,
                 1 => EditKind::Label,
                 2 => EditKind::Trap,
-                3 => EditKind::TableEntry { base: at.offset(reader.sleb()?) },
-                _ => return Err(Malformed("an edit has no known kind")),
+                _ => EditKind::TableEntry { base: at.offset(reader.sleb()?) },
             };
             Ok(Edit { at, kind, original })
         })?;

@@ -21,7 +21,8 @@ pub(crate) fn straighten(draft: &mut Draft, order: &[NodeId], mut profit: impl F
         let target = likeliest.filter(|&target| Some(target) != next[position]);
         let Some(start) = target.and_then(|target| *positions.get(target.index())?) else { continue };
 
-        let falls = |at: usize| next[at] == order.get(at + 1).copied() && share(&draft.nodes[order[at]], next[at]) > 0.0;
+        let falls =
+            |at: usize| next[at] == order.get(at + 1).copied() && share(&draft.nodes[order[at]], next[at]) > 0.0;
         let length = (start..order.len()).take(LONGEST - 1).take_while(|&at| at != position && falls(at)).count() + 1;
         let candidates = (start..start + length).map(|last| {
             let trace = Trace { from, nodes: &order[start..=last] };

@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_layout::{Edge, edge_score};
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, EdgeKind, EditKind, Fragment, Tallied};
+use hotfold_records::{BlockCounts, EdgeKind, Fragment, Tallied};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -23,8 +23,7 @@ impl Plan {
             Fragment { span, function: piece.function, encoded_claims: &piece.claims }
         });
         let mut fragments: Vec<_> = fragments.collect();
-        let redirects = self.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span);
-        let ramps = redirects.filter(|ramp| counts.block_at(ramp.start).is_some());
+        let ramps = self.hot_ramps.iter().copied();
         let mut after: Vec<_> = fragments.iter().map(|fragment| fragment.span).chain(ramps).collect();
 
         fragments.sort_by_key(|fragment| fragment.function);

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use hotfold_base::Span;
 use hotfold_program::Program;
 use hotfold_records::Stats;
 
@@ -13,6 +14,8 @@ pub struct Plan {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) edits: Vec<PlannedEdit>,
     pub(crate) runtime: Option<Runtime>,
+    /// The redirects that the profile passes through.
+    pub(crate) hot_ramps: Vec<Span>,
     /// Encoded. Empty if it was not made for a profile.
     pub(crate) block_counts: Vec<u8>,
     /// Stored in the output. The caller may add to them.
@@ -45,6 +48,6 @@ impl Plan {
         }
         stats.add("bytes.code", program.code_size());
         stats.add("bytes.new", pieces.iter().map(|piece| piece.code.bytes.len()).sum::<usize>());
-        Self { pieces, edits, runtime: None, block_counts: Vec::new(), stats }
+        Self { pieces, edits, runtime: None, hot_ramps: Vec::new(), block_counts: Vec::new(), stats }
     }
 }

@@ -32,8 +32,3 @@ pub(crate) const TUNING: Tuning = Tuning {
     trips_per_entry: 8,
     loop_align: 32,
 };
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    static K: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
-    K.iter().find(|k| k.0 == name).map_or(default, |k| k.1)
-}

@@ -125,7 +125,11 @@ fn flag_use(word: Word) -> FlagUse {
     // subps; moves to and from nzcv; changes of the processor's state; memory copies; SVE.
     let other = is!(
         word,
-        "1011 1010 110" | "1101 0101 00.1 1011 0100 0010 000" | "1101 0101 0000 0... 0100" | "..01 1.01 ..0. .... .... 01" | "...0 010"
+        "1011 1010 110"
+            | "1101 0101 00.1 1011 0100 0010 000"
+            | "1101 0101 0000 0... 0100"
+            | "..01 1.01 ..0. .... .... 01"
+            | "...0 010"
     );
     if reads || other { FlagUse::Reads } else { FlagUse::Ignores }
 }

@@ -2,7 +2,10 @@ use hotfold_base::{Addr, Random};
 
 use super::{Aarch64, Checker};
 use crate::check::{Branch, Check, Far, Loaded};
-use crate::{Code, CounterStyle, Detour, FlagUse, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach, Shortcuts, Target};
+use crate::{
+    Code, CounterStyle, Detour, FlagUse, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach, Shortcuts,
+    Target,
+};
 
 const OLD: Addr = Addr(0x40_1234);
 const NEW: Addr = Addr(0x90_0ff0);
@@ -124,7 +127,8 @@ fn flag_readers_are_told_from_their_neighbours() {
 
 #[test]
 fn no_bit_of_a_guard_or_a_bypass_can_change_unseen() {
-    let words = |words: &[u32]| Code { bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(), ..Code::default() };
+    let words =
+        |words: &[u32]| Code { bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(), ..Code::default() };
     // adrp x16, . ; ldr x17, [x16, #24]; add x16, x16, #24; br x17. Then blr x3.
     let (stub, call) = (words(&[0x9000_0010, 0xf940_0e11, 0x9100_6210, 0xd61f_0220]), words(&[0xd63f_0060]));
     let slot = Addr(NEW.0 & !0xfff) + 24;

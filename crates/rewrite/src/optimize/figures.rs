@@ -1,6 +1,6 @@
 //! What the new layout is worth under the profile.
 
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Span};
 use hotfold_isa::Flow;
 use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
@@ -11,7 +11,7 @@ use crate::emit::Piece;
 use crate::redirect::Fate;
 
 /// A taken branch is any jump that is executed, direct or not. Calls and returns are not branches.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Figures {
     pub instructions: u128,
     /// Those that run in a copy.
@@ -19,6 +19,8 @@ pub(super) struct Figures {
     pub instructions_after: u128,
     pub taken_before: u128,
     pub taken_after: u128,
+    /// The redirects that are passed through.
+    pub ramps: Vec<Span>,
 }
 
 impl std::ops::AddAssign for Figures {
@@ -28,6 +30,7 @@ impl std::ops::AddAssign for Figures {
         self.instructions_after += other.instructions_after;
         self.taken_before += other.taken_before;
         self.taken_after += other.taken_after;
+        self.ramps.extend(other.ramps);
     }
 }
 
@@ -93,6 +96,7 @@ impl Figures {
                     + if is_copied[id.index()] { 0 } else { u128::from(count) * instructions },
                 taken_before: taken.into(),
                 taken_after: u128::from(over_ramp) + if is_copied[id.index()] { 0 } else { taken.into() },
+                ramps: Vec::from_iter(fate.ramp.filter(|_| over_ramp > 0)),
             };
         }
         figures

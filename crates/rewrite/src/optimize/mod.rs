@@ -84,6 +84,7 @@ impl Plan {
         }
         let mut plan = Self::new(program, "optimized", function_order::order(pieces), edits);
         figures.record(&mut plan.stats);
+        plan.hot_ramps = figures.ramps;
         Ok(plan)
     }
 }
@@ -135,8 +136,8 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
 
     let mut order = arrange::arrange(&mut draft, table_edges, &context.heat);
     if program.may_duplicate(draft.body.span) {
-        let price = context.heat.per_instruction(crate::tuning::knob("DP", TUNING.duplicate_price));
-        let profit = |saved, size| if size <= crate::tuning::knob("DS", TUNING.duplicate_size as f64) as u32 { saved - price * f64::from(size) } else { 0.0 };
+        let price = context.heat.per_instruction(TUNING.duplicate_price);
+        let profit = |saved, size| if size <= TUNING.duplicate_size { saved - price * f64::from(size) } else { 0.0 };
         order = straighten(&mut draft, &order, profit);
     }
     let piece = assemble(program, &draft, OldFrame::read(program, draft.body.id)?.as_ref(), &order)?;
