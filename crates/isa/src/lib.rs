@@ -89,6 +89,9 @@ pub trait Isa: Sync {
     /// Profiles store it, so it must never change.
     fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64>;
 
+    /// Whether programs often use this instruction. Data seldom decodes to many such in a row.
+    fn is_common(&self, bytes: &[u8]) -> bool;
+
     /// The slot that the import stub which starts with `insns` jumps through.
     fn import_slot(&self, insns: &[Insn], bytes: &[u8]) -> Option<Addr>;
 

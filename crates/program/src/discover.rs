@@ -109,7 +109,7 @@ fn may_end_a_function(insn: &Insn) -> bool {
 /// Functions in the gaps, as a stripped file without unwind entries has them.
 ///
 /// A gap may as well hold data, which an entry jump would corrupt. So an address that is merely taken starts a
-/// function only if the code there calls a known one.
+/// function only if the code there calls a known one, or reads as code.
 pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
     let decoded = gaps(program).into_par_iter().map(|gap| (gap, decode_gap(program, gap)));
     let gaps: Vec<_> = decoded.filter(|(_, insns)| !insns.iter().all(Insn::is_filler)).collect();
@@ -145,13 +145,27 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
             is_called(insn.addr) || follows_zeros || is_taken()
         };
         for piece in insns.chunk_by(|before, insn| !starts_piece(before, insn)) {
-            let Some(last) = piece.iter().rfind(|insn| !insn.is_filler()) else { continue };
-            if is_called(piece[0].addr)
-                || (taken.binary_search(&piece[0].addr).is_ok() && piece.iter().any(calls_known))
-            {
-                functions.push(Function { span: Span::new(piece[0].addr, last.end()), ..Function::default() });
+            let Some(last) = piece.iter().rposition(|insn| !insn.is_filler()) else { continue };
+            let (piece, start) = (&piece[..=last], piece[0].addr);
+            let is_code = || piece.iter().any(calls_known) || reads_as_code(program, piece, insns);
+            if is_called(start) || taken.binary_search(&start).is_ok() && is_code() {
+                functions.push(Function { span: Span::new(start, piece[last].end()), ..Function::default() });
             }
         }
     }
     functions
+}
+
+/// Whether `piece`, a part of `gap`, is very unlikely to be data: nearly all of its instructions are common ones, its
+/// branches all lead to instructions, and it ends as a function does. Codecs have megabytes of such assembly, called through pointers.
+fn reads_as_code(program: &Program, piece: &[Insn], gap: &[Insn]) -> bool {
+    const FEWEST_INSNS: usize = 8;
+    const RAREST_ODDITY: usize = 16;
+    let is_instruction = |addr| gap.binary_search_by_key(&addr, |insn| insn.addr).is_ok() || program.starts.contains(addr);
+    let is_sound = |insn: &Insn| insn.flow != Flow::Invalid && insn.destination().is_none_or(is_instruction);
+    let is_odd = |insn: &&Insn| !program.isa.is_common(program.image.read(insn.span()).unwrap_or_default());
+    piece.len() >= FEWEST_INSNS
+        && matches!(piece[piece.len() - 1].flow, Flow::Return | Flow::Jump | Flow::IndirectJump)
+        && piece.iter().all(is_sound)
+        && piece.iter().filter(is_odd).count() <= piece.len() / RAREST_ODDITY
 }

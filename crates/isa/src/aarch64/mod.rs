@@ -64,6 +64,11 @@ impl Isa for Aarch64 {
         gist::gist(insn, bytes)
     }
 
+    /// The 32 bits of a return are proof enough of code.
+    fn is_common(&self, _bytes: &[u8]) -> bool {
+        true
+    }
+
     /// `adrp`, `ldr` and `add`, perhaps a check of the pointer's signature, and `br`. A marker may come first.
     fn import_slot(&self, insns: &[Insn], _bytes: &[u8]) -> Option<Addr> {
         let skipped = insns.iter().take_while(|insn| insn.role == Role::Marker).count();

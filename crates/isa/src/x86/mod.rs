@@ -62,6 +62,19 @@ impl Isa for X86 {
         (jump.flow == Flow::IndirectJump && jump.reference == Reference::Access).then_some(jump.target)
     }
 
+    fn is_common(&self, bytes: &[u8]) -> bool {
+        match bytes.get(emit::opcode_index(bytes)).copied().unwrap_or(0) {
+            // The escapes to the longer opcodes, and so to every vector instruction.
+            0x0f | 0x62 | 0x8f | 0xc4 | 0xc5 => true,
+            // `adc` and `sbb`.
+            0x10..=0x1f => false,
+            // The other arithmetic of the first rows, on more than a byte.
+            opcode @ ..0x40 => matches!(opcode & 7, 1 | 3 | 5),
+            0x50..=0x5f | 0x63 | 0x69 | 0x6b | 0x70..=0x85 | 0x88..=0x8b | 0x8d | 0x90 | 0xa8 | 0xb8..=0xbf => true,
+            opcode => matches!(opcode, 0xc1 | 0xc3 | 0xc6 | 0xc7 | 0xcc | 0xd1 | 0xd3 | 0xe8 | 0xe9 | 0xeb | 0xf6 | 0xf7 | 0xff),
+        }
+    }
+
     fn short_reach(&self) -> Option<&'static dyn ShortReach> {
         None
     }
