@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hotfold_elf::Image;
 use memmap2::Mmap;
+use tempfile::NamedTempFile;
 
 pub(crate) const SET_ID_BITS: u32 = 0o6000;
 
@@ -80,18 +81,33 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
     tempfile::tempfile_in(directory_of(&behind_links(path))).map(drop).with_context(|| cannot_write(path))
 }
 
-/// Writes a file with the mode of `model`. A set-id bit lends out its owner's rights, so it goes only with that owner.
+/// Writes a file with the mode of `model`.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8], model: &Metadata) -> Result<()> {
-    let target = behind_links(path);
-    let write = || {
-        let mut file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(directory_of(&target))?;
-        file.as_file_mut().write_all(bytes)?;
-        let mode = model.mode();
+    Staged::write(path, bytes, model)?.commit()
+}
+
+/// A file that is written, and lacks only its name. Dropping it deletes it.
+pub(crate) struct Staged<'a> {
+    path: &'a Path,
+    model: &'a Metadata,
+    file: NamedTempFile,
+}
+
+impl<'a> Staged<'a> {
+    pub fn write(path: &'a Path, bytes: &[u8], model: &'a Metadata) -> Result<Self> {
+        let file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(directory_of(&behind_links(path)));
+        let file = file.and_then(|mut file| file.as_file_mut().write_all(bytes).map(|()| file));
+        Ok(Self { path, model, file: file.with_context(|| cannot_write(path))? })
+    }
+
+    /// A set-id bit lends out its owner's rights, so it goes only with that owner.
+    pub fn commit(self) -> Result<()> {
+        let (mode, Self { path, model, file }) = (self.model.mode(), self);
         let may_lend = mode & SET_ID_BITS != 0 && fchown(&file, Some(model.uid()), Some(model.gid())).is_ok();
-        file.as_file().set_permissions(Permissions::from_mode(if may_lend { mode } else { mode & !SET_ID_BITS }))?;
-        file.persist(&target).map(drop).map_err(|failure| failure.error)
-    };
-    write().with_context(|| cannot_write(path))
+        let permissions = Permissions::from_mode(if may_lend { mode } else { mode & !SET_ID_BITS });
+        file.as_file().set_permissions(permissions).with_context(|| cannot_write(path))?;
+        file.persist(behind_links(path)).map(drop).map_err(|failure| failure.error).with_context(|| cannot_write(path))
+    }
 }
 
 /// A library is mostly named through a link, and its other names must lead to the new file too.

@@ -9,7 +9,7 @@ use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
 
 use crate::debug::{self, Described};
-use crate::files::{Input, check_output, write_atomically};
+use crate::files::{Input, Staged, check_output, write_atomically};
 use crate::{Keep, Progress, cautions};
 
 /// What a rewrite did.
@@ -43,19 +43,20 @@ pub(crate) fn rewrite(
     let bytes = plan.write(&program).with_context(|| input.name())?;
     drop(program);
 
+    progress.phase("describe");
+    let Described { program: bytes, companions } = debug::describe(&input, bytes, output, progress)?;
+
     progress.phase("verify");
-    let checked =
-        Image::parse(&bytes).map_err(anyhow::Error::from).and_then(|new| Ok(hotfold_verify::verify(&image, &new)?));
+    let verify = || anyhow::Ok(hotfold_verify::verify(&image, &Image::parse(&bytes)?)?);
+    let (checked, staged) = rayon::join(verify, || Staged::write(output, &bytes, &input.metadata));
     checked.with_context(|| {
         format!("{}: nothing was written, since the result failed its check; this is a bug in hotfold", input.name())
     })?;
 
-    progress.phase("describe");
-    let Described { program: bytes, companions } = debug::describe(&input, bytes, output, progress)?;
-
     progress.phase("write");
+    let staged = staged?;
     companions.iter().try_for_each(|file| write_atomically(&file.path, &file.bytes, &file.model))?;
-    write_atomically(output, &bytes, &input.metadata)?;
+    staged.commit()?;
     cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })
 }

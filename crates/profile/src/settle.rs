@@ -29,7 +29,9 @@ impl Matched {
         branches.par_iter_mut().for_each(reconcile);
         let mut flows: Vec<_> = Kind::ALL.into_iter().zip([counts, branches, estimate(program, samples)]).collect();
         flows.retain(|(_, functions)| !functions.is_empty());
-        equalize(&mut flows, emphasis);
+        if flows.len() > 1 {
+            equalize(&mut flows, emphasis);
+        }
 
         let mut all: Vec<_> = flows.into_iter().flat_map(|(_, functions)| functions).collect();
         all.sort_by_key(|function| function.shape.addr);

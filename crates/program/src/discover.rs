@@ -51,13 +51,18 @@ fn disjoint(mut functions: Vec<Function>) -> Vec<Function> {
 
 /// Gives each function the name of a symbol at its start, a global one if there is any.
 pub(crate) fn name<'a>(functions: &mut [Function<'a>], symbols: &[&Symbol<'a>]) {
-    for wants_local in [false, true] {
-        for symbol in symbols.iter().filter(|symbol| symbol.is_local() == wants_local) {
-            if let Ok(index) = functions.binary_search_by_key(&symbol.addr, |function| function.span.start)
-                && functions[index].name.is_empty()
-            {
-                functions[index].name = symbol.name;
-            }
+    let at_start = |&symbol: &&Symbol<'a>| {
+        Some((
+            functions.binary_search_by_key(&symbol.addr, |function| function.span.start).ok()?,
+            symbol.name,
+            symbol.is_local(),
+        ))
+    };
+    let mut names: Vec<_> = symbols.par_iter().filter_map(at_start).collect();
+    names.sort_by_key(|&(_, _, is_local)| is_local);
+    for (index, name, _) in names {
+        if functions[index].name.is_empty() {
+            functions[index].name = name;
         }
     }
 }
@@ -161,7 +166,8 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
 fn reads_as_code(program: &Program, piece: &[Insn], gap: &[Insn]) -> bool {
     const FEWEST_INSNS: usize = 8;
     const RAREST_ODDITY: usize = 16;
-    let is_instruction = |addr| gap.binary_search_by_key(&addr, |insn| insn.addr).is_ok() || program.starts.contains(addr);
+    let is_instruction =
+        |addr| gap.binary_search_by_key(&addr, |insn| insn.addr).is_ok() || program.starts.contains(addr);
     let is_sound = |insn: &Insn| insn.flow != Flow::Invalid && insn.destination().is_none_or(is_instruction);
     let is_odd = |insn: &&Insn| !program.isa.is_common(program.image.read(insn.span()).unwrap_or_default());
     piece.len() >= FEWEST_INSNS

@@ -1,8 +1,9 @@
 //! Fragments that a compiler split from one function, told by control flow: names are only hints, and may be gone.
 
 use hotfold_elf::unwind::Cfa;
+use rayon::prelude::*;
 
-use crate::{FunctionId, MentionKind, Program};
+use crate::{FunctionId, Mention, MentionKind, Program};
 
 /// For each function, the first function of its group.
 pub(crate) struct Groups(Vec<u32>);
@@ -10,22 +11,10 @@ pub(crate) struct Groups(Vec<u32>);
 impl Groups {
     pub fn find(program: &Program) -> Self {
         let mut groups = Self((0..program.functions.len() as u32).collect());
-        for mention in &program.mentions {
-            let mut source = mention.source;
-            match mention.kind {
-                MentionKind::Jump | MentionKind::LandingPad => {}
-                MentionKind::Case { .. } | MentionKind::Label { .. } => {
-                    source = program.table_owner(source).unwrap_or(source)
-                }
-                _ => continue,
-            }
-            if let (Some(from), Some(to)) = (program.function_at(source), program.function_at(mention.target))
-                && from != to
-                && (mention.target != program.functions[to].span.start || is_fragment(program, to))
-            {
-                let (from, to) = (groups.root(from.0), groups.root(to.0));
-                groups.0[from.max(to) as usize] = from.min(to);
-            }
+        let ties: Vec<_> = program.mentions.par_iter().filter_map(|mention| tie(program, mention)).collect();
+        for (from, to) in ties {
+            let (from, to) = (groups.root(from.0), groups.root(to.0));
+            groups.0[from.max(to) as usize] = from.min(to);
         }
         // A parent has a lower index than its child, so it is final by the time the child is visited.
         for index in 0..groups.0.len() {
@@ -45,6 +34,17 @@ impl Groups {
     pub fn of(&self, function: FunctionId) -> usize {
         self.0[function.index()] as usize
     }
+}
+
+/// The two functions that `mention` shows to be parts of one.
+fn tie(program: &Program, &Mention { target, source, kind }: &Mention) -> Option<(FunctionId, FunctionId)> {
+    let source = match kind {
+        MentionKind::Jump | MentionKind::LandingPad => source,
+        MentionKind::Case { .. } | MentionKind::Label { .. } => program.table_owner(source).unwrap_or(source),
+        _ => return None,
+    };
+    let (from, to) = (program.function_at(source)?, program.function_at(target)?);
+    (from != to && (target != program.functions[to].span.start || is_fragment(program, to))).then_some((from, to))
 }
 
 /// Whether a function is plainly not one that can be called.

@@ -19,11 +19,26 @@ fn has_edges(table: &Table) -> bool {
 impl Program<'_> {
     /// The blocks of the shape are those of `body`, index for index.
     pub fn shape(&self, body: &Body) -> Shape {
+        self.shape_from(body, |id| self.block_shape(body, id))
+    }
+
+    /// The same, and quicker if `known` was made from the same bytes and has the same blocks.
+    pub fn shape_like(&self, body: &Body, known: &Shape) -> Shape {
+        let span = |block: &BlockShape| Span::sized(known.addr + block.offset.into(), block.size.into());
+        if !known.blocks.iter().map(span).eq(body.blocks.iter().map(|block| block.span)) {
+            return self.shape(body);
+        }
+        let block = |id: BlockId| (BlockShape { is_entry: self.is_entry(body, id), ..known.blocks[id.index()] }, 0);
+        Shape { hash: known.hash, ..self.shape_from(body, block) }
+    }
+
+    /// `block_shape` gives a block's hash too.
+    fn shape_from(&self, body: &Body, block_shape: impl Fn(BlockId) -> (BlockShape, u64)) -> Shape {
         let name = String::from_utf8_lossy(self.functions[body.id].name).into_owned();
         let mut shape = Shape { addr: body.span.start, name, size: body.span.len() as u32, ..Shape::default() };
         shape.blocks.reserve_exact(body.blocks.len());
         for id in body.block_ids() {
-            let (block, hash) = self.block_shape(body, id);
+            let (block, hash) = block_shape(id);
             shape.hash = mix(shape.hash, hash);
             shape.blocks.push(block);
 
@@ -67,7 +82,7 @@ impl Program<'_> {
             features,
             condition,
             test: if condition == 0 { 0 } else { latest as u8 },
-            is_entry: block.is_arrival && self.is_entry(body, block.span.start),
+            is_entry: self.is_entry(body, id),
         };
         (shape, strict)
     }
@@ -98,16 +113,18 @@ impl Program<'_> {
         (is_whole && !self.is_code(addr)).then(|| hash_bytes(last_part.unwrap_or(text)))
     }
 
-    fn is_entry(&self, body: &Body, addr: Addr) -> bool {
+    fn is_entry(&self, body: &Body, id: BlockId) -> bool {
+        let addr = body.blocks[id].span.start;
         let is_an_edge = |entry: Addr| {
             let tables = &body.switches.tables;
             Span::find(tables, entry, Table::span).is_some_and(|index| has_edges(&tables[index]))
         };
         addr == body.span.start
-            || body.mentions_in(Span::sized(addr, 1)).iter().any(|mention| match mention.kind {
-                MentionKind::Case { .. } | MentionKind::Label { .. } => !is_an_edge(mention.source),
-                kind => kind.is_arrival(),
-            })
+            || body.blocks[id].is_arrival
+                && body.mentions_in(Span::sized(addr, 1)).iter().any(|mention| match mention.kind {
+                    MentionKind::Case { .. } | MentionKind::Label { .. } => !is_an_edge(mention.source),
+                    kind => kind.is_arrival(),
+                })
     }
 }
 

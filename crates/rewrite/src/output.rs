@@ -46,19 +46,20 @@ impl Plan {
         let (code, tables) =
             rayon::join(|| placement.link(&self.pieces), || self.add_tables(program, &placement, &mut read_only));
         tables?;
-        let patches =
-            self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(program, edit)?))).collect::<Vec<_>>();
+        let patches = self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(program, edit)?)));
+        let (copies, patches) =
+            rayon::join(|| self.copied_functions(program, &placement), || patches.collect::<Vec<_>>());
         let additions = Additions {
             code: code?,
             read_only,
             patches: patches.into_iter().collect::<Result<_, Error>>()?,
             entry: hooks.entry,
             init: hooks.init,
-            copies: self.copied_functions(program, &placement),
+            copies,
             routines: hooks.names,
         };
-        drop((self, placement));
-        Ok(write::write(image, &extension, &additions)?)
+        drop(placement);
+        Ok(rayon::join(|| write::write(image, &extension, &additions), || drop(self)).0?)
     }
 
     fn add_tables(&self, program: &Program, placement: &Placement, read_only: &mut ReadOnly) -> Result<(), Error> {
@@ -92,8 +93,11 @@ impl Plan {
     }
 
     fn copied_functions(&self, program: &Program, placement: &Placement) -> Vec<CopiedFunction> {
+        // In the order of the old code, the look-ups stay in the cache.
+        let mut pieces: Vec<_> = self.pieces.iter().zip(&placement.spans).collect();
+        pieces.sort_by_key(|(piece, _)| piece.function);
         let mut copies = BTreeMap::new();
-        for (piece, &span) in self.pieces.iter().zip(&placement.spans) {
+        for (piece, &span) in pieces {
             let Some(id) = program.function_starting_at(piece.function) else { continue };
             let original = program.functions[id].span;
             let copy = copies.entry(id).or_insert_with(|| CopiedFunction {

@@ -63,12 +63,8 @@ impl<'a> RowCheck<'a> {
     pub fn stub(&self, stub: Span, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
         let Some(tables) = &self.tables else { return Ok(()) };
         // A landing pad that is never reached may lie in no function at all. Any row will do there, so it has the last.
-        let foreign = self
-            .old_frames
-            .covering(of)
-            .filter(|_| !self.is_own(of))
-            .map(|fde| self.old_frames.rows(fde))
-            .transpose()?;
+        let foreign = if self.is_own(of) { None } else { self.old_frames.covering(of) };
+        let foreign = foreign.map(|fde| self.old_frames.rows(fde)).transpose()?;
         let own = if self.is_own(of) { of } else { tables.original.end };
         let old = foreign.as_ref().map_or(tables.old.at(own), |rows| rows.at(of));
         let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));

@@ -1,6 +1,7 @@
 //! Joins the old bytes and the new into one file, and writes the program headers that load them.
 
 use hotfold_base::{Addr, Malformed, Span, Writer};
+use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use super::extension::{NEW_BUILD_ID_SIZE, Role};
@@ -117,14 +118,14 @@ impl<'a> Output<'a> {
         if !self.loads.iter().any(|load| load.file_span().covers(span)) {
             return Err(Malformed("its sections and segments disagree"));
         }
-        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        copy(bytes, &mut self.bytes[offset..]);
         Ok(())
     }
 
     fn copy_contents(&mut self) -> Result<(), Malformed> {
         let Self { image, extension, additions, .. } = *self;
         let loaded = &image.bytes[..loaded_end(image) as usize];
-        self.bytes[extension.headroom.file_shift() as usize..][..loaded.len()].copy_from_slice(loaded);
+        copy(loaded, &mut self.bytes[extension.headroom.file_shift() as usize..]);
         if let Headroom::Slide { slid, vacated, .. } = &extension.headroom {
             self.put(vacated.start, &vec![0; vacated.len() as usize])?;
             for section in slid.iter().map(|&index| &image.sections[index]) {
@@ -208,6 +209,15 @@ impl<'a> Output<'a> {
             *own = Segment { flags: own.flags, ..place(own.kind, table, own.align) };
         }
         segments
+    }
+}
+
+/// Copies to the start of `to`. Most of the time goes to faulting fresh pages in, which threads can share.
+fn copy(from: &[u8], to: &mut [u8]) {
+    const CHUNK: usize = 1 << 20;
+    match &mut to[..from.len()] {
+        to if to.len() <= CHUNK => to.copy_from_slice(from),
+        to => to.par_chunks_mut(CHUNK).zip(from.par_chunks(CHUNK)).for_each(|(to, from)| to.copy_from_slice(from)),
     }
 }
 

@@ -74,7 +74,9 @@ pub(crate) fn carry_over(build: &Build, is_same_build: bool, program: &Program, 
     let counterparts = Counterparts::find(build, program, is_same_build);
     let versions = build.functions.par_iter().map(|(&addr, old)| {
         let id = counterparts.of(addr).and_then(|addr| program.function_starting_at(addr));
-        Version { old, new: id.map(|id| shape_of(program, id)) }
+        let shape =
+            |id| if is_same_build { program.shape_like(&program.body(id), &old.shape) } else { shape_of(program, id) };
+        Version { old, new: id.map(shape) }
     });
     let versions: Vec<_> = versions.collect();
     if !is_same_build && !is_related(&versions, &counterparts, scale) {

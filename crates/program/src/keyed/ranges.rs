@@ -25,7 +25,8 @@ pub(super) fn between_symbols(symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
             symbols.iter().filter_map(move |symbol| Some((symbol.name.strip_suffix(end.as_bytes())?, symbol)))
         };
         let starts: FxHashMap<_, _> = named(first).collect();
-        named(last).filter_map(move |(stem, end)| Some((Span::new(starts.get(stem)?.addr, end.span().end), pin)))
+        let ends = named(last).take(if starts.is_empty() { 0 } else { usize::MAX });
+        ends.filter_map(move |(stem, end)| Some((Span::new(starts.get(stem)?.addr, end.span().end), pin)))
     });
     ranges.collect()
 }

@@ -2,6 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Section, abi};
+use rayon::prelude::*;
 
 use crate::{Mention, MentionKind, Pin, Program};
 
@@ -18,12 +19,14 @@ const ORDINARY: [&str; 9] =
 
 pub(super) fn find(program: &Program) -> Vec<(Span, Pin)> {
     let image = program.image;
-    let stored =
-        || program.mentions.iter().filter(|mention| matches!(mention.kind, MentionKind::Pointer | MentionKind::Word));
-    let mut found: Vec<_> = stored().filter_map(|mention| restartable_sequence(program, mention)).flatten().collect();
+    let stored = || {
+        program.mentions.par_iter().filter(|mention| matches!(mention.kind, MentionKind::Pointer | MentionKind::Word))
+    };
+    let mut found: Vec<_> =
+        stored().filter_map(|mention| restartable_sequence(program, mention)).flatten_iter().collect();
     for (map, pin) in MAPS.iter().filter_map(|&(name, pin)| Some((image.section(name)?, pin))) {
         let absolute = stored().filter(|mention| map.span().contains(mention.source)).map(|mention| mention.target);
-        found.extend(absolute.chain(dense_self_relative(program, map)).map(|target| (Span::sized(target, 1), pin)));
+        found.par_extend(absolute.chain(dense_self_relative(program, map)).map(|target| (Span::sized(target, 1), pin)));
     }
     found.extend(MANAGED_CODE.iter().filter_map(|name| Some((image.section(name)?.span(), Pin::StackMap))));
     // The absolute addresses in such sections are mentions, and are judged with the labels.
@@ -64,12 +67,12 @@ fn restartable_sequence(program: &Program, start: &Mention) -> Option<[(Span, Pi
         return None;
     }
     let (version, flags) = (image.integer(descriptor, 4)?, image.integer(descriptor + 4, 4)?);
-    let (length, abort) = (image.integer(descriptor + 16, 8)?, program.pointer_at(descriptor + 24)?);
+    let length = image.integer(descriptor + 16, 8).filter(|length| (1..=LONGEST).contains(length))?;
+    let abort = program.pointer_at(descriptor + 24)?;
     let sequence = Span::sized(start.target, length);
     // A table with a function, a number and another function in each entry looks much the same.
     let fits = version == 0
         && flags <= KNOWN_FLAGS
-        && (1..=LONGEST).contains(&length)
         && program.function_at(sequence.start) == program.function_at(sequence.end.offset(-1))
         && program.relocation_at(descriptor).or(program.relocation_at(descriptor + 16)).is_none()
         && program.is_code(abort)
