@@ -89,7 +89,7 @@ impl Convert {
 /// BOLT's formats hold one kind of tally. A lone kind stays raw, and a mix becomes counts.
 fn of_one_kind(matched: Matched, program: &Program, emphasis: &Emphasis) -> (Kind, Vec<Tallied>) {
     match matched.kinds()[..] {
-        [kind] => (kind, matched.by_kind().into_iter().flatten().collect()),
+        [kind] => (kind, std::mem::take(&mut matched.by_kind()[kind as usize])),
         _ => (Kind::Counts, matched.settle(program, emphasis)),
     }
 }

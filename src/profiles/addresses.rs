@@ -10,6 +10,7 @@ use hotfold_formats::{OUTSIDE, Tally, parse_build_id};
 use hotfold_profile::bolt::{Names, Resolved};
 use hotfold_profile::{Build, Fit, Kind, Listing, Profile, translation};
 use hotfold_program::Program;
+use hotfold_records::BlockCounts;
 
 use super::sources::Source;
 use crate::Progress;
@@ -28,14 +29,16 @@ pub(super) struct Addresses<'a> {
     /// One for each [`Listing`].
     pub recorded: Tally,
     from_bolt: Tally,
+    /// What the outputs that were sampled were laid out for.
+    pub priors: Vec<BlockCounts>,
     /// What has turned out to be about other builds.
     others: Profile,
 }
 
 impl<'a> Addresses<'a> {
     pub fn new(binary: &'a Path, program: &'a Program<'a>, progress: &'a dyn Progress) -> Self {
-        let (recorded, from_bolt, others) = Default::default();
-        Self { binary, program, progress, names: OnceCell::new(), recorded, from_bolt, others }
+        let (recorded, from_bolt, priors, others) = Default::default();
+        Self { binary, program, progress, names: OnceCell::new(), recorded, from_bolt, priors, others }
     }
 
     fn names(&self) -> &Names<'a> {
@@ -108,6 +111,7 @@ impl<'a> Addresses<'a> {
                 self.progress.warn(&warning);
             }
         }
+        self.priors.iter().for_each(|counts| profile.add_prior(self.program, counts));
         profile.merge(self.others);
         Ok(())
     }

@@ -7,7 +7,7 @@ use hotfold_base::hex;
 use hotfold_formats::{Recording, SampledFile, Tally};
 use hotfold_profile::{Kind, translation};
 use hotfold_program::Program;
-use hotfold_records::Claims;
+use hotfold_records::{BlockCounts, Claims};
 
 use super::addresses::{Addresses, add_weighted};
 use super::deployed::{Deployed, Finder, Found};
@@ -72,6 +72,9 @@ fn attribute(Deployed { file, tally, .. }: &Deployed, target: &mut Addresses) ->
     let claims = image.section(Claims::SECTION).map(|section| Claims::parse(image.contents(section)));
     let claims = claims.transpose().with_context(|| file.name())?;
     let translated = |program: &Program| claims.as_ref().map(|claims| translation::from_copies(tally, claims, program));
+    let prior = image.section(BlockCounts::SECTION).filter(|_| !tally.samples.is_empty());
+    let prior =
+        prior.map(|section| BlockCounts::parse(image.contents(section))).transpose().with_context(|| file.name())?;
     let own: Option<Tally> = match &claims {
         Some(claims) if claims.original_id == &*target.program.image.identity() => translated(target.program),
         None if translation::is_bolt_output_of(&image, target.program.image) => {
@@ -81,10 +84,12 @@ fn attribute(Deployed { file, tally, .. }: &Deployed, target: &mut Addresses) ->
     };
     if let Some(own) = own {
         add_weighted(&mut target.recorded, own, 1);
+        target.priors.extend(prior);
         return Ok(());
     }
     target.on_other_build(&Input::original(&file.path)?, |build| {
         build.recorded = translated(build.program).unwrap_or_else(|| tally.clone());
+        build.priors.extend(prior);
         Ok(())
     })
 }

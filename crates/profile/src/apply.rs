@@ -78,6 +78,7 @@ impl Matched {
             Kind::Counts => "counts",
             Kind::Branches => "branches",
             Kind::Samples => "samples",
+            Kind::Prior => "prior",
         };
         let mut stats = Stats::default();
         self.staleness.record(&mut stats);

@@ -10,7 +10,7 @@ use hotfold_program::{BlockId, Body, Exit, FunctionId, Program};
 use hotfold_records::{EdgeKind, Shape, Tally};
 use rayon::prelude::*;
 
-use crate::{FunctionProfile, Kind, Profile};
+use crate::{Build, FunctionProfile, Kind, Profile};
 
 /// Another tool's block may be several of ours: it does not end one between a branch and a jump, for instance.
 const MAX_HIDDEN_BLOCKS: usize = 3;
@@ -65,15 +65,22 @@ impl Profile {
         for (function, function_fit) in functions {
             fit += function_fit;
             if !function.tallies.is_empty() {
-                for callee in function.shape.calls.iter().filter_map(|site| site.callee) {
-                    if let Some(name) = name_at(program, callee) {
-                        build.names.entry(callee).or_insert_with(|| String::from_utf8_lossy(name).into());
-                    }
-                }
-                build.add(function);
+                build.add_named(program, function);
             }
         }
         fit
+    }
+}
+
+impl Build {
+    /// Adds a function of `program`, and the names of its callees.
+    pub(crate) fn add_named(&mut self, program: &Program, function: FunctionProfile) {
+        for callee in function.shape.calls.iter().filter_map(|site| site.callee) {
+            if let Some(name) = name_at(program, callee) {
+                self.names.entry(callee).or_insert_with(|| String::from_utf8_lossy(name).into());
+            }
+        }
+        self.add(function);
     }
 }
 

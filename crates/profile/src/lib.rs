@@ -9,6 +9,7 @@ pub mod locate;
 mod matching;
 mod model;
 mod native;
+mod prior;
 mod settle;
 pub mod translation;
 

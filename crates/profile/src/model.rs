@@ -36,14 +36,18 @@ pub enum Kind {
     Branches,
     /// Samples on blocks, and on the calls that call chains went through. None are on edges.
     Samples,
+    /// No measurement: the executions that a sampled output was laid out for. Two of these merge to their maximum, so
+    /// that it does not matter how many recordings brought one.
+    Prior,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Counts, Self::Branches, Self::Samples];
+    pub const ALL: [Self; 4] = [Self::Counts, Self::Branches, Self::Samples, Self::Prior];
 
-    /// The kinds that any of the functions has.
+    /// The kinds of measurement that any of the functions has.
     pub(crate) fn among<'a, I: Iterator<Item = &'a FunctionProfile>>(functions: impl Fn() -> I) -> Vec<Self> {
-        Self::ALL.into_iter().filter(|kind| functions().any(|function| function.tallies.contains_key(kind))).collect()
+        let is_there = |kind: &Self| functions().any(|function| function.tallies.contains_key(kind));
+        Self::ALL.into_iter().filter(|&kind| kind != Self::Prior).filter(is_there).collect()
     }
 }
 
@@ -55,7 +59,7 @@ impl FunctionProfile {
     /// Its share in one kind's total: executed instructions, or samples.
     pub fn weight(&self, kind: Kind) -> u128 {
         self.tallies.get(&kind).map_or(0, |tally| match kind {
-            Kind::Counts | Kind::Branches => tally.weight(&self.shape),
+            Kind::Counts | Kind::Branches | Kind::Prior => tally.weight(&self.shape),
             Kind::Samples => tally.blocks.iter().copied().map(u128::from).sum(),
         })
     }
@@ -65,6 +69,7 @@ impl FunctionProfile {
         for (kind, tally) in other.tallies {
             match self.tallies.entry(kind) {
                 Entry::Vacant(entry) => _ = entry.insert(tally),
+                Entry::Occupied(mut entry) if kind == Kind::Prior => entry.get_mut().raise_to(&tally),
                 Entry::Occupied(mut entry) => entry.get_mut().add(&tally),
             }
         }
@@ -118,7 +123,8 @@ impl Profile {
     /// Makes it count as `factor` copies of itself.
     pub fn multiply(&mut self, factor: u64) {
         let functions = self.builds.values_mut().flat_map(|build| build.functions.values_mut());
-        for tally in functions.flat_map(|function| function.tallies.values_mut()) {
+        let tallies = functions.flat_map(|function| &mut function.tallies);
+        for (_, tally) in tallies.filter(|(kind, _)| **kind != Kind::Prior) {
             counts_mut(tally).for_each(|count| *count = count.saturating_mul(factor));
         }
     }

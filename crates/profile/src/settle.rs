@@ -7,8 +7,8 @@ use hotfold_program::Program;
 use hotfold_records::{CallKind, EdgeKind, Shape, Tallied, Tally};
 use rayon::prelude::*;
 
-use crate::estimate::estimate;
 use crate::model::counts_mut;
+use crate::prior::revise;
 use crate::{FunctionProfile, Kind, Matched};
 
 /// How much each kind counts for when there are several. One that is not listed counts once.
@@ -25,9 +25,10 @@ impl Matched {
 
     /// Execution counts, sorted by address.
     pub fn settle(self, program: &Program, emphasis: &Emphasis) -> Vec<Tallied> {
-        let [counts, mut branches, samples] = self.by_kind();
+        let [counts, mut branches, samples, priors] = self.by_kind();
         branches.par_iter_mut().for_each(reconcile);
-        let mut flows: Vec<_> = Kind::ALL.into_iter().zip([counts, branches, estimate(program, samples)]).collect();
+        let mut flows: Vec<_> =
+            Kind::ALL.into_iter().zip([counts, branches, revise(program, priors, samples)]).collect();
         flows.retain(|(_, functions)| !functions.is_empty());
         if flows.len() > 1 {
             equalize(&mut flows, emphasis);
@@ -40,8 +41,8 @@ impl Matched {
     }
 
     /// The raw tallies, in the order of [`Kind::ALL`].
-    pub fn by_kind(self) -> [Vec<Tallied>; 3] {
-        let mut lists: [Vec<_>; 3] = Default::default();
+    pub fn by_kind(self) -> [Vec<Tallied>; 4] {
+        let mut lists: [Vec<_>; 4] = Default::default();
         for FunctionProfile { shape, tallies } in self.functions {
             let shapes = std::iter::repeat_n(shape, tallies.len());
             for ((kind, tally), shape) in tallies.into_iter().zip(shapes) {

@@ -47,6 +47,10 @@ impl BlockCounts {
         self.0[..self.0.partition_point(|entry| entry.0 <= addr)].last().copied().filter(|entry| entry.1 > 0)
     }
 
+    pub fn has_any_in(&self, span: Span) -> bool {
+        span.select(&self.0, |entry| entry.0).iter().any(|entry| entry.1 > 0)
+    }
+
     /// The blocks of a fragment, in address order. They cover it exactly.
     pub fn copies(&self, fragment: &Fragment) -> Result<Vec<CopiedBlock>, Malformed> {
         let mut blocks: Vec<CopiedBlock> = Vec::new();

@@ -112,6 +112,15 @@ impl Tally {
         other.calls.iter().for_each(|(&(offset, callee), &count)| self.add_call(offset, callee, count));
     }
 
+    /// Makes each count at least that of a tally of the same shape.
+    pub fn raise_to(&mut self, other: &Self) {
+        let pairs = self.blocks.iter_mut().zip(&other.blocks).chain(self.edges.iter_mut().zip(&other.edges));
+        pairs.for_each(|(own, &count)| *own = count.max(*own));
+        for (&call, &count) in &other.calls {
+            self.calls.entry(call).and_modify(|own| *own = count.max(*own)).or_insert(count);
+        }
+    }
+
     pub fn add_call(&mut self, offset: u32, callee: Addr, count: u64) {
         if count > 0 {
             let sum = self.calls.entry((offset, callee)).or_default();

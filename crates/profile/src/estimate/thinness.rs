@@ -19,7 +19,8 @@ pub struct Thinness {
 impl Thinness {
     /// `None` if the profile has enough samples, or has more than samples.
     pub fn of(profile: &Matched) -> Option<Self> {
-        if profile.kinds() != [Kind::Samples] {
+        if profile.kinds() != [Kind::Samples] || profile.functions.iter().any(|f| f.tallies.contains_key(&Kind::Prior))
+        {
             return None;
         }
         let blocks = || profile.functions.iter().flat_map(|f| f.tallies.values()).flat_map(|tally| &tally.blocks);

@@ -20,6 +20,9 @@ const GUESS_TRUST: f32 = 0.01;
 /// A block that is not known to have run is taken to, if an edge this likely leads to it, and at least this often.
 const MIN_LIKELIHOOD: f64 = 0.02;
 const MIN_RUNS: f64 = 0.5;
+/// No block is taken to run more than this many times as often as the function's hottest one did, or for each call of a
+/// new function. A walk never leaves a loop that only a signal or a throw ends.
+const MOST_GROWTH: f64 = 16.0;
 
 /// The old version of a function, with the old block for each new one.
 pub(super) struct Past<'a> {
@@ -79,7 +82,8 @@ pub(super) fn carry_over(new: &Graph, past: &Past, lore: &Lore) -> Tally {
             block.entry_likelihood = arrivals[origin as usize] as f32 / calls;
         }
     }
-    to_counts(new, &fit_samples(&blocks, &edges), |block| past.runs(block))
+    let hottest = past.tally.blocks.iter().copied().max().unwrap_or(0);
+    to_counts(new, &limited(new, fit_samples(&blocks, &edges), hottest), |block| past.runs(block))
 }
 
 /// Counts for a function without a past, that is called this often.
@@ -87,7 +91,18 @@ pub(super) fn guess(new: &Graph, calls: u64, lore: &Lore) -> Tally {
     let (blocks, edges) = walk(new, lore, |block| vec![None; new.node(block).successors.len()]);
     let mut flow = expected_flow(&blocks, &edges);
     flow.scale(calls as f64);
-    to_counts(new, &flow, |_| None)
+    to_counts(new, &limited(new, flow, calls), |_| None)
+}
+
+/// Scales each part of a flow that has grown beyond belief, given this count of before, by one factor.
+fn limited(new: &Graph, mut flow: Estimate, before: u64) -> Estimate {
+    let most = MOST_GROWTH * before as f64;
+    let factor = most / flow.blocks.iter().copied().fold(most, f64::max);
+    for (count, edge) in flow.edges.iter_mut().zip(&new.shape.edges) {
+        *count *= if flow.blocks[edge.from as usize] > most { factor } else { 1.0 };
+    }
+    flow.blocks.iter_mut().filter(|count| **count > most).for_each(|count| *count *= factor);
+    flow
 }
 
 /// The function as a random walk from its entry, with the known `shares` of each block's edges and guesses elsewhere.

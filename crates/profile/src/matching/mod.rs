@@ -52,7 +52,9 @@ impl Scale {
         function
             .tallies
             .iter()
-            .map(|(&kind, tally)| self.0[&kind] * tally.blocks[block] as f64 * f64::from(size(kind)))
+            .map(|(&kind, tally)| {
+                self.0.get(&kind).unwrap_or(&0.0) * tally.blocks[block] as f64 * f64::from(size(kind))
+            })
             .sum()
     }
 }
@@ -97,7 +99,7 @@ pub(crate) fn carry_over(build: &Build, is_same_build: bool, program: &Program, 
     }
     // Samples miss many callees anyway, and get theirs when they become counts.
     let with_a_past = functions.len();
-    for kind in [Kind::Counts, Kind::Branches].into_iter().filter(|_| !is_same_build) {
+    for kind in [Kind::Counts, Kind::Branches, Kind::Prior].into_iter().filter(|_| !is_same_build) {
         newcomers::add(program, kind, &carrier.lore, &mut functions);
     }
     staleness.new_functions = (functions.len() - with_a_past) as u64;
@@ -235,7 +237,7 @@ impl Carrier<'_> {
             let past = Past { graph: &graph, tally: before, origins: &origins };
             let tally = match kind {
                 Kind::Samples => counts::carry_samples(&new, &past),
-                Kind::Counts | Kind::Branches => counts::carry_over(&new, &past, &self.lore),
+                Kind::Counts | Kind::Branches | Kind::Prior => counts::carry_over(&new, &past, &self.lore),
             };
             (kind, self.with_calls(kind, tally, shape, before, &sites))
         });
