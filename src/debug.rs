@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hotfold_base::{Addr, Reader, Span, Writer, hex};
-use hotfold_debug::Updated;
+use hotfold_debug::{Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
 use hotfold_records::{Claims, Stats, Tallied};
 
 use crate::Progress;
-use crate::files::{Input, directory_of};
+use crate::files::{Input, cannot_write, directory_of, write_atomically};
 
 const LINK_SECTION: &str = ".gnu_debuglink";
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
@@ -114,17 +114,27 @@ pub(crate) struct Companion {
     pub model: Metadata,
 }
 
+impl Companion {
+    pub fn write(&self) -> Result<()> {
+        std::fs::create_dir_all(directory_of(&self.path)).with_context(|| cannot_write(&self.path))?;
+        write_atomically(&self.path, &self.bytes, &self.model)
+    }
+}
+
 /// Gives `program`, which was made from `input` and will be written to `path`, its debug information.
 pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
     let (original, output) = (input.image()?, Image::parse(&program)?);
     let (claims, name) = (claims_of(&output)?, path.file_name().unwrap_or_default());
     let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
+    let split_units = &std::path::absolute(path)?.with_added_extension("split");
     let updated = sections_of(input).and_then(|sections| {
         let name = || input.debug_file.as_deref().unwrap_or(input).name();
-        hotfold_debug::update(sections, &original, &input.path, &claims, &mut |message| warn(&message))
-            .with_context(name)
+        hotfold_debug::update(sections, &original, Paths { input: &input.path, split_units }, &claims, &mut |message| {
+            warn(&message)
+        })
+        .with_context(name)
     });
-    let Updated { sections, package } =
+    let Updated { sections, package, split_files } =
         updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
 
     unwind_gaps(&original, &output, &claims).iter().for_each(|gap| warn(gap));
@@ -132,6 +142,9 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, claims_of(&stored).ok().as_ref(), &claims)?);
 
     let mut companions = Vec::new();
+    for (path, sections) in split_files {
+        companions.push(Companion { path, bytes: object_file(&output, sections)?, model: input.metadata.clone() });
+    }
     if !package.is_empty() {
         let (bytes, path) =
             (object_file(&output, package)?, companion(path, ".dwp", &input.path.with_added_extension("dwp")));

@@ -8,8 +8,8 @@ use hotfold_program::Program;
 use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
 
-use crate::debug::{self, Described};
-use crate::files::{Input, Staged, check_output, write_atomically};
+use crate::debug::{self, Companion, Described};
+use crate::files::{Input, Staged, check_output};
 use crate::{Keep, Progress, cautions};
 
 /// What a rewrite did.
@@ -55,7 +55,7 @@ pub(crate) fn rewrite(
 
     progress.phase("write");
     let staged = staged?;
-    companions.iter().try_for_each(|file| write_atomically(&file.path, &file.bytes, &file.model))?;
+    companions.iter().try_for_each(Companion::write)?;
     staged.commit()?;
     cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })

@@ -17,7 +17,7 @@ mod undo;
 mod update;
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
@@ -32,7 +32,7 @@ pub use self::probes::probe_notes;
 use self::sections::{Kind, Sections};
 pub use self::source_profile::source_profile;
 use self::splice::Layout;
-use self::split::Package;
+use self::split::{Package, SplitUnit};
 
 /// Debug sections that hold neither code addresses nor offsets that could change.
 const UNAFFECTED: [&[u8]; 4] = [b".debug_gdb_scripts", b".debug_macinfo", b".debug_sup", b".gnu_debugaltlink"];
@@ -43,15 +43,25 @@ pub struct Updated<'a> {
     pub sections: Vec<Unloaded<'a>>,
     /// The sections of its `.dwp` file. Empty if it needs none.
     pub package: Vec<Unloaded<'static>>,
+    /// Its new `.dwo` files, each with its sections.
+    pub split_files: Vec<(PathBuf, Vec<Unloaded<'static>>)>,
 }
 
-/// The debug information for the output that has these `claims`, given that of its `original`, which lies at `path`.
+#[derive(Clone, Copy)]
+pub struct Paths<'p> {
+    /// The split units of the original are looked for beside it.
+    pub input: &'p Path,
+    /// The directory for new `.dwo` files. It must be absolute, since readers start from that of the compilation.
+    pub split_units: &'p Path,
+}
+
+/// The debug information for the output that has these `claims`, given that of its `original`.
 ///
 /// `warn` hears of each section that has to be left out. After an error, none of them may be used.
 pub fn update<'a>(
     mut stored: Vec<Unloaded<'a>>,
     original: &Image,
-    path: &Path,
+    paths: Paths,
     claims: &Claims,
     warn: &mut dyn FnMut(String),
 ) -> Result<Updated<'a>> {
@@ -68,11 +78,14 @@ pub fn update<'a>(
     }
     let sections = Sections::load(&stored)?;
     let mut unsplit = |error: &Error| warn(format!("the copies of split units get lines, but no entries: {error}"));
-    let package = Package::beside(path).inspect_err(&mut unsplit);
-    let load = |package| split::load(&sections, Option::as_ref(package), path).inspect_err(unsplit).ok();
+    let package = Package::beside(paths.input).inspect_err(&mut unsplit);
+    let load = |package| split::load(&sections, Option::as_ref(package), paths).inspect_err(unsplit).ok();
     let mut split = package.as_ref().ok().and_then(load).unwrap_or_default();
     let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?, warn)?;
-    let package = if split.is_empty() { Vec::new() } else { split::pack(split)? };
+    let (package, split_files) = match split.iter().any(|unit| unit.new_file.is_none()) {
+        true => (split::pack(split)?, Vec::new()),
+        false => (Vec::new(), split.into_iter().filter_map(SplitUnit::into_file).collect()),
+    };
     let layout = Layout::new(&sections, &mut splices)?;
     let (mut changed, record) =
         (splice::apply(&sections, &sections.dwarf(), splices, &layout)?, undo::record(&sections, &layout));
@@ -83,7 +96,7 @@ pub fn update<'a>(
     drop(sections);
     let mut updated = sections::store(stored, changed);
     updated.push(Unloaded::new(undo::SECTION, record));
-    Ok(Updated { sections: updated, package })
+    Ok(Updated { sections: updated, package, split_files })
 }
 
 /// The debug sections that [`update`] was given, from those that it returned. Others have no original.

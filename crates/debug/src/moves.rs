@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
-use hotfold_isa::{Flow, Insn, Isa};
+use hotfold_isa::{Flow, Insn, Isa, Role};
 use hotfold_records::{Claim, ClaimKind, Claims, EditKind, Fragment};
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -71,6 +71,15 @@ impl<'a> Moves<'a> {
 
     pub fn jump_at(&self, addr: Addr) -> Option<Span> {
         Span::find(&self.jumps, addr, |&jump| jump).map(|index| self.jumps[index])
+    }
+
+    /// The jump that a call of the function at `start` runs into. Markers such as `endbr64` may lie between.
+    pub fn entry_jump(&self, start: Addr) -> Option<Span> {
+        const MOST_MARKER_BYTES: u64 = 32;
+        let jump = *Span::sized(start, MOST_MARKER_BYTES + 1).select(&self.jumps, |jump| jump.start).first()?;
+        let mut between = Vec::new();
+        self.isa.decode(self.original.bytes_from(start).get(..(jump.start - start) as usize)?, start, &mut between);
+        between.iter().all(|insn| matches!(insn.role, Role::Marker | Role::Nop)).then_some(jump)
     }
 
     /// The addresses of the code that was inlined somewhere, ascending.

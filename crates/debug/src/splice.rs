@@ -35,6 +35,11 @@ impl Blob {
         self.bytes.resize(self.bytes.len() + usize::from(size), 0);
     }
 
+    pub fn truncate(&mut self, size: usize) {
+        self.bytes.truncate(size);
+        while self.links.pop_if(|link| link.field.at >= size).is_some() {}
+    }
+
     pub fn append(&mut self, other: &Self) {
         let start = self.bytes.len();
         self.links.extend(other.links.iter().map(|link| link.placed(start + link.field.at)));

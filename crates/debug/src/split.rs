@@ -1,20 +1,26 @@
-//! Split DWARF: reads the `.dwo` files or the `.dwp` package of an input, and packs the updated units into a package.
+//! Split DWARF: reads the `.dwo` files or the `.dwp` package of an input, and writes the updated units in the same way.
 //!
-//! Debuggers prefer a package beside the program to the files that its units name, so those stay as they are.
+//! One package would be handier than many files, but gdb 13 crashes on any package of DWARF 5.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hotfold_base::{Malformed, Writer};
 use hotfold_elf::write::Unloaded;
 use rayon::prelude::*;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::dwarf::{self, Contribution, Unit};
 use crate::error::{Error, Result};
-use crate::sections::{self, Kind, PerSection, Sections};
-use crate::undo;
+use crate::sections::{self, Changed, Kind, PerSection, Sections};
+use crate::splice::Splice;
+use crate::{Paths, undo};
 
 const INDEX: &str = ".debug_cu_index";
+const STRINGS: &str = ".debug_str.dwo";
+/// Where the id is in the header of a split unit, and in that of its skeleton.
+const ID: Range<usize> = 12..20;
 /// The sections of which each unit has its own part, with their numbers in the index and their names.
 const COLUMNS: [(Kind, u32, &str); 7] = [
     (Kind::Info, 1, ".debug_info.dwo"),
@@ -32,6 +38,33 @@ pub(crate) struct SplitUnit<'a> {
     id: u64,
     /// Its strings are borrowed if they are those of a whole package.
     pub sections: Sections<'a>,
+    /// The file that it gets if it changes. None if it goes into a package.
+    pub new_file: Option<PathBuf>,
+    is_changed: bool,
+}
+
+impl SplitUnit<'_> {
+    /// Gives it new contents and a new id, so that no reader takes another version for it. Returns the change to its
+    /// skeleton.
+    pub fn replace(&mut self, changed: Changed) -> Splice {
+        let mut hash = Xxh3::new();
+        for (old, new) in self.sections.0.iter_mut().zip(changed.0).filter_map(|(old, new)| Some((old, new?))) {
+            hash.update(&new);
+            *old = new.into();
+        }
+        (self.id, self.is_changed) = (self.id ^ hash.digest(), true);
+        self.sections[Kind::Info].to_mut()[ID].copy_from_slice(&self.id.to_le_bytes());
+        Splice::replace(self.skeleton + ID.start..self.skeleton + ID.end, self.id.to_le_bytes().to_vec())
+    }
+
+    /// Its new file with the sections of that, if it needs one.
+    pub fn into_file(mut self) -> Option<(PathBuf, Vec<Unloaded<'static>>)> {
+        let path = self.new_file.filter(|_| self.is_changed)?;
+        let named = COLUMNS.into_iter().map(|column| (column.0, column.2)).chain([(Kind::Str, STRINGS)]);
+        let sections =
+            named.map(|(kind, name)| Unloaded::new(name, std::mem::take(&mut self.sections[kind]).into_owned()));
+        Some((path, sections.filter(|section| !section.bytes.is_empty()).collect()))
+    }
 }
 
 /// The contents of a package, with its index.
@@ -76,8 +109,8 @@ impl Package {
     }
 }
 
-/// The split units of the program at `path`, in order. All of them must be found.
-pub(crate) fn load<'a>(sections: &Sections, package: Option<&'a Package>, path: &Path) -> Result<Vec<SplitUnit<'a>>> {
+/// The split units of the input, in order. All of them must be found.
+pub(crate) fn load<'a>(sections: &Sections, package: Option<&'a Package>, paths: Paths) -> Result<Vec<SplitUnit<'a>>> {
     let dwarf = sections.dwarf();
     let units = dwarf::headers(&dwarf)?.into_par_iter().map(|header| {
         let (gimli::UnitType::Skeleton(gimli::DwoId(id)), 4) = (header.type_(), header.format().word_size()) else {
@@ -87,14 +120,17 @@ pub(crate) fn load<'a>(sections: &Sections, package: Option<&'a Package>, path: 
         };
         let sections = match package.map(|package| package.unit(id)).transpose()?.flatten() {
             Some(sections) => sections,
-            None => own_file(dwarf.unit(header)?.unit_ref(&dwarf), path)?,
+            None => own_file(dwarf.unit(header)?.unit_ref(&dwarf), paths.input)?,
         };
         let is_its_own = match &dwarf::headers(&sections.dwarf())?[..] {
-            [only] => only.type_() == gimli::UnitType::SplitCompilation(gimli::DwoId(id)),
+            [only] => {
+                only.type_() == gimli::UnitType::SplitCompilation(gimli::DwoId(id)) && only.format() == header.format()
+            }
             _ => return Err(Error::Unsupported("several split units in one file")),
         };
-        let unit = is_its_own.then_some(SplitUnit { skeleton: header.offset().0, id, sections });
-        unit.map(Some).ok_or(Error::Unsupported("a split unit from another build"))
+        let new_file = package.is_none().then(|| paths.split_units.join(format!("{id:016x}.dwo")));
+        let unit = SplitUnit { skeleton: header.offset().0, id, sections, new_file, is_changed: false };
+        is_its_own.then_some(Some(unit)).ok_or(Error::Unsupported("a split unit from another build"))
     });
     Ok(units.collect::<Vec<Result<_>>>().into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
@@ -140,7 +176,7 @@ pub(crate) fn pack(units: Vec<SplitUnit>) -> Result<Vec<Unloaded<'static>>> {
     slots.iter().for_each(|slot| index.u64(slot.0));
     slots.iter().map(|slot| slot.1).chain(columns.iter().map(|column| column.1)).for_each(|field| index.u32(field));
     index.extend(offsets.into_iter().chain(sizes));
-    let named = columns.iter().map(|column| (column.0, column.2)).chain([(Kind::Str, ".debug_str.dwo")]);
+    let named = columns.iter().map(|column| (column.0, column.2)).chain([(Kind::Str, STRINGS)]);
     let sections = named.map(|(kind, name)| Unloaded::new(name, std::mem::take(&mut contents[kind])));
     Ok(sections.chain([Unloaded::new(INDEX, index), Unloaded::new(undo::SECTION, Vec::new())]).collect())
 }

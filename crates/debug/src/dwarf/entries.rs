@@ -78,11 +78,24 @@ impl<'a> Tree<'a> {
         std::iter::successors(within(parent + 1), move |&child| within(self.descendants(child).end))
     }
 
+    pub fn has_location_lists(&self) -> bool {
+        let forms = [DW_FORM_sec_offset, DW_FORM_loclistx, DW_FORM_data4];
+        let mut specs = self.0.iter().flat_map(|entry| entry.shape.attributes());
+        specs.any(|spec| spec.name() == DW_AT_location && forms.contains(&spec.form()))
+    }
+
     /// The functions that have code.
     pub fn functions(&self) -> impl Iterator<Item = usize> {
         (0..self.0.len()).filter(|&index| self.0[index].tag() == DW_TAG_subprogram && self.0[index].has_ranges())
     }
 }
+
+const GNU_EXPRESSIONS: [DwAt; 4] = [
+    DW_AT_GNU_call_site_value,
+    DW_AT_GNU_call_site_data_value,
+    DW_AT_GNU_call_site_target,
+    DW_AT_GNU_call_site_target_clobbered,
+];
 
 #[derive(Clone)]
 pub(crate) struct Attribute<'a> {
@@ -97,8 +110,15 @@ impl<'a> Attribute<'a> {
         self.spec.name()
     }
 
+    /// Before DWARF 4, only its name tells an offset from a number, or an expression from a block. gimli does not know
+    /// GNU's names.
     pub fn value(&self) -> Value<'a> {
-        self.parsed.value()
+        match (self.name(), self.parsed.value()) {
+            (DW_AT_GNU_locviews | DW_AT_GNU_macros, Value::Data4(offset)) => Value::SecOffset(offset as usize),
+            (DW_AT_GNU_locviews | DW_AT_GNU_macros, Value::Data8(offset)) => Value::SecOffset(offset as usize),
+            (name, Value::Block(bytes)) if GNU_EXPRESSIONS.contains(&name) => Value::Exprloc(gimli::Expression(bytes)),
+            (_, value) => value,
+        }
     }
 
     pub fn address(&self, unit: Unit<'a>) -> Result<Option<Addr>> {

@@ -25,10 +25,8 @@ pub(crate) fn expression_links(
         let mut operands = Reader::new(whole);
         operands.take(offset_in(whole, &rest) as u64)?;
         match Operation::parse(&mut rest, unit.encoding()) {
-            Ok(Operation::EntryValue { expression }) => {
-                let start = offset_in(whole, &expression);
-                expression_links(expression, unit, &mut |link| report(link.placed(start + link.field.at)))?;
-            }
+            // Its operations are read where they lie, since recursion could exhaust the stack.
+            Ok(Operation::EntryValue { expression: inner }) => rest = expression.range_from(offset_in(whole, &inner)..),
             Ok(_) => operand_link(&mut operands, unit)?.map_or(Ok(()), &mut *report)?,
             Err(_) => break,
         }

@@ -22,8 +22,8 @@ impl<'a> LineWriter<'a> {
     pub fn add(&mut self, row: Row) {
         let last = self.last.unwrap_or(Row::initial(self.header.default_is_stmt()));
         let (distance, step) = (row.addr - last.addr, u64::from(self.header.minimum_instruction_length()));
-        let mut steps = distance / step;
-        if self.last.is_none() || row.addr < last.addr || distance % step != 0 {
+        let (mut steps, opens_sequence) = (distance / step, self.last.is_none());
+        if opens_sequence || row.addr < last.addr || distance % step != 0 {
             self.extended(DW_LNE_set_address, &row.addr.0.to_le_bytes());
             steps = 0;
         }
@@ -32,7 +32,8 @@ impl<'a> LineWriter<'a> {
             self.set(steps != 0, DW_LNS_advance_pc, steps);
             return self.extended(DW_LNE_end_sequence, &[]);
         }
-        self.set(row.file != last.file, DW_LNS_set_file, row.file.into());
+        // GNU addr2line 2.40 starts a sequence of DWARF 5 in the wrong file.
+        self.set(row.file != last.file || opens_sequence, DW_LNS_set_file, row.file.into());
         self.set(row.column != last.column, DW_LNS_set_column, row.column.into());
         self.flag(row.is_statement != last.is_statement, DW_LNS_negate_stmt);
         self.flag(row.ends_prologue, DW_LNS_set_prologue_end);

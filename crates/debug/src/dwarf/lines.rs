@@ -29,6 +29,10 @@ impl Row {
         Self { file: 1, line: 1, is_statement, ..Self::default() }
     }
 
+    pub fn end(addr: Addr) -> Self {
+        Self { addr, ends_sequence: true, ..Self::default() }
+    }
+
     pub fn at(self, addr: Addr) -> Self {
         Self { addr, ..self }
     }

@@ -94,7 +94,10 @@ pub(crate) fn attribute_links(
         (_, Value::DebugLineRef(offset)) => absolute(offset.0, Kind::Line),
         (_, Value::LocationListsRef(offset)) => absolute(offset.0, location_section(unit)),
         (_, Value::DebugLocListsBase(offset)) => absolute(offset.0, Kind::LocLists),
-        (DW_AT_GNU_locviews, Value::SecOffset(offset)) => absolute(offset, location_section(unit)),
+        (DW_AT_GNU_locviews, Value::SecOffset(offset)) => match views_origin(unit) {
+            0 => absolute(offset, location_section(unit)),
+            origin => Link::relative((field, offset), Kind::LocLists, origin),
+        },
         (_, Value::RangeListsRef(offset)) if unit.version() < 5 => absolute(offset.0, Kind::Ranges),
         (_, Value::RangeListsRef(offset)) => absolute(offset.0, Kind::RngLists),
         (_, Value::DebugRngListsBase(offset)) if unit.version() < 5 => absolute(offset.0, Kind::Ranges),
@@ -104,6 +107,11 @@ pub(crate) fn attribute_links(
         }
         _ => return Ok(()),
     })
+}
+
+/// What the offset of a list of views counts from. In a split unit, gcc leaves out the header of the table.
+pub(crate) fn views_origin(unit: &Header) -> usize {
+    if matches!(unit.type_(), UnitType::SplitCompilation(_)) { 12 } else { 0 }
 }
 
 pub(crate) fn location_section(unit: &Header) -> Kind {
@@ -125,7 +133,7 @@ fn indirect_links<'a>(sections: &Sections, unit: Unit<'a>, attribute: &Attribute
             let start = offset_in(&sections[kind], &data.0);
             expression_links(data.0, &unit.header, &mut |link| report(kind, link.placed(start + link.field.at)))?;
         }
-    } else if let (DW_AT_macros | DW_AT_GNU_macros, Some(offset)) = (attribute.name(), attribute.parsed.offset_value())
+    } else if let (DW_AT_macros | DW_AT_GNU_macros, Some(offset)) = (attribute.name(), attribute.value().offset_value())
     {
         const HAS_LONG_OFFSETS: u8 = 1;
         const HAS_LINE_TABLE: u8 = 2;

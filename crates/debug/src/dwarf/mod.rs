@@ -12,7 +12,7 @@ pub(crate) use expression::{expression_links, is_portable};
 pub(crate) use field::{Contribution, Field, Link, Target};
 pub(crate) use line_writer::LineWriter;
 pub(crate) use lines::{LineTable, Row, SourceFile};
-pub(crate) use links::{Holder, attribute_links, location_section};
+pub(crate) use links::{Holder, attribute_links, location_section, views_origin};
 
 pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 pub(crate) type Dwarf<'a> = gimli::Dwarf<Bytes<'a>>;

@@ -1,11 +1,12 @@
 //! A fragment, as the unit of its function sees it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, Span};
 
 use super::callees::{Callee, Callees};
-use crate::moves::{Piece, Translation};
+use crate::moves::{Piece, Spans, Translation};
 
 pub(super) struct Copy<'a> {
     pub span: Span,
@@ -16,6 +17,19 @@ pub(super) struct Copy<'a> {
     pub translation: Translation,
     /// By the address of the call. A callee without debug information has none, and its code passes for the call.
     pub inlined: BTreeMap<Addr, Inlined<'a>>,
+    /// The entry jump of its function, if one breakpoint in this copy stops the calls that take that jump too.
+    pub sole_entry: Option<Span>,
+}
+
+/// Where gdb breaks on a function of some unit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Breaks {
+    /// Where the line table says that the prologue ends.
+    AtMark,
+    /// At the very start, since location lists say where the arguments are.
+    AtStart,
+    /// After what looks like a prologue, unless the line table says otherwise.
+    ByGuess,
 }
 
 pub(super) struct Inlined<'a> {
@@ -24,6 +38,8 @@ pub(super) struct Inlined<'a> {
     pub translation: Translation,
     /// Where control enters it.
     pub entry: Addr,
+    /// The old code of the innermost scope around the call. Known once the entries are written.
+    pub scope: OnceCell<Spans>,
 }
 
 impl<'a> Copy<'a> {
@@ -36,10 +52,21 @@ impl<'a> Copy<'a> {
             let callee = callees.at(pieces.iter().find(|piece| piece.is_copy)?.old.start)?;
             let translation = Translation::new(pieces.into_iter().filter(|piece| callee.contains(piece.old.start)));
             let entry = translation.entry(callee.code[0].start).or(translation.entry(translation.extent().start))?;
-            Some((call, Inlined { callee, translation, entry }))
+            Some((call, Inlined { callee, translation, entry, scope: OnceCell::new() }))
         });
         let translation = Translation::new(pieces.iter().map(|piece| piece.in_caller()));
-        Self { span, function, inlined: inlined.collect(), translation, pieces }
+        Self { span, function, inlined: inlined.collect(), translation, pieces, sole_entry: None }
+    }
+
+    /// An entry jump skips the markers that open the copy, such as `endbr64`. If a breakpoint would lie on those, the
+    /// old entry needs one of its own.
+    pub fn entered_by(self, jump: Option<Span>, breaks: Breaks) -> Self {
+        let is_caught = |jump: &Span| {
+            let markers = jump.start - self.function;
+            let follows_markers = self.translation.entry(jump.start) == Some(self.span.start + markers);
+            markers == 0 || breaks == Breaks::AtMark || breaks == Breaks::ByGuess && follows_markers
+        };
+        Self { sole_entry: jump.filter(|_| self.entry(self.function).is_some()).filter(is_caught), ..self }
     }
 
     /// Where a call of the function that starts at `old` enters this fragment.

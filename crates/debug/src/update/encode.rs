@@ -30,6 +30,12 @@ impl NewEntry {
         Self { tag, shape, values: Blob::default(), encoding: unit.encoding(), unit: unit.offset().0 }
     }
 
+    pub fn childless(mut self) -> Self {
+        let start = shape_of(self.tag, false);
+        self.shape[..start.len()].copy_from_slice(&start);
+        self
+    }
+
     /// Returns the bytes that the value must be appended to.
     fn add(&mut self, name: DwAt, form: DwForm) -> &mut Vec<u8> {
         add_specification(&mut self.shape, name, form, None);
@@ -148,11 +154,12 @@ impl Shapes {
         Ok(Self { codes, last_code, table: old[..old_size].to_vec(), old_size })
     }
 
-    pub fn write(&mut self, entry: NewEntry, out: &mut Blob) {
-        let code = *self.codes.entry(entry.shape).or_insert_with_key(|shape| {
+    pub fn write(&mut self, entry: &NewEntry, out: &mut Blob) {
+        let code = self.codes.get(&entry.shape).copied().unwrap_or_else(|| {
             self.last_code = self.last_code.wrapping_add(1);
             self.table.uleb(self.last_code);
-            self.table.extend(shape.iter().chain(&[0, 0]));
+            self.table.extend(entry.shape.iter().chain(&[0, 0]));
+            self.codes.insert(entry.shape.clone(), self.last_code);
             self.last_code
         });
         out.bytes.uleb(code);

@@ -17,7 +17,7 @@ use hotfold_base::{Addr, Span};
 
 use super::copies::{Copy, Inlined};
 use super::encode::NewEntry;
-use super::unit::Update;
+use super::unit::{END, Parent, Update};
 use crate::dwarf::{Attribute, Bytes, Unit, code_ranges};
 use crate::error::Result;
 use crate::moves::{Spans, Translation};
@@ -31,8 +31,6 @@ const DISPENSABLE: [DwAt; 4] = [DW_AT_sibling, DW_AT_GNU_locviews, DW_AT_GNU_ent
 /// A copy refers to these where they are.
 const SHARED: [DwTag; 5] =
     [DW_TAG_subprogram, DW_TAG_class_type, DW_TAG_structure_type, DW_TAG_union_type, DW_TAG_namespace];
-/// Ends a list of children.
-pub(super) const END: u8 = 0;
 
 /// The entries for one fragment, as they are written.
 pub(super) struct Scope<'s, 'a> {
@@ -54,11 +52,14 @@ impl<'a> Update<'_, 'a> {
         self.function = entry.start;
         self.lists.start_function(entry.start);
         let main = copies.iter().position(|copy| copy.entry(old[0].start).is_some());
-        let is_nested = main.is_some() && self.context.moves.jump_at(old[0].start).is_some();
+        let is_nested = main.is_some_and(|main| {
+            copies[main].sole_entry.is_some() && copies[main].function == old[0].start
+                || self.context.moves.jump_at(old[0].start).is_some()
+        });
         let (mut out, mut after) = (Blob::default(), Blob::default());
         if let Some(main) = main {
-            self.copy_function(index, old, copies[main], false, &mut out)?;
-            if is_nested { &mut after } else { &mut out }.bytes.push(END);
+            let copy = self.copy_function(index, old, copies[main], false, &mut out)?;
+            if is_nested { after.bytes.push(END) } else { self.close(copy, &mut out) }
         }
 
         let omitted = if is_nested { &[DW_AT_sibling, DW_AT_external][..] } else { &[DW_AT_sibling] };
@@ -67,10 +68,10 @@ impl<'a> Update<'_, 'a> {
         if is_nested {
             old_body.flag(DW_AT_external, false);
         }
-        self.write(old_body, entry.start, &mut out);
+        self.write(&old_body, entry.start, &mut out);
         for (_, copy) in copies.iter().enumerate().filter(|&(position, _)| Some(position) != main) {
-            self.copy_function(index, old, copy, true, &mut out)?;
-            out.bytes.push(END);
+            let copy = self.copy_function(index, old, copy, true, &mut out)?;
+            self.close(copy, &mut out);
         }
         out.bytes.extend((has_children && !entry.shape.has_children()).then_some(END));
         self.replace_bytes(index, out);
@@ -91,7 +92,7 @@ impl<'a> Update<'_, 'a> {
         copy: &Copy<'a>,
         hidden: bool,
         out: &mut Blob,
-    ) -> Result<()> {
+    ) -> Result<Parent> {
         let mut attributes = self.attributes(index)?;
         attributes.retain(|attribute| !hidden || attribute.name() != DW_AT_external);
         let mut entry = self.translated(index, true, &attributes, &copy.translation)?;
@@ -99,9 +100,10 @@ impl<'a> Update<'_, 'a> {
             entry.flag(DW_AT_external, false);
         }
         self.lists.cover(&mut entry, &entry_first(copy.translation.spans(old), copy.entry(old[0].start)));
-        self.write(entry, self.tree.0[index].start, out);
+        let function = self.open(entry, self.tree.0[index].start, out);
         let calls = copy.inlined.iter().map(|(&call, inlined)| (call, inlined)).collect();
-        self.copy_children(index, old, &mut Scope { copy, calls, out })
+        self.copy_children(index, old, &mut Scope { copy, calls, out })?;
+        Ok(function)
     }
 
     /// `old` is the code of the entry at `index`, if it has any.
@@ -110,6 +112,7 @@ impl<'a> Update<'_, 'a> {
             self.copy_entry(child, scope)?;
         }
         for (call, inlined) in scope.calls.extract_if(.., |call| old.iter().any(|span| span.contains(call.0))) {
+            inlined.scope.get_or_init(|| old.into());
             self.inlined_call(call, inlined, scope.out)?;
         }
         Ok(())
@@ -124,9 +127,7 @@ impl<'a> Update<'_, 'a> {
         if old.has_ranges() {
             let code = code_ranges(self.unit, &attributes)?;
             let Some(new) = scope_code(&code, translation) else { return Ok(()) };
-            let holds_call = scope.calls.iter().any(|call| code.iter().any(|span| span.contains(call.0)));
-            let has_children = old.shape.has_children() || holds_call;
-            let mut entry = self.translated(index, has_children, &attributes, translation)?;
+            let mut entry = self.translated(index, true, &attributes, translation)?;
             self.lists.cover(&mut entry, &new);
             let entered = attributes.iter().find(|attribute| attribute.name() == DW_AT_entry_pc);
             let entered = entered.map(|entered| entered.address(self.unit)).transpose()?.flatten();
@@ -134,12 +135,15 @@ impl<'a> Update<'_, 'a> {
             if let Some(addr) = entered.filter(|&addr| new.iter().any(|span| span.contains(addr))) {
                 entry.address(DW_AT_entry_pc, addr);
             }
-            return self.write_with_children(index, entry, has_children, &code, scope);
+            return self.write_with_children(index, entry, &code, scope);
         }
         for point in self.points(old.tag(), &attributes, translation)? {
             let mut entry = self.translated(index, old.shape.has_children(), &attributes, translation)?;
             point.into_iter().for_each(|(name, addr)| entry.address(name, addr));
-            self.write_with_children(index, entry, old.shape.has_children(), &[], scope)?;
+            match old.shape.has_children() {
+                true => self.write_with_children(index, entry, &[], scope)?,
+                false => self.write(&entry, old.start, scope.out),
+            }
         }
         Ok(())
     }
@@ -148,15 +152,12 @@ impl<'a> Update<'_, 'a> {
         &mut self,
         index: usize,
         entry: NewEntry,
-        has_children: bool,
         old: &[Span],
         scope: &mut Scope<'_, 'a>,
     ) -> Result<()> {
-        self.write(entry, self.tree.0[index].start, scope.out);
-        if has_children {
-            self.copy_children(index, old, scope)?;
-            scope.out.bytes.push(END);
-        }
+        let parent = self.open(entry, self.tree.0[index].start, scope.out);
+        self.copy_children(index, old, scope)?;
+        self.close(parent, scope.out);
         Ok(())
     }
 
@@ -212,7 +213,7 @@ impl<'a> Update<'_, 'a> {
             [&PLACES[..], &calls, &[DW_AT_sibling, DW_AT_frame_base, DW_AT_inline, DW_AT_object_pointer]].concat();
         let (mut origin, mut out) = (self.like(index, false, &omitted)?, Blob::default());
         origin.number(DW_AT_inline, DW_INL_inlined.0.into());
-        self.shapes.write(origin, &mut out);
+        self.shapes.write(&origin, &mut out);
         let old = self.tree.0[index];
         self.add(Splice::insert(old.after, out).labelled(Label::After(old.start)));
         Ok(())

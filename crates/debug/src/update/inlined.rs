@@ -9,7 +9,7 @@ use hotfold_base::Addr;
 use super::callees::Callee;
 use super::copies::Inlined;
 use super::encode::NewEntry;
-use super::functions::{END, entry_first, locations, scope_code};
+use super::functions::{entry_first, locations, scope_code};
 use super::unit::Update;
 use crate::dwarf::{Declaration, Target, Value, attributes, code_ranges, is_portable};
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::splice::{Blob, Label};
 
 impl<'a> Update<'_, 'a> {
     pub fn inlined_call(&mut self, call: Addr, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        let Inlined { callee, translation, entry: entered } = inlined;
+        let Inlined { callee, translation, entry: entered, .. } = inlined;
         let mut entry = NewEntry::new(&self.unit.header, DW_TAG_inlined_subroutine, true);
         self.identify(&mut entry, callee, 0)?;
         self.lists.cover(&mut entry, &entry_first(translation.spans(&callee.code), Some(*entered)));
@@ -29,12 +29,13 @@ impl<'a> Update<'_, 'a> {
                 entry.number(DW_AT_GNU_discriminator, row.discriminator.into());
             }
         }
-        self.write(entry, callee.tree.0[0].start, out);
-        self.inlined_children(0, inlined, out)
+        self.inlined_parent(0, entry, inlined, out)
     }
 
-    fn inlined_children(&mut self, parent: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        for child in inlined.callee.tree.children(parent) {
+    /// Writes `entry` for the callee's entry at `index`, and the children of that.
+    fn inlined_parent(&mut self, index: usize, entry: NewEntry, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
+        let parent = self.open(entry, inlined.callee.tree.0[index].start, out);
+        for child in inlined.callee.tree.children(index) {
             match inlined.callee.tree.0[child].tag() {
                 DW_TAG_formal_parameter | DW_TAG_variable if self.reaches(inlined.callee) => {
                     self.inlined_variable(child, inlined, out)?
@@ -43,7 +44,7 @@ impl<'a> Update<'_, 'a> {
                 _ => {}
             }
         }
-        out.bytes.push(END);
+        self.close(parent, out);
         Ok(())
     }
 
@@ -67,8 +68,7 @@ impl<'a> Update<'_, 'a> {
                 _ => {}
             }
         }
-        self.write(entry, old.start, out);
-        self.inlined_children(index, inlined, out)
+        self.inlined_parent(index, entry, inlined, out)
     }
 
     fn inlined_variable(&mut self, index: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
@@ -97,7 +97,7 @@ impl<'a> Update<'_, 'a> {
                 _ => {}
             }
         }
-        self.write(entry, old.start, out);
+        self.write(&entry, old.start, out);
         Ok(())
     }
 
@@ -110,7 +110,7 @@ impl<'a> Update<'_, 'a> {
             let mut entry = NewEntry::new(&self.unit.header, DW_TAG_subprogram, false);
             self.identify(&mut entry, callee, 0)?;
             entry.number(DW_AT_inline, DW_INL_inlined.0.into());
-            self.shapes.write(entry, out);
+            self.shapes.write(&entry, out);
         }
         Ok(())
     }

@@ -5,7 +5,9 @@ use hotfold_base::{Addr, Span, Writer};
 
 use super::Context;
 use super::encode::NewEntry;
-use crate::dwarf::{Bytes, Contribution, Field, Target, Tree, Unit, attributes, expression_links, location_section};
+use crate::dwarf::{
+    Bytes, Contribution, Field, Target, Tree, Unit, attributes, expression_links, location_section, views_origin,
+};
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::splice::{Blob, Label, Splice, Splices};
@@ -15,6 +17,7 @@ pub(super) const OLD_END: [u8; 16] = [0; 16];
 
 pub(super) struct Lists<'a> {
     unit: Unit<'a>,
+    is_split: bool,
     ranges: Vec<u8>,
     /// The offset of each range list in `ranges`, which then holds the old ones too, if they go by index. In a split
     /// unit they must, since readers disagree on what an offset in a package counts from.
@@ -52,6 +55,7 @@ impl<'a> Lists<'a> {
         let old = OldLocations::find(context, unit, tree)?;
         Ok(Self {
             unit,
+            is_split,
             ranges,
             range_index,
             locations: Blob::default(),
@@ -122,9 +126,16 @@ impl<'a> Lists<'a> {
         entry.list(name, location_section(&unit.header), start);
         self.location_starts.push(self.locations.bytes.len());
         let Blob { bytes, links } = &mut self.locations;
-        let base = open(unit, list.iter().map(|entry| entry.0), DW_LLE_base_address.0, bytes);
+        // gdb 13 ignores a base address in a split unit.
+        let base = (!self.is_split).then(|| open(unit, list.iter().map(|it| it.0), DW_LLE_base_address.0, bytes));
         for &(span, expression) in list {
-            bounds(unit, span, base, bytes);
+            if let Some(base) = base {
+                bounds(unit, span, base, bytes);
+            } else {
+                bytes.push(DW_LLE_start_length.0);
+                bytes.u64(span.start.0);
+                bytes.uleb(span.len());
+            }
             if unit.header.version() >= 5 {
                 bytes.uleb(expression.len() as u64)
             } else {
@@ -213,9 +224,10 @@ impl OldLocations {
             }
             let attributes = attributes(unit, entry.start)?;
             let views = attributes.iter().find(|attribute| attribute.name() == DW_AT_GNU_locviews);
+            let views = views.and_then(|views| views.value().offset_value()?.checked_add(views_origin(&unit.header)));
             for attribute in &attributes {
                 let Some(list) = unit.attr_locations_offset(attribute.value())?.map(|list| list.0) else { continue };
-                let front = views.and_then(|views| views.parsed.offset_value()).map_or(list, |views| views.min(list));
+                let front = views.map_or(list, |views| views.min(list));
                 let all = found.get_or_insert(Self { first_user: entry.start, front, back: list, length: None });
                 all.back = all.back.max(list);
                 if unit.header.version() >= 5 {

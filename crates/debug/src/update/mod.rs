@@ -13,6 +13,7 @@ mod inlined;
 mod line_table;
 mod lists;
 mod names;
+mod old_rows;
 mod old_scopes;
 mod source;
 mod unit;
@@ -64,8 +65,7 @@ pub(crate) fn splices(
     let (mut splices, mut grown) = (Splices::default(), Vec::new());
     for (own, mut unit) in updates(sections, split, moves)? {
         if let Ok(index) = split.binary_search_by_key(&unit.unit, |split| split.skeleton) {
-            let contents = split[index].sections.0.iter_mut().zip(std::mem::take(&mut unit.split).0);
-            contents.for_each(|(old, new)| new.into_iter().for_each(|new| *old = new.into()));
+            splices[Kind::Info].push(split[index].replace(std::mem::take(&mut unit.split)));
         }
         splices.extend(own);
         grown.push(unit);

@@ -1,8 +1,10 @@
 //! A unit that has moved code, and the steps of its update.
 
+use std::path::Path;
+
 use hotfold_base::{Addr, Span};
 
-use super::copies::Copy;
+use super::copies::{Breaks, Copy};
 use super::files::Files;
 use super::unit::Update;
 use super::{Context, Grown, Home, line_table, location_tables};
@@ -23,6 +25,7 @@ pub(super) struct Source<'a> {
 
 struct Split<'a> {
     sections: &'a Sections<'a>,
+    new_file: Option<&'a Path>,
     location_tables: Vec<(dwarf::Field, usize)>,
     dwarf: Dwarf<'a>,
     parsed: gimli::Unit<Bytes<'a>>,
@@ -46,7 +49,7 @@ impl<'a> Source<'a> {
         }
         let split =
             split.binary_search_by_key(&header.offset().0, |split| split.skeleton).ok().map(|index| &split[index]);
-        let split = split.map(|split| Split::read(&split.sections, dwarf, &parsed)).transpose()?;
+        let split = split.map(|split| Split::read(split, dwarf, &parsed)).transpose()?;
         Ok(Some(Self { dwarf, parsed, code: merged(code), split }))
     }
 
@@ -66,15 +69,21 @@ impl<'a> Source<'a> {
     pub fn update(&'a self, context: Context<'a>) -> Result<(Splices, Grown)> {
         let (unit, (inner, sections, home)) = (self.unit(), self.entries(context.sections));
         let (tree, split_tree) = (Tree::read(unit)?, home.is_split.then(|| Tree::read(inner)).transpose()?);
-        let with_code = functions(context, inner, split_tree.as_ref().unwrap_or(&tree))?;
-        let copies = self.copies(context, &with_code)?;
+        let entries = split_tree.as_ref().unwrap_or(&tree);
+        let lines = LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr))?;
+        let breaks = match &lines {
+            Some(lines) if lines.marks_prologues => Breaks::AtMark,
+            _ if entries.has_location_lists() => Breaks::AtStart,
+            _ => Breaks::ByGuess,
+        };
+        let with_code = functions(context, inner, entries)?;
+        let copies = self.copies(context, &with_code, breaks)?;
         let mut code: Vec<_> = copies.iter().map(|copy| copy.span).collect();
         code.sort_unstable();
 
-        let lines = LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr))?;
         let mut update = Update::new(context, unit, &tree, Home { is_split: false, ..home })?;
         update.files = lines.as_ref().map(|lines| Files::new(unit, lines));
-        update.extend_root(&code)?;
+        update.extend_root(&code, self.split.as_ref().and_then(|split| split.new_file))?;
         let mut split = Changed::default();
         if let Some((split_tree, own)) = split_tree.as_ref().zip(self.split.as_ref()) {
             // A skeleton may repeat the functions, for symbolizers that lack the split unit.
@@ -97,7 +106,7 @@ impl<'a> Source<'a> {
         Ok((update.finish()?, Grown { unit: home.offset, code, split, instances }))
     }
 
-    fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)]) -> Result<Vec<Copy<'a>>> {
+    fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)], breaks: Breaks) -> Result<Vec<Copy<'a>>> {
         let mut owners: Vec<_> =
             functions.iter().flat_map(|(_, all)| all.iter().map(move |&span| (span, all))).collect();
         owners.sort_unstable();
@@ -105,19 +114,21 @@ impl<'a> Source<'a> {
             let own =
                 Span::find(&owners, fragment.function, |owner| owner.0).map_or(&self.code, |index| owners[index].1);
             let pieces = context.moves.pieces(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
-            Ok(Copy::new(fragment.span, fragment.function, pieces, context.callees))
+            let copy = Copy::new(fragment.span, fragment.function, pieces, context.callees);
+            Ok(copy.entered_by(context.moves.entry_jump(fragment.function), breaks))
         });
         copies.collect()
     }
 }
 
 impl<'a> Split<'a> {
-    fn read(sections: &'a Sections<'a>, program: &Dwarf<'a>, skeleton: &gimli::Unit<Bytes<'a>>) -> Result<Self> {
+    fn read(unit: &'a SplitUnit<'a>, program: &Dwarf<'a>, skeleton: &gimli::Unit<Bytes<'a>>) -> Result<Self> {
+        let (sections, new_file) = (&unit.sections, unit.new_file.as_deref());
         let mut dwarf = sections.dwarf();
         dwarf.make_dwo(program);
         let mut parsed = dwarf.unit(dwarf.unit_header(gimli::DebugInfoOffset(0))?)?;
         parsed.copy_relocated_attributes(skeleton);
-        Ok(Self { sections, location_tables: location_tables(sections)?, dwarf, parsed })
+        Ok(Self { sections, new_file, location_tables: location_tables(sections)?, dwarf, parsed })
     }
 }
 

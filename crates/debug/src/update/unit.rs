@@ -1,5 +1,8 @@
 //! The update of one unit.
 
+use std::ops::Range;
+use std::path::Path;
+
 use gimli::constants::*;
 use hotfold_base::{Addr, Span, Writer};
 use rustc_hash::FxHashSet;
@@ -13,6 +16,15 @@ use crate::dwarf::{Attribute, Contribution, Field, Target, Tree, Unit, Value, at
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::splice::{Blob, Label, Splice, Splices};
+
+/// Ends a list of children.
+pub(super) const END: u8 = 0;
+
+/// An entry that has been written, and whose list of children is open.
+pub(super) struct Parent {
+    entry: NewEntry,
+    bytes: Range<usize>,
+}
 
 /// The changes to a unit, as they accumulate.
 pub(super) struct Update<'t, 'a> {
@@ -75,12 +87,12 @@ impl<'t, 'a> Update<'t, 'a> {
 
     pub fn replace(&mut self, index: usize, entry: NewEntry) {
         let mut bytes = Blob::default();
-        self.shapes.write(entry, &mut bytes);
+        self.shapes.write(&entry, &mut bytes);
         self.replace_bytes(index, bytes);
     }
 
     /// Appends an instance of the entry at the offset `of` to `out`, which will replace the function being copied.
-    pub fn write(&mut self, entry: NewEntry, of: usize, out: &mut Blob) {
+    pub fn write(&mut self, entry: &NewEntry, of: usize, out: &mut Blob) {
         if !self.context.sections[Kind::Names].is_empty() {
             let target = Target::New(Label::Entry(self.function), out.bytes.len());
             // Whatever referred to the function now refers to the first of these.
@@ -95,15 +107,33 @@ impl<'t, 'a> Update<'t, 'a> {
         self.shapes.write(entry, out);
     }
 
+    /// Like [`write`](Self::write), for an entry whose children follow.
+    pub fn open(&mut self, entry: NewEntry, of: usize, out: &mut Blob) -> Parent {
+        let start = out.bytes.len();
+        self.write(&entry, of, out);
+        Parent { entry, bytes: start..out.bytes.len() }
+    }
+
+    /// Ends a list of children. LLVM's verifier objects to an empty one.
+    pub fn close(&mut self, Parent { entry, bytes }: Parent, out: &mut Blob) {
+        if out.bytes.len() > bytes.end {
+            out.bytes.push(END);
+        } else {
+            out.truncate(bytes.start);
+            self.shapes.write(&entry.childless(), out);
+        }
+    }
+
     pub fn add(&mut self, splice: Splice) {
         self.splices[Kind::Info].push(splice.within(self.header.length));
     }
 
-    pub fn extend_root(&mut self, code: &[Span]) -> Result<()> {
+    /// Adds `code` to the unit. A skeleton comes to name `split_file`, if there is one.
+    pub fn extend_root(&mut self, code: &[Span], split_file: Option<&Path>) -> Result<()> {
         let old = self.attributes(0)?;
         let list = old.iter().find(|attribute| attribute.name() == DW_AT_ranges).map(Attribute::value);
         match list {
-            _ if code.is_empty() => {}
+            _ if code.is_empty() && split_file.is_none() => {}
             // readelf objects to a DWARF 4 list that nothing refers to, so this one grows in place.
             Some(Value::RangeListsRef(offset)) if self.unit.header.version() < 5 => {
                 let (_, end, base) = lists::old_ranges(self.context, self.unit, offset.0)?;
@@ -116,7 +146,9 @@ impl<'t, 'a> Update<'t, 'a> {
                 self.splices[Kind::Ranges].push(Splice::insert(end, added));
             }
             _ => {
-                let mut root = self.like(0, self.tree.0[0].shape.has_children(), &[DW_AT_high_pc, DW_AT_ranges])?;
+                let omitted = [DW_AT_high_pc, DW_AT_ranges, split_file.map_or(DW_AT_null, |_| DW_AT_dwo_name)];
+                let mut root = self.like(0, self.tree.0[0].shape.has_children(), &omitted)?;
+                split_file.into_iter().for_each(|path| root.text(DW_AT_dwo_name, path.as_os_str().as_encoded_bytes()));
                 self.lists.add_ranges(&mut root, &[&code_ranges(self.unit, &old)?, code].concat());
                 self.replace(0, root);
             }
