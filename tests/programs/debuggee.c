@@ -7,6 +7,7 @@
 #define NOINLINE __attribute__((noinline))
 
 int debuggee_scale(int value);
+void debuggee_tick(void);
 
 volatile int sink;
 int *volatile target = (int *)&sink;
@@ -43,6 +44,7 @@ int main(int argc, char **argv) {
     for (int n = 0; n < rounds; n++) {
         sum += work(n, limit);
         sum += indirect(n, limit);
+        debuggee_tick(); // bare call
     }
     printf("%ld\n", sum);
     return 0;

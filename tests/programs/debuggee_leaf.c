@@ -1,7 +1,12 @@
-// A unit of its own, with a function that the compiler cannot inline into its caller, but hotfold can.
+// A unit of its own, with functions that the compiler cannot inline into their callers, but hotfold can.
 extern volatile int sink;
 
 int debuggee_scale(int value) {
     sink = value;
     return value * 2 + sink;
+}
+
+void debuggee_tick(void) {
+    sink = 1;
+    sink = 0;
 }

@@ -1,9 +1,22 @@
 //! The same scripted session on an original and on its output.
 
-use super::{debuggee, line, scrambled};
-use crate::kit::{Program, Trial, compile, scratch, trial};
+use std::collections::BTreeSet;
 
-const FORMS: [&str; 5] = ["gcc -g", "gcc -g -O0", "gcc -gdwarf-4 -fcf-protection=full", "clang -g", "clang -g -O0"];
+use super::{debuggee, line, scrambled};
+use crate::kit::{Program, Trial, compile, require, scratch, trial};
+
+const FORMS: [&str; 10] = [
+    "gcc -g",
+    "gcc -g -O0",
+    "gcc -gdwarf-4 -fcf-protection=full",
+    "gcc -g -O0 -fcf-protection=full",
+    "gcc -g -gsplit-dwarf",
+    "gcc aarch64 -g -mbranch-protection=standard",
+    "clang lld aarch64 -g -O0",
+    "clang -g",
+    "clang -g -O0",
+    "clang -g -fcf-protection=full",
+];
 
 pub fn tests() -> Vec<Trial> {
     let forms = FORMS.map(|form| trial(format!("debug::debuggers::{form}"), move || check_sessions(&debuggee(form))));
@@ -13,13 +26,35 @@ pub fn tests() -> Vec<Trial> {
 /// What gdb prints, without addresses and process numbers.
 pub fn gdb(program: &Program, commands: &[&str]) -> Vec<String> {
     let settings = ["set print address off", "set print entry-values compact", "set width 0"];
-    let commands = settings.iter().chain(commands).flat_map(|command| ["-ex", command]);
-    let text = cmd!["gdb", "-nx", "-batch", program.file].args(commands).run().text();
+    let is_foreign = program.variant.has("aarch64");
+    let commands = settings.iter().chain(commands).flat_map(|command| match command.strip_prefix("run ") {
+        Some(arguments) if is_foreign => run_under_qemu(program, arguments),
+        _ => vec![command.to_string()],
+    });
+    let script = commands.flat_map(|command| ["-ex".into(), command]);
+    let text =
+        cmd![if is_foreign { "gdb-multiarch" } else { "gdb" }, "-nx", "-batch", program.file].args(script).run().text();
     let is_stable =
         |line: &&str| !line.is_empty() && !["process", "LWP", "Core was"].iter().any(|word| line.contains(word));
     // A value that the compiler gives both ways may be known in only one.
     let plain = |line: &str| line.replace("=n@entry", "").replace("=limit@entry", "").replace("=value@entry", "");
     text.lines().filter(is_stable).map(plain).collect()
+}
+
+/// What stands in for gdb's `run`. The processor signs no return addresses, which gdb cannot strip under QEMU.
+fn run_under_qemu(program: &Program, arguments: &str) -> Vec<String> {
+    const ROOT: &str = "/usr/aarch64-linux-gnu";
+    let (qemu, file) = (require("qemu-aarch64"), program.file.display());
+    vec![
+        format!(
+            "shell rm -f stub; timeout 60 {} -cpu cortex-a72 -g stub -L {ROOT} '{file}' {arguments} 2> /dev/null &",
+            qemu.display()
+        ),
+        "shell until [ -S stub ]; do sleep 0.01; done".into(),
+        format!("set sysroot {ROOT}"),
+        "target remote stub".into(),
+        "continue".into(),
+    ]
 }
 
 /// Its lines from the start of the program on. Before that, gdb says how many locations a breakpoint has.
@@ -39,6 +74,13 @@ fn session(program: &Program, breakpoint: &str, commands: &[&str]) -> Vec<String
         .collect()
 }
 
+/// The first three lines of `work` that `next` comes to.
+fn first_visits(program: &Program) -> Vec<String> {
+    let (mut lines, mut seen) = (session(program, "work", &["next"; 5]), BTreeSet::new());
+    lines.retain(|line| line.starts_with(|first: char| first.is_ascii_digit()) && seen.insert(line.clone()));
+    lines[..3].to_vec()
+}
+
 fn hits(program: &Program, places: &[String]) -> Vec<String> {
     let commands =
         places.iter().zip(1..).flat_map(|(place, number)| [format!("break {place}"), format!("ignore {number} 999")]);
@@ -49,10 +91,11 @@ fn hits(program: &Program, places: &[String]) -> Vec<String> {
 }
 
 fn check_sessions(program: &Program) {
-    let [opening, common, rare, inlined] =
-        ["opening", "common", "rare", "inlined"].map(|name| format!("debuggee.c:{}", line(name)));
-    let functions = ["work", "report", "note", "debuggee_scale"].map(String::from);
-    let places = [&functions[..], &[opening, rare.clone(), inlined]].concat();
+    let [opening, common, rare, inlined, bare_call] =
+        ["opening", "common", "rare", "inlined", "bare call"].map(|name| format!("debuggee.c:{}", line(name)));
+    let functions =
+        ["work", "report", "note", "debuggee_scale", "debuggee_tick", "debuggee_leaf.c:10"].map(String::from);
+    let places = [&functions[..], &[opening, rare.clone(), inlined.clone(), bare_call]].concat();
     let (tuned, expected) = (program.tuned(&["train"]), hits(program, &places));
     assert_eq!(expected.len(), places.len());
     for output in [&tuned, &scrambled(program)] {
@@ -62,12 +105,26 @@ fn check_sessions(program: &Program) {
     let look = ["bt 1", "print n", "print limit", "print calls"];
     let stepping = [&look[..], &["next", "next", "print doubled", "next", "next", "finish"]].concat();
     let core = format!("core-file {}", scratch("core").display());
-    let crash =
-        ["set print frame-arguments none", "run crash > /dev/null", "gcore core", "kill", &core, "bt", "up", "print n"];
-    for (place, commands) in [("work", &stepping[..]), (&common, &look), (&rare, &look)] {
+    // gdb gets no core file out of QEMU.
+    let dump = if program.variant.has("aarch64") { &[][..] } else { &["gcore core", "kill", &core] };
+    let crash = [&["set print frame-arguments none", "run crash > /dev/null"], dump, &["bt", "up", "print n"]].concat();
+    // Optimizing, clang comes back to the line of a call. Where that call is inlined, `next` stops there only once.
+    let comes_back = program.variant.has("clang") && !program.variant.flags.contains(&"-O0".into());
+    let not_inlined = || program.rewrite("optimize", args!["-p", program.train(&["train"]), "--skip", "_scale$"]);
+    let stepped = if comes_back { not_inlined() } else { tuned.clone() };
+    assert_eq!(first_visits(&tuned), first_visits(program));
+    // It also has the last line twice, and in the original gdb breaks only in the one on the rare path.
+    let common = if comes_back { format!("{common} if n == 4") } else { common };
+    let sessions = [
+        (&stepped, "work", &stepping[..]),
+        (&tuned, &common, &look),
+        (&tuned, &rare, &look),
+        (&tuned, &inlined, &["bt 2", "print value", "up", "print n"]),
+    ];
+    for (output, place, commands) in sessions {
         let expected = session(program, place, commands);
         assert!(expected.iter().any(|line| line.starts_with("#0")), "{expected:#?}");
-        assert_eq!(session(&tuned, place, commands), expected, "from {place}");
+        assert_eq!(session(output, place, commands), expected, "from {place}");
     }
     let backtrace =
         |program| gdb(program, &crash).into_iter().filter(|line| line.starts_with(['#', '$'])).collect::<Vec<_>>();

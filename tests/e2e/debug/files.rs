@@ -1,9 +1,12 @@
-//! Debug files, side tables, and the commands that speak of source lines and crashes.
+//! Debug files, side tables, and the translation of crash addresses.
+
+use hotfold_base::Random;
+use object::{Object, ObjectSection};
 
 use super::debuggers::gdb;
-use super::symbolizers::assert_same_positions;
-use super::{debuggee, line, scrambled};
-use crate::kit::{Elf, Program, Trial, read, read_text, scratch, test_file, write};
+use super::positions::assert_same_positions;
+use super::{debuggee, line, scrambled, shipped};
+use crate::kit::{Elf, Program, Trial, read, scratch, write};
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -11,19 +14,10 @@ pub fn tests() -> Vec<Trial> {
         a_debug_file_of_another_build_is_not_used,
         what_dwz_has_shrunk_can_grow,
         damaged_information_is_left_out,
+        no_damage_stops_a_rewrite,
         sframe_describes_the_copies,
         a_stripped_output_translates,
-        clang_lays_out_a_branch_by_the_exported_profile,
     ]
-}
-
-/// A stripped copy, whose debug link names a file beside it that is made from `debug`.
-fn shipped(program: &Program, debug: &Program) -> Program {
-    let stripped = program.stripped();
-    let file = stripped.file.with_extension("dbg");
-    cmd!["objcopy", "--only-keep-debug", "--compress-debug-sections", debug.file, file].succeeds();
-    cmd!["objcopy", "--add-gnu-debuglink", file, stripped.file].succeeds();
-    stripped
 }
 
 fn a_debug_file_gets_a_successor() {
@@ -64,6 +58,27 @@ fn damaged_information_is_left_out() {
     assert!(!cmd!["readelf", "-S", output].succeeds().stdout.contains("debug"));
 }
 
+fn no_damage_stops_a_rewrite() {
+    const TRIES_PER_SECTION: usize = 8;
+    let (mut random, mut warnings) = (Random::new(1), 0);
+    for form in ["gcc -g", "gcc gold -gdwarf-4 -Wl,--gdb-index", "clang -g -gpubnames"] {
+        let program = debuggee(form);
+        let (elf, counts) = (Elf::read(&program.file), program.train(&["train"]));
+        let file = elf.parsed();
+        let sections =
+            file.sections().filter(|it| [".debug", ".gdb"].iter().any(|at| it.name().unwrap().starts_with(at)));
+        for (start, size) in sections.flat_map(|section| [section.file_range().unwrap(); TRIES_PER_SECTION]) {
+            let mut bytes = elf.bytes.clone();
+            for _ in 0..3 {
+                bytes[start as usize + random.below(size as usize)] = [0, 0x7f, 0x80, 0xff][random.below(4)];
+            }
+            let said = hotfold!["optimize", write("damaged", bytes), "-p", counts, "-o", "out"].succeeds().stderr;
+            warnings += usize::from(said.contains("it gets no debug information"));
+        }
+    }
+    assert!(warnings > 20, "only {warnings} files were found to be damaged");
+}
+
 /// Each row of a copy has the rule that its original has, and each function has all its old rules.
 fn sframe_describes_the_copies() {
     let program = debuggee("-Wa,--gsframe");
@@ -91,28 +106,4 @@ fn a_stripped_output_translates() {
     let said = hotfold!["translate", tuned.stripped().file, format!("{new:#x}"), format!("{old:x}")].succeeds();
     assert_eq!(said.stdout, format!("{old:#x}\n{old:#x}\n"));
     hotfold!["translate", program.file, "10"].fails_with("did not write");
-}
-
-fn clang_lays_out_a_branch_by_the_exported_profile() {
-    let flags = ["-O2", "-gline-tables-only", "-fdebug-info-for-profiling"];
-    let (program, profile) = (debuggee(&format!("clang {}", flags.join(" "))), scratch("app.prof"));
-    hotfold!["convert", program.file, "-p", program.train(&["train"]), "--format", "llvm-sample", "-o", profile]
-        .succeeds();
-    let text = read_text(&profile);
-    let work = text.split_once("\nwork:").unwrap().1;
-    assert!(work.contains(":6000\n") && work.contains(" 2: 6000 debuggee_scale:6000\n"), "{text}");
-    assert!(work.contains(" 5: 0\n") && work.contains(": note:"), "{text}");
-
-    let rare_call_is_last = |options: &[String]| {
-        let compiled =
-            cmd!["clang", "-S", "-o-", test_file("programs/debuggee.c")].args(flags).args(options).succeeds();
-        assert_eq!(compiled.stderr, "");
-        let body = compiled.stdout.split_once("\nwork:").unwrap().1;
-        body.find("\treport").unwrap() > body.find("\tret").unwrap()
-    };
-    assert!(!rare_call_is_last(&[]) && rare_call_is_last(&[format!("-fprofile-sample-use={}", profile.display())]));
-
-    let bare = debuggee("");
-    hotfold!["convert", bare.file, "-p", bare.train(&["train"]), "--format", "llvm-sample", "-o", profile]
-        .fails_with("-g");
 }

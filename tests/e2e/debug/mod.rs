@@ -1,13 +1,16 @@
 //! Debuggers, symbolizers and tracers must see in an output what they see in its original.
 
+mod checkers;
 mod debuggers;
 mod files;
+mod positions;
+mod profilers;
 mod symbolizers;
 
 use crate::kit::{Program, Trial, Variant, read_text, test_file};
 
 pub fn tests() -> Vec<Trial> {
-    [debuggers::tests(), files::tests(), symbolizers::tests()].into_iter().flatten().collect()
+    [debuggers::tests(), files::tests(), profilers::tests(), symbolizers::tests()].into_iter().flatten().collect()
 }
 
 fn debuggee(variant: &str) -> Program {
@@ -23,4 +26,13 @@ fn line(comment: &str) -> usize {
 
 fn scrambled(program: &Program) -> Program {
     program.rewrite("optimize", args!["--scramble", "1"])
+}
+
+/// A stripped copy, whose debug link names a file beside it that is made from `debug`.
+fn shipped(program: &Program, debug: &Program) -> Program {
+    let stripped = program.stripped();
+    let file = stripped.file.with_extension("dbg");
+    cmd!["objcopy", "--only-keep-debug", "--compress-debug-sections", debug.file, file].succeeds();
+    cmd!["objcopy", "--add-gnu-debuglink", file, stripped.file].succeeds();
+    stripped
 }

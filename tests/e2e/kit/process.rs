@@ -51,6 +51,11 @@ impl Cmd {
         self
     }
 
+    pub fn stdin(mut self, file: impl AsRef<Path>) -> Self {
+        self.0.stdin(File::open(file).unwrap());
+        self
+    }
+
     pub fn spawn(mut self) -> Running {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         self.0.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
