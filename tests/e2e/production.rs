@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
         an_unrelated_profile_is_refused,
         one_recording_of_two_stripped_deployments_is_used_whole,
         the_deployed_file_is_found_at_its_path_or_in_perfs_cache,
+        samples_revise_the_counts_that_an_output_remembers,
         a_fleet_can_switch_over_from_bolt,
         any_counts_give_a_correct_program,
         blocks_are_listed_with_their_counts,
@@ -184,6 +185,23 @@ fn the_deployed_file_is_found_at_its_path_or_in_perfs_cache() {
         .env("PERF_BUILDID_DIR", scratch("cache"))
         .succeeds();
     assert!(read(scratch("out")) == read(&by_path.file));
+}
+
+fn samples_revise_the_counts_that_an_output_remembers() {
+    let program = compile("releases.c", "");
+    let from_samples_of = |deployed: &Program| {
+        let recording = scratch("recording");
+        hotfold!["record", "-o", recording, "--", deployed.file, LONG].succeeds();
+        program.rewrite("optimize", args!["-p", recording])
+    };
+    let instructions = |optimized: &Program| number(&inspect(&optimized.file), "instructions.before");
+    let deployed = program.tuned(SHORT);
+    let kept = instructions(&from_samples_of(&deployed)) / instructions(&deployed);
+    assert!((0.5..2.0).contains(&kept), "{kept}");
+
+    let idle = program.tuned(&["0"]);
+    assert!(!is_copied("handle", &program, &idle));
+    assert!(is_copied("handle", &program, &from_samples_of(&idle)));
 }
 
 fn a_fleet_can_switch_over_from_bolt() {

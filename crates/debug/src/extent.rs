@@ -25,7 +25,7 @@ fn hull_of_units(stored: &[Unloaded], image: &Image) -> Result<Span> {
     let (sections, code, mut spans) = (Sections::load(stored)?, image.code(), Vec::new());
     let dwarf = sections.dwarf();
     for header in dwarf::headers(&dwarf)? {
-        let root = header.root_offset().0;
+        let root = header.offset().0 + header.root_offset().0;
         let unit = dwarf.unit(header)?;
         let unit = unit.unit_ref(&dwarf);
         spans.extend(dwarf::code_ranges(unit, &dwarf::attributes(unit, root)?)?);

@@ -172,3 +172,18 @@ pub(super) fn carry_samples(new: &Graph, past: &Past) -> Tally {
     }
     tally
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_records::{BlockShape, Edge, EdgeKind, Shape};
+
+    use super::*;
+
+    #[test]
+    fn a_loop_without_an_exit_does_not_drown_the_profile() {
+        let edges =
+            vec![Edge { from: 0, to: 1, kind: EdgeKind::FallThrough }, Edge { from: 1, to: 1, kind: EdgeKind::Taken }];
+        let shape = Shape { blocks: vec![BlockShape::default(); 2], edges, ..Shape::default() };
+        assert_eq!(guess(&Graph::new(&shape, Some), 10, &Lore::default()).blocks, [10, 160]);
+    }
+}
