@@ -5,7 +5,6 @@ use hotfold_layout::{Edge, edge_score};
 use hotfold_program::Program;
 use hotfold_records::{BlockCounts, EdgeKind, Fragment, Tallied};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use crate::Plan;
 
@@ -46,6 +45,8 @@ impl Plan {
 struct Places<'a> {
     function: &'a Tallied,
     spans: Vec<[Span; 2]>,
+    /// By the start of the old block, which may have several. `spans` has the first.
+    copies: Vec<(Addr, Span)>,
 }
 
 impl<'a> Places<'a> {
@@ -54,10 +55,13 @@ impl<'a> Places<'a> {
         let shape = &function.shape;
         let own = Span::sized(shape.addr, 1).select(fragments, |fragment| fragment.function);
         let copies = own.iter().flat_map(|fragment| counts.copies(fragment).unwrap_or_default());
-        let copies: FxHashMap<Addr, Span> =
+        let mut copies: Vec<_> =
             copies.filter(|copy| copy.inlined_at.is_none()).map(|copy| (copy.of, copy.span)).collect();
+        copies.sort_unstable();
+        let first_copy =
+            |old: Span| Span::sized(old.start, 1).select(&copies, |copy| copy.0).first().map(|copy| copy.1);
         let olds = shape.blocks.iter().map(|block| Span::sized(shape.addr + block.offset.into(), block.size.into()));
-        let mut spans: Vec<_> = olds.map(|old| [old, copies.get(&old.start).copied().unwrap_or(old)]).collect();
+        let mut spans: Vec<_> = olds.map(|old| [old, first_copy(old).unwrap_or(old)]).collect();
         // A block that was only a jump or no-ops has no copy, and takes no room before the one that it leads to.
         for edge in shape.edges.iter().rev().filter(|edge| shape.edges_from(edge.from).len() == 1) {
             let ([old, new], next) = (spans[edge.from as usize], spans[edge.to as usize]);
@@ -65,11 +69,22 @@ impl<'a> Places<'a> {
                 spans[edge.from as usize][1] = Span::sized(next[1].start, 0);
             }
         }
-        Self { function, spans }
+        Self { function, spans, copies }
     }
 
     fn ran(&self) -> impl Iterator<Item = [Span; 2]> {
         self.spans.iter().zip(&self.function.tally.blocks).filter(|(_, count)| **count > 0).map(|(spans, _)| *spans)
+    }
+
+    /// From the end of one block to the start of another, between those of their copies that lie closest.
+    fn new_distance(&self, from: [Span; 2], to: [Span; 2]) -> i64 {
+        const MOST_COPIES: usize = 8;
+        let places = |[old, new]: [Span; 2]| {
+            let copies = Span::sized(old.start, 1).select(&self.copies, |copy| copy.0);
+            copies.iter().take(MOST_COPIES).skip(1).map(|copy| copy.1).chain([new])
+        };
+        let distances = places(from).flat_map(|from| places(to).map(move |to| to.start.relative_to(from.end)));
+        distances.min_by_key(|distance| distance.abs()).unwrap_or(0)
     }
 
     /// The Ext-TSP score in the old layout, in the new, and if every edge could fall through.
@@ -78,7 +93,7 @@ impl<'a> Places<'a> {
         for (edge, &count) in shape.edges.iter().zip(&tally.edges).filter(|(_, count)| **count > 0) {
             let (from, to) = (self.spans[edge.from as usize], self.spans[edge.to as usize]);
             let edge = Edge { from: edge.from, to: edge.to, count, can_fall_through: edge.kind != EdgeKind::Table };
-            let distances = [to[0].start.relative_to(from[0].end), to[1].start.relative_to(from[1].end), 0];
+            let distances = [to[0].start.relative_to(from[0].end), self.new_distance(from, to), 0];
             scores.iter_mut().zip(distances).for_each(|(score, distance)| *score += edge_score(&edge, distance));
         }
         scores

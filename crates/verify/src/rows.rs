@@ -54,6 +54,11 @@ impl<'a> RowCheck<'a> {
         self.tables.as_ref().is_none_or(|tables| tables.original.contains(addr) || addr == tables.original.end)
     }
 
+    /// Whether the function's unwind entry shows that `addr` is part of it.
+    pub fn is_inside(&self, addr: Addr) -> bool {
+        self.tables.as_ref().is_some_and(|tables| tables.original.contains(addr))
+    }
+
     /// The stub of a landing pad may stand for an address in another fragment of the function.
     fn foreign_rows(&self, at: Addr, of: Addr) -> Result<Rows<'a>, Error> {
         Ok(self.old_frames.rows(self.old_frames.covering(of).or_break(at, Rule::UnwindEntry)?)?)

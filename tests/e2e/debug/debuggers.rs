@@ -1,5 +1,7 @@
 //! The same scripted session on an original and on its output.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::collections::BTreeSet;
 
 use super::{debuggee, line, scrambled};
@@ -45,14 +47,17 @@ pub fn gdb(program: &Program, commands: &[&str]) -> Vec<String> {
 fn run_under_qemu(program: &Program, arguments: &str) -> Vec<String> {
     const ROOT: &str = "/usr/aarch64-linux-gnu";
     let (qemu, file) = (require("qemu-aarch64"), program.file.display());
+    // The socket's file is there before QEMU listens. The kernel's list says when it does, by a name that must be unique.
+    static SOCKETS: AtomicUsize = AtomicUsize::new(0);
+    let socket = format!("stub-{}-{}", std::process::id(), SOCKETS.fetch_add(1, Ordering::Relaxed));
     vec![
         format!(
-            "shell rm -f stub; timeout 60 {} -cpu cortex-a72 -g stub -L {ROOT} '{file}' {arguments} 2> /dev/null &",
+            "shell timeout 60 {} -cpu cortex-a72 -g {socket} -L {ROOT} '{file}' {arguments} 2> /dev/null &",
             qemu.display()
         ),
-        "shell until [ -S stub ]; do sleep 0.01; done".into(),
+        format!("shell until grep -q ' 00010000 .* {socket}$' /proc/net/unix; do sleep 0.01; done"),
         format!("set sysroot {ROOT}"),
-        "target remote stub".into(),
+        format!("target remote {socket}"),
         "continue".into(),
     ]
 }

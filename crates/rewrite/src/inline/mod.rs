@@ -72,6 +72,11 @@ impl<'p> Inliner<'p> {
 
     /// Splits a node at the call with this index among its instructions, and returns the part after it.
     fn shorten_call(&self, draft: &mut Draft, node: NodeId, index: usize, call: &Insn) -> Option<NodeId> {
+        // `longjmp` comes back by an indirect jump, so the landing pad after `setjmp` must stay right after the call.
+        let after = Span::sized(call.end(), 1).select(&draft.body.insns, |insn| insn.addr);
+        if after.iter().any(|insn| insn.role == Role::Marker) {
+            return None;
+        }
         let Node { count, end, .. } = draft.nodes[node];
         let rest = draft.add(Node { count, ..Node::new(call.end(), None, end) });
         let Some(start) = Site::new(self, draft, Some((*call, rest))).call(call, count) else {

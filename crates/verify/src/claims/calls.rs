@@ -30,6 +30,10 @@ impl Checker<'_> {
             Some(call) => self.reaches(new.addr, call.target, Position::at(of))?,
             None => self.require_bypass(of, new, true)?,
         }
+        // What follows a function's last call is the next function's.
+        if self.rows.is_inside(original.end()) {
+            self.positions.require_marker(new.addr, span(new).end, original.end())?;
+        }
         self.rows_of(span(new), of, &[])?;
         self.handler(original.span(), span(new))?;
         self.flags.pass(&original)?;
