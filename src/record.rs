@@ -19,6 +19,8 @@ const PROCESS_FREQUENCY: u32 = 997;
 pub struct Record {
     pub output: PathBuf,
     pub subject: Subject,
+    /// Sample the kernel instead, on all processors, as long as the subject runs.
+    pub kernel: bool,
     /// Samples per second of processor time, if not the default.
     pub frequency: Option<u32>,
     pub duration: Option<Duration>,
@@ -47,7 +49,8 @@ impl Record {
             Subject::Process(pid) => (Target::Process(*pid), PROCESS_FREQUENCY),
         };
         let frequency = self.frequency.unwrap_or(frequency);
-        let options = Options { frequency, duration: self.duration, build_id_of: &build_id_of, on_start };
+        let options =
+            Options { kernel: self.kernel, frequency, duration: self.duration, build_id_of: &build_id_of, on_start };
         let mut out = Pending::create(&self.output)?;
         match hotfold_sampler::record(target, &options, out.writer()) {
             Ok(outcome) => out.finish(Ok(())).map(|_| outcome),

@@ -23,6 +23,9 @@ pub struct Args {
     /// Sample this running process, until it ends or Ctrl-C is pressed
     #[arg(long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
+    /// Sample the kernel instead, on all processors, while the command or the process runs
+    #[arg(long)]
+    kernel: bool,
     /// Stop after this long
     #[arg(long, value_name = "N", value_parser = parse_seconds)]
     seconds: Option<Duration>,
@@ -40,10 +43,11 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { output, pid, seconds, frequency, command } = self;
+        let Self { output, pid, kernel, seconds, frequency, command } = self;
         let record = Record {
             output,
             subject: pid.map_or(Subject::Command(command), Subject::Process),
+            kernel,
             frequency,
             duration: seconds,
         };

@@ -123,7 +123,8 @@ impl Tune {
     /// Samples the training of the inputs themselves, and returns the recording.
     fn record(&self, scratch: &Path, progress: &dyn Progress) -> Result<PathBuf> {
         let subject = Subject::Command(self.words_for(&self.inputs)?);
-        let record = Record { output: scratch.join("training.perf"), subject, frequency: None, duration: None };
+        let record =
+            Record { output: scratch.join("training.perf"), subject, kernel: false, frequency: None, duration: None };
         as_training(progress, || match record.run(&|_| {})?.end {
             End::CommandExited(status) => check_training(status),
             _ => bail!(INTERRUPTED),

@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{OUTSIDE, Tally};
 
+/// perf's name for the kernel. In a mapping, the name of a symbol follows it.
+pub(crate) const KERNEL_PATH: &str = "[kernel.kallsyms]";
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Recording {
     /// The files that had samples, busiest first.
@@ -46,6 +49,10 @@ impl SampledFile {
     pub fn name(&self) -> &str {
         let path = self.path.strip_suffix(" (deleted)").unwrap_or(&self.path);
         path.rsplit('/').next().unwrap_or(path)
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.path == KERNEL_PATH
     }
 
     pub fn has_build_id(&self, build_id: &[u8]) -> bool {

@@ -19,6 +19,8 @@ pub enum Target {
 }
 
 pub struct Options<'a> {
+    /// Sample the kernel instead, whatever it works for, as long as the target runs.
+    pub kernel: bool,
     /// Samples per second of processor time.
     pub frequency: u32,
     /// Stop after this long, if the target has not ended by then.
@@ -61,6 +63,10 @@ pub enum Error {
          root or CAP_PERFMON, and so does a container that blocks perf_event_open (docker run --cap-add PERFMON)"
     )]
     Forbidden,
+    #[error(
+        "only privileged users may sample the kernel, or see where it is; run as root, with kernel.kptr_restrict below 2"
+    )]
+    KernelForbidden,
     #[error("this kernel cannot sample ({0}); `hotfold instrument` needs no support from it")]
     Unsupported(io::Error),
     #[error("there is no process {0}")]

@@ -31,21 +31,25 @@ impl fmt::Display for Source {
 impl Source {
     const BEST_FIRST: [Self; 3] = [Self::BranchStacks, Self::Cycles, Self::Timer];
 
+    /// It is of user code, unless `extra_flags` exclude that.
     fn attr(self, frequency: u32, extra_flags: u64) -> Attr {
-        const USER_CODE: u64 = flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
         const PROCESS_EVENTS: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
+        let (scope, branches) = match extra_flags & flag::EXCLUDE_USER {
+            0 => (flag::EXCLUDE_KERNEL | PROCESS_EVENTS | flag::INHERIT, branch::USER),
+            _ => (0, branch::KERNEL),
+        };
         let cycles = Attr {
             kind: event::HARDWARE,
             config: event::CYCLES,
             period: frequency.into(),
             sample_type: sample::IP | sample::TID | sample::TIME,
-            flags: USER_CODE | PROCESS_EVENTS | flag::FREQUENCY | flag::INHERIT | flag::SAMPLE_ID_ALL | extra_flags,
+            flags: scope | flag::EXCLUDE_HYPERVISOR | flag::FREQUENCY | flag::SAMPLE_ID_ALL | extra_flags,
             ..Attr::default()
         };
         match self {
             Self::BranchStacks => Attr {
                 sample_type: cycles.sample_type | sample::BRANCH_STACK,
-                branch_sample_type: branch::USER | branch::ANY,
+                branch_sample_type: branches | branch::ANY,
                 ..cycles
             },
             Self::Cycles => cycles,

@@ -31,6 +31,7 @@ pub mod record {
 /// Bits of a record's `misc` field. The high ones depend on the record's type.
 pub mod misc {
     pub const MODE: u16 = 7;
+    pub const KERNEL: u16 = 1;
     pub const USER: u16 = 2;
     pub const GUEST_KERNEL: u16 = 4;
     pub const GUEST_USER: u16 = 5;
@@ -70,6 +71,7 @@ pub mod read {
 /// Bits of `branch_sample_type`.
 pub mod branch {
     pub const USER: u64 = 1 << 0;
+    pub const KERNEL: u64 = 1 << 1;
     pub const ANY: u64 = 1 << 3;
     /// Calls, returns, indirect calls, conditional branches, indirect jumps, direct calls: one kind only.
     pub const ONE_KIND: u64 = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 10 | 1 << 12 | 1 << 13;
@@ -81,6 +83,7 @@ pub mod branch {
 pub mod flag {
     pub const DISABLED: u64 = 1 << 0;
     pub const INHERIT: u64 = 1 << 1;
+    pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
     pub const MMAP: u64 = 1 << 8;

@@ -53,7 +53,7 @@ impl Branch {
     }
 }
 
-/// Executable memory of a process, or of the kernel if the pid is -1.
+/// Executable memory of a process, or of the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
     pub pid: u32,
@@ -63,6 +63,11 @@ pub struct Mapping {
     pub path: String,
     /// Empty if unknown.
     pub build_id: Vec<u8>,
+}
+
+impl Mapping {
+    /// The pid under which the kernel and its modules are mapped.
+    pub const KERNEL: u32 = u32::MAX;
 }
 
 /// Decodes a record and its time, unless it is of no interest.

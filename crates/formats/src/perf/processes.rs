@@ -6,10 +6,9 @@ use std::rc::Rc;
 use hotfold_base::{Addr, Span};
 use rustc_hash::FxHashMap;
 
+use super::Mapping;
 use crate::recording::Location;
 
-/// The pid under which the kernel and its modules are mapped.
-const KERNEL: u32 = u32::MAX;
 /// A process is forgotten when this many more have ended, if it had no sample since: threads can outlive the first.
 const ENDED_PROCESSES_KEPT: usize = 1024;
 
@@ -81,7 +80,8 @@ impl Processes {
         if let Some(process) = self.by_pid.get_mut(&pid) {
             process.sampled_since = true;
         }
-        let spaces = [pid, KERNEL].map(|pid| self.by_pid.get(&pid).map_or(&[][..], |process| &process.regions));
+        let spaces =
+            [pid, Mapping::KERNEL].map(|pid| self.by_pid.get(&pid).map_or(&[][..], |process| &process.regions));
         move |address| {
             let find = |regions: &&[Region]| Some(regions[Span::find(regions, Addr(address), |region| region.span)?]);
             spaces.iter().find_map(find).map(|region| (region.file, Addr(address) + region.shift))

@@ -6,11 +6,8 @@ use rustc_hash::FxHashMap;
 use super::abi::FIRST_CONTEXT_MARKER;
 use super::processes::{Processes, Region};
 use super::{Event, Fitness, Mapping, Sample, Stack};
-use crate::recording::{Files, Location};
+use crate::recording::{Files, KERNEL_PATH, Location};
 use crate::{Origin, Recording};
-
-/// perf's name for the kernel. In a mapping, the name of a symbol follows it.
-const KERNEL_PATH: &str = "[kernel.kallsyms]";
 
 #[derive(Default)]
 pub(super) struct Replay {

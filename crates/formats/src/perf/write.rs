@@ -49,7 +49,8 @@ impl<W: Write + Seek> Writer<W> {
         body.u32(READ_AND_EXECUTE);
         body.u32(PRIVATE);
         body.extend(path_field(&mapping.path));
-        let flags = misc::USER | if size > 0 { misc::MMAP_BUILD_ID } else { 0 };
+        let mode = if mapping.pid == Mapping::KERNEL { misc::KERNEL } else { misc::USER };
+        let flags = mode | if size > 0 { misc::MMAP_BUILD_ID } else { 0 };
         self.untimed_record(record::MMAP2, flags, body)
     }
 

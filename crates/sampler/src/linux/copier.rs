@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 use std::path::Path;
 
-use hotfold_formats::perf::{Attr, Event, Writer, for_each_kernel_event};
+use hotfold_formats::perf::{Attr, Event, Mapping, Writer, for_each_kernel_event};
 
 use super::proc;
 use super::ring::Ring;
@@ -37,6 +37,10 @@ impl<'a, W: Write + Seek> Copier<'a, W> {
             self.writer.existing_mapping(&mapping)?;
         }
         Ok(())
+    }
+
+    pub fn describe_kernel(&mut self, mapping: &Mapping) -> io::Result<()> {
+        self.writer.existing_mapping(mapping)
     }
 
     pub fn drain(&mut self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The recording loop: open an event on each processor, and copy their buffers to the file until it is time to stop.
 
 mod copier;
+mod kernel;
 mod proc;
 mod ring;
 
@@ -20,24 +21,32 @@ use ring::Ring;
 
 /// A buffer holds several times what the largest samples fill in this time.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
-/// To `perf_event_open`, the calling thread.
+/// To `perf_event_open`, the calling thread, and whichever runs.
 const THIS_THREAD: u32 = 0;
+const ANY_THREAD: u32 = u32::MAX;
 
 pub(crate) fn record(target: Target, options: &Options, out: impl Write + Seek) -> Result<Outcome, Error> {
     // A command inherits the events of this thread, and they come on when it is executed: here they never do.
     let (threads, flags) = match target {
+        _ if options.kernel => (vec![ANY_THREAD], flag::EXCLUDE_USER),
         Target::Command(_) => (vec![THIS_THREAD], flag::DISABLED | flag::ENABLE_ON_EXEC),
         Target::Process(pid) => (proc::threads(pid).map_err(|_| Error::NoProcess(pid))?, 0),
     };
     if threads.len() > 1 {
         ring::allow_many_descriptors();
     }
+    // Before sampling starts, since listing its symbols is work for the kernel.
+    let kernel = options.kernel.then(|| kernel::mapping().ok_or(Error::KernelForbidden)).transpose()?;
     let limit = proc::setting("perf_event_max_sample_rate").and_then(|limit| limit.try_into().ok());
     let frequency = options.frequency.min(limit.unwrap_or(u32::MAX));
-    let (source, attr, events) = choose(frequency, flags, |attr| open_events(attr, &threads))
-        .map_err(|refusal| explain_refusal(refusal, proc::setting("perf_event_paranoid")))?;
+    let (source, attr, events) =
+        choose(frequency, flags, |attr| open_events(attr, &threads)).map_err(|refusal| match refusal.kind() {
+            io::ErrorKind::PermissionDenied if options.kernel => Error::KernelForbidden,
+            _ => explain_refusal(refusal, proc::setting("perf_event_paranoid")),
+        })?;
     let rings = events.into_iter().map(Ring::new).collect::<io::Result<_>>().map_err(Error::Buffer)?;
     let mut copier = Copier::new(rings, attr, options.build_id_of, out)?;
+    kernel.iter().try_for_each(|mapping| copier.describe_kernel(mapping))?;
 
     let signals = StopSignals::catch();
     (options.on_start)(source);
