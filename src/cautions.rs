@@ -3,14 +3,33 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use hotfold_elf::Image;
+use hotfold_elf::{Image, Section};
 
 use crate::files::{Input, SET_ID_BITS};
 
 /// The warnings about `output`, which has been written.
 pub(crate) fn all(input: &Input, image: &Image, output: &Path) -> Vec<String> {
-    let cautions = [trailer(image), set_id(input, output), capabilities(input), integrity_check(input, image)];
+    let cautions = match image.is_kernel() {
+        true => vec![kernel_relocations(image), kernel_debug_information(image)],
+        false => vec![trailer(image), set_id(input, output), capabilities(input), integrity_check(input, image)],
+    };
     cautions.into_iter().flatten().map(|caution| format!("{}: {caution}", output.display())).collect()
+}
+
+fn kernel_relocations(image: &Image) -> Option<String> {
+    (!image.keeps_static_relocations()).then(|| {
+        "the input has no relocations, so this cannot be loaded at a random address, and the input's KASLR list would \
+         corrupt it; see docs/kernel.md for a vmlinux that keeps them"
+            .into()
+    })
+}
+
+fn kernel_debug_information(image: &Image) -> Option<String> {
+    image
+        .sections
+        .iter()
+        .any(Section::is_debug)
+        .then(|| "a kernel gets no DWARF; `hotfold translate` turns its addresses into those of the input's".into())
 }
 
 fn trailer(image: &Image) -> Option<String> {

@@ -7,6 +7,7 @@ use hotfold_profile::{Emphasis, Kind, Matched};
 use hotfold_program::Program;
 use hotfold_records::Tallied;
 
+use crate::analyzed::Analyzed;
 use crate::files::{Input, check_output};
 use crate::pending::Pending;
 use crate::profiles::Loaded;
@@ -51,7 +52,7 @@ impl Convert {
         check_output(&self.output)?;
         Pending::check_spares(&self.output, &self.input)?;
         progress.phase("analyze");
-        let program = Program::analyze(&image).with_context(|| input.name())?;
+        let program = Analyzed::new(&image).with_context(|| input.name())?.program;
 
         progress.phase("read profiles");
         let Loaded { profile, emphasis } = self.profiles.load(&self.input, &program, progress)?;

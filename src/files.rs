@@ -5,8 +5,9 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use hotfold_elf::Image;
+use hotfold_records::Claims;
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
 
@@ -41,6 +42,12 @@ impl Input {
     /// The program at `path`; if hotfold wrote that, the original inside it. It has the symbols of its debug file.
     pub fn original(path: &Path) -> Result<Self> {
         let mut input = Self::open(path)?;
+        if input.image()?.is_kernel() {
+            let way_out = "give the vmlinux that it was made from";
+            let is_output = input.image()?.section(Claims::SECTION).is_some();
+            ensure!(!is_output, "{}: an optimized kernel does not hold its original; {way_out}", input.name());
+            return Ok(input);
+        }
         if let Some(debug_file) = crate::debug::find_file(&input.image()?, path) {
             input.restored = crate::debug::with_symbols(&input.image()?, &debug_file).with_context(|| input.name())?;
             input.debug_file = Some(debug_file.into());

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use hotfold_base::{Addr, hex};
 use hotfold_elf::Image;
-use hotfold_program::Program;
 use hotfold_records::{BlockCounts, Claims, CopiedBlock, Stats};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use crate::analyzed::Analyzed;
 use crate::files::Input;
 
 /// What clang's `-mllvm -persist-profile-staleness` leaves. Linkers join the sections of all objects.
@@ -122,7 +122,7 @@ fn copied_blocks(image: &Image, claims: &[u8], names: &Regex) -> Result<Vec<Valu
 }
 
 fn own_blocks(image: &Image, names: &Regex) -> Result<Vec<Value>> {
-    let program = Program::analyze(image)?;
+    let program = Analyzed::new(image)?.program;
     let functions = program.functions.iter().filter_map(|function| {
         let name = Some(String::from_utf8_lossy(function.name)).filter(|name| names.is_match(name))?;
         let blocks = program.body(program.function_at(function.span.start)?).blocks.into_iter();

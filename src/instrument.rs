@@ -5,6 +5,7 @@ use hotfold_profile::bolt::Names;
 use hotfold_program::Program;
 use hotfold_rewrite::{Instrumentation, Plan};
 
+use crate::analyzed::Analyzed;
 use crate::pipeline::rewrite;
 use crate::{Keep, Outcome, Progress};
 
@@ -29,7 +30,7 @@ impl Instrument {
 
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
-        rewrite(&self.input, &self.output, &self.keep, progress, |program| {
+        rewrite(&self.input, &self.output, &self.keep, progress, |Analyzed { program, .. }| {
             require_movable_code(program).with_context(|| self.input.display().to_string())?;
             progress.phase("add counters");
             let name_suffixes = Names::new(program).suffixes();
@@ -41,6 +42,9 @@ impl Instrument {
 
 /// Spares the user a training run that could gain nothing.
 fn require_movable_code(program: &Program) -> Result<()> {
+    if program.image.is_kernel() {
+        bail!("a kernel cannot be instrumented; sample it with `perf record -a` or `hotfold record --kernel`");
+    }
     if program.functions.iter().any(|function| function.pin.is_none()) {
         return Ok(());
     }

@@ -24,6 +24,7 @@
 //!
 //! An error's message names the file, the cause and the way out; print it with `{:#}`.
 
+mod analyzed;
 mod cautions;
 mod compare;
 mod convert;

@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hotfold_program::Program;
 use hotfold_records::Tallied;
 use hotfold_rewrite::{Plan, Scramble};
 
+use crate::analyzed::Analyzed;
 use crate::pipeline::rewrite;
 use crate::profiles::Loaded;
 use crate::{Keep, Outcome, Profiles, Progress};
@@ -28,15 +28,15 @@ pub enum Layout {
 
 impl Optimize {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
-        rewrite(&self.input, &self.output, &self.keep, progress, |program| self.plan(program, progress))
+        rewrite(&self.input, &self.output, &self.keep, progress, |analyzed| self.plan(analyzed, progress))
     }
 
-    fn plan(&self, program: &Program, progress: &dyn Progress) -> Result<Plan> {
+    fn plan(&self, analyzed: &Analyzed, progress: &dyn Progress) -> Result<Plan> {
         match self.layout {
-            Layout::Profiled(ref profiles) => Ok(plan_for(profiles, &self.input, program, progress)?.0),
+            Layout::Profiled(ref profiles) => Ok(plan_for(profiles, &self.input, analyzed, progress)?.0),
             Layout::Scrambled { seed, trap_old } => {
                 progress.phase("scramble");
-                Plan::scramble(program, Scramble { seed, trap_old }).with_context(|| self.input.display().to_string())
+                analyzed.scramble(Scramble { seed, trap_old }).with_context(|| self.input.display().to_string())
             }
         }
     }
@@ -46,9 +46,10 @@ impl Optimize {
 pub(crate) fn plan_for(
     profiles: &Profiles,
     input: &Path,
-    program: &Program,
+    analyzed: &Analyzed,
     progress: &dyn Progress,
 ) -> Result<(Plan, Vec<Tallied>)> {
+    let program = &analyzed.program;
     progress.phase("read profiles");
     let Loaded { profile, emphasis } = profiles.load(input, program, progress)?;
     progress.phase("infer");
@@ -57,7 +58,7 @@ pub(crate) fn plan_for(
     let fit = matched.stats();
     let functions = matched.settle(program, &emphasis);
     progress.phase("lay out");
-    let mut plan = Plan::optimize(program, &functions).with_context(|| input.display().to_string())?;
+    let mut plan = analyzed.optimize(&functions).with_context(|| input.display().to_string())?;
     plan.record_counts(program, &functions);
     plan.stats.0.extend(fit.0);
     Ok((plan, functions))

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hotfold_elf::Image;
-use hotfold_program::Program;
 use hotfold_records::Stats;
 use hotfold_rewrite::Plan;
 
+use crate::analyzed::Analyzed;
 use crate::debug::{self, Companion, Described};
 use crate::files::{Input, Staged, check_output};
 use crate::{Keep, Progress, cautions};
@@ -26,25 +26,28 @@ pub(crate) fn rewrite(
     output: &Path,
     keep: &Keep,
     progress: &dyn Progress,
-    plan: impl FnOnce(&Program) -> Result<Plan>,
+    plan: impl FnOnce(&Analyzed) -> Result<Plan>,
 ) -> Result<Outcome> {
     let input = Input::original(input)?;
     let image = input.image()?;
     check_output(output)?;
 
     progress.phase("analyze");
-    let mut program = Program::analyze(&image).with_context(|| input.name())?;
-    program.debugged = debug::described_code(&input, &image);
-    keep.apply(&mut program, progress).with_context(|| input.name())?;
-    let plan = plan(&program)?;
+    let mut analyzed = Analyzed::new(&image).with_context(|| input.name())?;
+    analyzed.program.debugged = debug::described_code(&input, &image);
+    keep.apply(&mut analyzed.program, progress).with_context(|| input.name())?;
+    let plan = plan(&analyzed)?;
     let stats = plan.stats.clone();
 
     progress.phase("link");
-    let bytes = plan.write(&program).with_context(|| input.name())?;
-    drop(program);
+    let bytes = analyzed.write(plan).with_context(|| input.name())?;
+    drop(analyzed);
 
     progress.phase("describe");
-    let Described { program: bytes, companions } = debug::describe(&input, bytes, output, progress)?;
+    let Described { program: bytes, companions } = match image.is_kernel() {
+        true => Described { program: bytes, companions: Vec::new() },
+        false => debug::describe(&input, bytes, output, progress)?,
+    };
 
     progress.phase("verify");
     let verify = || anyhow::Ok(hotfold_verify::verify(&image, &Image::parse(&bytes)?)?);

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use hotfold_elf::Image;
-use hotfold_program::Program;
 use hotfold_report::Subject;
 
+use crate::analyzed::Analyzed;
 use crate::files::{Input, check_output};
 use crate::optimize::plan_for;
 use crate::pending::Pending;
@@ -39,17 +39,17 @@ impl Report {
         check_output(&self.output)?;
         Pending::check_spares(&self.output, &self.input)?;
         progress.phase("analyze");
-        let mut program = Program::analyze(&image).with_context(|| input.name())?;
-        program.debugged = crate::debug::described_code(&input, &image);
-        self.keep.apply(&mut program, progress).with_context(|| input.name())?;
-        let (plan, profile) = plan_for(&self.profiles, &self.input, &program, progress)?;
+        let mut analyzed = Analyzed::new(&image).with_context(|| input.name())?;
+        analyzed.program.debugged = crate::debug::described_code(&input, &image);
+        self.keep.apply(&mut analyzed.program, progress).with_context(|| input.name())?;
+        let (plan, profile) = plan_for(&self.profiles, &self.input, &analyzed, progress)?;
 
         progress.phase("link");
         let stats = &plan.stats.clone();
-        let bytes = plan.write(&program).with_context(|| input.name())?;
+        let bytes = analyzed.write(plan).with_context(|| input.name())?;
         progress.phase("write");
         let (name, output) = (&self.input.file_name().unwrap_or_default().to_string_lossy(), &Image::parse(&bytes)?);
-        let subject = Subject { name, program: &program, profile: &profile, output, stats };
+        let subject = Subject { name, program: &analyzed.program, profile: &profile, output, stats };
         let page = hotfold_report::render(&subject, self.max_size)?;
         let mut out = Pending::create(&self.output)?;
         let written = out.writer().write_all(page.html.as_bytes());

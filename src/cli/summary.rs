@@ -12,7 +12,7 @@ pub fn say(terminal: &Terminal, output: &Path, outcome: &Outcome) {
     let (size, before, seconds) =
         (DecimalBytes(*output_size), DecimalBytes(*input_size), terminal.elapsed().as_secs_f64());
     terminal.say(&format!("Wrote and verified {} ({size}, from {before}) in {seconds:.1} s.", output.display()));
-    [moved(stats), coverage(stats), stale(stats), trapped(stats), pinned(stats)]
+    [moved(stats), without_room(stats), coverage(stats), stale(stats), trapped(stats), pinned(stats)]
         .into_iter()
         .flatten()
         .for_each(|line| terminal.say(&format!("  {line}")));
@@ -21,6 +21,14 @@ pub fn say(terminal: &Terminal, output: &Path, outcome: &Outcome) {
 fn moved(stats: &Stats) -> Option<String> {
     let (moved, found) = (HumanCount(stats.get("functions.moved")?), HumanCount(stats.get("functions.found")?));
     Some(format!("Copied {moved} of {found} functions into {} of new code.", DecimalBytes(stats.get("bytes.new")?)))
+}
+
+fn without_room(stats: &Stats) -> Option<String> {
+    let count = HumanCount(stats.get("functions.without_room").filter(|&count| count > 0)?);
+    Some(format!(
+        "{count} more did not fit the kernel's tables and its {} of padding.",
+        DecimalBytes(stats.get("bytes.room")?)
+    ))
 }
 
 fn coverage(stats: &Stats) -> Option<String> {

@@ -14,6 +14,7 @@ use hotfold_records::BlockCounts;
 
 use super::sources::Source;
 use crate::Progress;
+use crate::analyzed::Analyzed;
 use crate::files::Input;
 
 /// The share of a profile that may fail to fit the binary before there is a warning, and before it is refused.
@@ -72,7 +73,7 @@ impl<'a> Addresses<'a> {
     /// Lets `fill` add the profiles of another build, whose original `file` is.
     pub fn on_other_build(&mut self, file: &Input, fill: impl FnOnce(&mut Addresses) -> Result<()>) -> Result<()> {
         let image = file.image()?;
-        let program = Program::analyze(&image).with_context(|| file.name())?;
+        let program = Analyzed::new(&image).with_context(|| file.name())?.program;
         let mut build = Addresses::new(&file.path, &program, self.progress);
         fill(&mut build)?;
         build.attribute(&mut self.others)

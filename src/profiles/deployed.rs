@@ -84,7 +84,7 @@ impl<'a> Finder<'a> {
 
     /// Whether `file` is probably a build of the target, to judge by its name.
     pub fn is_namesake(&self, file: &SampledFile) -> bool {
-        has_same_stem(Path::new(file.name()), self.target_path)
+        has_same_stem(Path::new(file.name()), self.target_path) || file.is_kernel() && self.target.is_kernel()
     }
 
     fn with_image<T>(&self, found: Found, then: impl FnOnce(&Image) -> T) -> Option<T> {

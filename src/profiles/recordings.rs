@@ -12,6 +12,7 @@ use hotfold_records::{BlockCounts, Claims};
 use super::addresses::{Addresses, add_weighted};
 use super::deployed::{Deployed, Finder, Found};
 use super::sources::Source;
+use crate::debug::claims_of;
 use crate::files::Input;
 
 /// How many of a recording's files a message lists.
@@ -57,17 +58,25 @@ impl<'a> Recordings<'a> {
     /// The binaries that `--profiled-binary` names and no recording covers.
     pub fn unused(&self) -> impl Iterator<Item = &Path> {
         let unused = self.finder.deployed.iter().filter(|binary| binary.is_named && binary.tally.is_empty());
+        let unused = unused.filter(|binary| !self.finder.deployed.iter().any(|output| was_made_from(output, binary)));
         unused.map(|binary| &*binary.file.path)
     }
 
     /// Turns what was recorded on each binary into a profile of its original.
     pub fn attribute(self, target: &mut Addresses) -> Result<()> {
         let mut recorded = self.finder.deployed.iter().filter(|binary| !binary.tally.is_empty());
-        recorded.try_for_each(|binary| attribute(binary, target))
+        recorded.try_for_each(|binary| attribute(binary, &self.finder.deployed, target))
     }
 }
 
-fn attribute(Deployed { file, tally, .. }: &Deployed, target: &mut Addresses) -> Result<()> {
+/// Whether `output` is an optimized kernel, which alone does not hold its original, and `other` is that original.
+fn was_made_from(output: &Deployed, other: &Deployed) -> bool {
+    let (Ok(output), Ok(other)) = (output.file.image(), other.file.image()) else { return false };
+    output.is_kernel() && claims_of(&output).is_ok_and(|claims| claims.original_id == &*other.identity())
+}
+
+fn attribute(binary: &Deployed, all: &[Deployed], target: &mut Addresses) -> Result<()> {
+    let Deployed { file, tally, .. } = binary;
     let image = file.image()?;
     let claims = image.section(Claims::SECTION).map(|section| Claims::parse(image.contents(section)));
     let claims = claims.transpose().with_context(|| file.name())?;
@@ -87,7 +96,8 @@ fn attribute(Deployed { file, tally, .. }: &Deployed, target: &mut Addresses) ->
         target.priors.extend(prior);
         return Ok(());
     }
-    target.on_other_build(&Input::original(&file.path)?, |build| {
+    let original = all.iter().find(|other| was_made_from(binary, other)).unwrap_or(binary);
+    target.on_other_build(&Input::original(&original.file.path)?, |build| {
         build.recorded = translated(build.program).unwrap_or_else(|| tally.clone());
         build.priors.extend(prior);
         Ok(())

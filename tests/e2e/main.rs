@@ -11,6 +11,7 @@ mod compare;
 mod counts;
 mod debug;
 mod fixtures;
+mod kernel;
 mod live;
 mod manual;
 mod odd_files;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         counts::tests,
         debug::tests,
         fixtures::tests,
+        kernel::tests,
         live::tests,
         manual::tests,
         odd_files::tests,

@@ -8,6 +8,8 @@ use crate::{Dynamic, Error, Section, Segment, abi, limits};
 
 /// No loader maps anything this high, and sums of addresses below it cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 48;
+/// The same holds for these addresses, where only a kernel is linked.
+const KERNEL_SPACE: Span = Span { start: Addr(0xffff << 48), end: Addr(u64::MAX << 24) };
 
 /// A checked view of a linked program or shared library.
 ///
@@ -156,6 +158,11 @@ impl<'a> Image<'a> {
             || self.segment(abi::PT_GNU_RELRO).is_some_and(|relro| relro.span().contains(addr))
     }
 
+    /// Whether this is an operating system's kernel. The template of its per-CPU data is not among its loads.
+    pub fn is_kernel(&self) -> bool {
+        KERNEL_SPACE.contains(self.loads[0].addr)
+    }
+
     /// Whether other programs may load this file as a library. Some, like the C library, can be run as well.
     pub fn is_library(&self) -> bool {
         self.position_independent && self.dynamic.value(abi::DT_FLAGS_1).unwrap_or(0) & abi::DF_1_PIE.0 == 0
@@ -238,15 +245,19 @@ fn table<'a, T: Pod>(bytes: &'a [u8], offset: u64, count: u64, what: &'static st
 }
 
 fn loadable(segments: &[Segment], bytes: &[u8]) -> Result<Vec<Segment>, Error> {
-    let loads: Vec<_> = segments.iter().filter(|segment| segment.kind == abi::PT_LOAD).copied().collect();
+    let mut loads: Vec<_> = segments.iter().filter(|segment| segment.kind == abi::PT_LOAD).copied().collect();
+    let is_kernel = loads.first().is_some_and(|first| KERNEL_SPACE.contains(first.addr));
     for load in &loads {
         if load.file_size > 0 {
             table::<u8>(bytes, load.offset, load.file_size, "a segment")?;
         }
-        if load.file_size > load.memory_size || load.span().end.0 > ADDRESS_LIMIT {
+        let is_mappable = load.span().end.0 <= ADDRESS_LIMIT || is_kernel && KERNEL_SPACE.covers(load.span());
+        if load.file_size > load.memory_size || !is_mappable {
             return Err(Malformed("a segment has an impossible address or size").into());
         }
     }
+    // Per-CPU data is linked at zero, so that its addresses are offsets.
+    loads.retain(|load| !is_kernel || KERNEL_SPACE.contains(load.addr));
     if loads.is_empty() {
         return Err(Malformed("it has no loadable segment").into());
     }

@@ -7,6 +7,7 @@ mod headers;
 mod image;
 mod limits;
 mod probes;
+mod static_relocations;
 mod symbols;
 pub mod unwind;
 pub mod write;
@@ -19,4 +20,5 @@ pub use image::{Image, Note};
 /// The constants of the ELF specification.
 pub use object::elf as abi;
 pub use probes::Probe;
+pub use static_relocations::{Encoding, StaticRelocation};
 pub use symbols::Symbol;

@@ -14,6 +14,7 @@ pub fn is_file_of(file: &SampledFile, image: &Image, names: &[&str]) -> bool {
         None if !file.build_id.is_empty() => false,
         // Pre-aggregated text says nothing of the file that it is about.
         _ if file.path.is_empty() => true,
+        _ if file.is_kernel() => image.is_kernel(),
         _ => names.contains(&file.name()) && has_size_of(file, image),
     }
 }

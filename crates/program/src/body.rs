@@ -109,7 +109,8 @@ impl<'p> Body<'p> {
             let mark = marks[(insn.addr - self.span.start) as usize];
             if !is_open || mark != Mark::None {
                 let is_fallen_into = blocks.last().is_some_and(|last| last.falls_to() == Some(insn.addr));
-                if mark == Mark::None && insn.is_filler() && !is_fallen_into {
+                // A kernel's function moves whole, so each of its instructions needs a block.
+                if mark == Mark::None && insn.is_filler() && !is_fallen_into && !program.image.is_kernel() {
                     continue;
                 }
                 let (span, is_arrival) = (insn.span(), mark == Mark::Arrival);

@@ -66,6 +66,12 @@ pub enum Pin {
     MarkedRange,
     ReturnAddress,
     Skipped,
+    InitCode,
+    PatchSite,
+    AddressTaken,
+    NamedByPointer,
+    TooSmall,
+    ReadsKallsyms,
 }
 
 impl Pin {
@@ -92,6 +98,12 @@ impl Pin {
             Self::MarkedRange => "marked-range",
             Self::ReturnAddress => "return-address",
             Self::Skipped => "skipped",
+            Self::InitCode => "init-code",
+            Self::PatchSite => "patch-site",
+            Self::AddressTaken => "address-taken",
+            Self::NamedByPointer => "named-by-pointer",
+            Self::TooSmall => "too-small",
+            Self::ReadsKallsyms => "reads-kallsyms",
         }
     }
 
@@ -118,6 +130,12 @@ impl Pin {
             Self::MarkedRange => "Symbols mark a range in it, which the program may compare addresses with.",
             Self::ReturnAddress => "A function that it calls looks at the return address.",
             Self::Skipped => "It was named by --skip or --keep.",
+            Self::InitCode => "It lies outside the text that the kernel keeps after booting.",
+            Self::PatchSite => "The kernel patches it in a way that depends on where its instructions are.",
+            Self::AddressTaken => "It may be assembly that the kernel copies or recognises by its address.",
+            Self::NamedByPointer => "The kernel looks up its name from a pointer to it.",
+            Self::TooSmall => "It has no room for the jumps that would lead to its copy.",
+            Self::ReadsKallsyms => "It refers to the kernel's symbol table, which moves.",
         }
     }
 

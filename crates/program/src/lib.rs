@@ -27,5 +27,5 @@ pub use flags::FlagLiveness;
 pub use function::{Function, FunctionId, Pin};
 pub use imports::Import;
 pub use mention::{Mention, MentionKind};
-pub use program::Program;
+pub use program::{Program, Revise};
 pub use tables::{Format, Lookup, Switches, Table};

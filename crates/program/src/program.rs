@@ -1,6 +1,6 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Fde, Frames};
-use hotfold_elf::{Error, Image, Relocation, RelocationKind};
+use hotfold_elf::{Error, Image, Relocation, RelocationKind, Symbol};
 use hotfold_isa::{Insn, Isa, Role};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -11,6 +11,9 @@ use crate::starts::InsnStarts;
 use crate::{
     Function, FunctionId, Import, Mention, MentionKind, Pin, discover, imports, labels, mention, pins, scan, tables,
 };
+
+/// Changes consecutive decoded instructions to what they mean once the program has patched them.
+pub type Revise = Box<dyn Fn(&mut [Insn]) + Send + Sync>;
 
 pub struct Program<'a> {
     pub image: &'a Image<'a>,
@@ -29,6 +32,7 @@ pub struct Program<'a> {
     pub(crate) starts: InsnStarts,
     /// The addresses of the USDT probes, ascending.
     probes: Vec<Addr>,
+    revise: Option<Revise>,
     pub(crate) declared_starts: FxHashSet<Addr>,
     /// The functions and imports that are presumed not to return.
     pub(crate) dead_ends: FxHashSet<Addr>,
@@ -70,6 +74,28 @@ impl<'a> Program<'a> {
         Ok(program)
     }
 
+    /// A kernel has a symbol for each of its `functions`, and tables that say the rest, so nothing is guessed.
+    /// `mentions` are those that no instruction makes.
+    pub fn of_kernel(
+        image: &'a Image<'a>,
+        functions: &[&Symbol<'a>],
+        mentions: Vec<Mention>,
+        revise: Revise,
+    ) -> Result<Self, Error> {
+        let mut program = Self { mentions, revise: Some(revise), ..Self::empty(image)? };
+        let declared = discover::declared(&program, functions);
+        program.declared_starts = declared.iter().map(|function| function.span.start).collect();
+        program.add_functions(declared);
+        discover::name(&mut program.functions, functions);
+        program.scan_gaps(None);
+        program.find_dead_ends();
+        // No mere number is as large as a kernel's addresses.
+        let constants = program.mentions.iter_mut().filter(|mention| mention.kind == MentionKind::Constant);
+        constants.for_each(|mention| mention.kind = MentionKind::Address);
+        pins::apply(&mut program);
+        Ok(program)
+    }
+
     fn empty(image: &'a Image<'a>) -> Result<Self, Error> {
         let isa = hotfold_isa::for_machine(image.machine).ok_or(Error::OtherMachine(image.machine.to_string()))?;
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
@@ -86,6 +112,7 @@ impl<'a> Program<'a> {
             mentions: Vec::new(),
             starts: InsnStarts::new(&code),
             probes,
+            revise: None,
             code,
             debugged: image.span(),
             declared_starts: FxHashSet::default(),
@@ -214,6 +241,7 @@ impl<'a> Program<'a> {
             let rest = insns.iter_mut().skip_while(|insn| matches!(insn.role, Role::Marker | Role::Nop));
             rest.filter(|insn| insn.addr == probe).for_each(|insn| insn.role = Role::Plain);
         }
+        self.revise.iter().for_each(|revise| revise(&mut insns));
         insns
     }
 

@@ -16,6 +16,7 @@ mod instrument;
 mod optimize;
 mod output;
 mod own_tables;
+mod placed;
 mod placement;
 mod plan;
 mod reach;
@@ -26,6 +27,7 @@ mod tuning;
 
 use hotfold_base::{Addr, Malformed};
 pub use instrument::Instrumentation;
+pub use placed::Placed;
 pub use plan::Plan;
 pub use scramble::Scramble;
 

@@ -36,7 +36,12 @@ impl Placement {
             end = span.end;
             span
         };
-        let spans: Vec<_> = pieces.iter().map(place).collect();
+        let spans = pieces.iter().map(place).collect();
+        Self { span: Span::new(start, end), ..Self::scattered(isa, pieces, spans) }
+    }
+
+    /// Each piece goes to its span, wherever that is.
+    pub fn scattered(isa: &'static dyn Isa, pieces: &[Piece], spans: Vec<Span>) -> Self {
         let (mut copies, mut veneers) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
         copies.reserve(pieces.iter().map(|piece| piece.entries.len()).sum());
         for (piece, span) in pieces.iter().zip(&spans) {
@@ -48,7 +53,7 @@ impl Placement {
         }
         Self {
             isa,
-            span: Span::new(start, end),
+            span: Span::default(),
             spans,
             copies,
             veneers,
@@ -81,7 +86,7 @@ impl Placement {
         failed.map_or(Ok(bytes), Err)
     }
 
-    fn fill(&self, slot: &mut [u8], code: &Code, at: Addr, first_counter: u64) -> Result<(), Error> {
+    pub fn fill(&self, slot: &mut [u8], code: &Code, at: Addr, first_counter: u64) -> Result<(), Error> {
         slot.copy_from_slice(&code.bytes);
         code.fixups.iter().try_for_each(|fixup| {
             let to = match fixup.target {

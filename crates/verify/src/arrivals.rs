@@ -43,7 +43,7 @@ fn is_inside(spans: &[Span], addr: Addr) -> bool {
 }
 
 /// Cuts `code` at each of `starts`, where an instruction is known to begin.
-fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
+pub(crate) fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
     starts.extend(code.iter().map(|span| span.start));
     starts.sort_unstable();
     starts.dedup();

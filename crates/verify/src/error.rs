@@ -82,6 +82,16 @@ pub enum Rule {
     UnwindRow(Addr),
     #[error("exceptions are not handled as they are at the original's {0}")]
     Handler(Addr),
+    #[error("a function of the kernel has not moved whole, or its original is not retired")]
+    Retired,
+    #[error("an entry of one of the kernel's tables does not name the instruction that it named")]
+    Entry,
+    #[error("a table that the kernel searches is not sorted")]
+    Unsorted,
+    #[error("the kernel's symbol table does not name the code, or is not where the code looks for it")]
+    Kallsyms,
+    #[error("a relocation is missing, or does not describe its field")]
+    Relocation,
 }
 
 pub(crate) fn require(holds: bool, at: Addr, rule: Rule) -> Result<(), Error> {

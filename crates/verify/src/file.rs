@@ -28,7 +28,8 @@ const TABLE_TAGS: [abi::DynamicTag; 10] = [
     abi::DT_VERSYM,
 ];
 
-/// Where things are in the output.
+/// Where things are in the output. A kernel's has none of them.
+#[derive(Default)]
 pub(crate) struct Layout {
     pub code: Span,
     pub counters: Span,
@@ -207,7 +208,7 @@ fn compare(input: &Image, output: &Image, old: Span, new: Addr, changed: &[Span]
 }
 
 /// The parts of `span` that lie in none of the sorted spans `holes`.
-fn gaps(span: Span, holes: &[Span]) -> impl Iterator<Item = Span> {
+pub(crate) fn gaps(span: Span, holes: &[Span]) -> impl Iterator<Item = Span> {
     let holes = holes.iter().copied().filter(move |hole| hole.overlaps(span)).chain([Span::sized(span.end, 0)]);
     let gaps = holes.scan(span.start, |covered, hole| {
         let gap = Span::new(*covered, hole.start);

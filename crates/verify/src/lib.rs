@@ -15,6 +15,7 @@ mod file;
 mod flags;
 mod frames;
 mod handlers;
+mod kernel;
 mod lookups;
 mod positions;
 mod registers;
@@ -51,15 +52,20 @@ pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
     if input.machine != output.machine || claims.original_id != &*input.identity() {
         return Err(Error::OtherInput);
     }
-    let files = Files::new(input, output)?;
-    let layout = Layout::check(&files, &claims)?;
+    let sites = input.is_kernel().then(|| kernel::Sites::read(input, output)).transpose()?;
+    let files = Files::new(input, output, sites.as_ref())?;
+    let layout = if input.is_kernel() { Layout::default() } else { Layout::check(&files, &claims)? };
     let positions = Positions::new(files, &claims, &layout)?;
     let unwinding = Unwinding::check(&files, &claims.fragments, layout.code)?;
 
     let instructions = sum(&claims.fragments, |fragment| claims::check(&positions, &unwinding, &layout, fragment))?;
     each(&claims.edits, |edit| edits::check(&positions, &layout, edit))?;
-    routines::check_entries(&positions)?;
-    arrivals::check(&files, &unwinding.old, &claims.edits)?;
+    if input.is_kernel() {
+        kernel::check(&positions, &claims)?;
+    } else {
+        routines::check_entries(&positions)?;
+        arrivals::check(&files, &unwinding.old, &claims.edits)?;
+    }
     Ok(Report { fragments: claims.fragments.len(), instructions, edits: claims.edits.len() })
 }
 
@@ -71,6 +77,7 @@ struct Files<'a> {
     isa: &'static dyn Isa,
     check: &'static dyn Check,
     guards: Guards,
+    kernel: Option<&'a kernel::Sites>,
 }
 
 /// An unconditional jump of the output, to an address that its bytes give.
@@ -81,10 +88,10 @@ struct Jump {
 }
 
 impl<'a> Files<'a> {
-    fn new(input: &'a Image<'a>, output: &'a Image<'a>) -> Result<Self, Error> {
+    fn new(input: &'a Image<'a>, output: &'a Image<'a>, kernel: Option<&'a kernel::Sites>) -> Result<Self, Error> {
         let backend = hotfold_isa::for_machine(input.machine).zip(hotfold_isa::check::for_machine(input.machine));
         let (isa, check) = backend.or_break(input.entry, Rule::Unsupported)?;
-        Ok(Self { input, output, isa, check, guards: input.guards() })
+        Ok(Self { input, output, isa, check, guards: input.guards(), kernel })
     }
 
     /// The input from `addr` to the end of its segment.
@@ -94,8 +101,15 @@ impl<'a> Files<'a> {
 
     fn old_insn(&self, addr: Addr) -> Option<Insn> {
         // A jump to a weak function that is absent leads to the ELF header.
-        let is_header = addr < self.input.span().start + file::FILE_HEADER_SIZE;
-        self.check.first(self.old_code(addr)).filter(|_| !is_header)
+        let is_header = self.kernel.is_none() && addr < self.input.span().start + file::FILE_HEADER_SIZE;
+        let mut insn = self.check.first(self.old_code(addr)).filter(|_| !is_header);
+        self.revise(insn.as_mut_slice());
+        insn
+    }
+
+    /// Makes instructions of the input what they are once a kernel has patched them.
+    fn revise(&self, insns: &mut [Insn]) {
+        self.kernel.iter().for_each(|sites| insns.iter_mut().for_each(|insn| sites.revise(insn)));
     }
 
     fn old_effect(&self, insn: &Insn) -> Effect {

@@ -31,7 +31,8 @@ impl Position {
 
 pub(crate) struct Positions<'a> {
     pub files: Files<'a>,
-    code: Span,
+    /// Where the new code is. Sorted.
+    code: Vec<Span>,
     /// The address that each of `cursors` is at, apart from them so that a search stays in the cache.
     starts: Vec<Addr>,
     cursors: Vec<ClaimCursor<'a>>,
@@ -49,7 +50,13 @@ impl<'a> Positions<'a> {
         });
         let starts: Vec<_> = cursors.iter().map(ClaimCursor::addr).collect();
         require(starts.is_sorted(), layout.code.start, Rule::Misplaced)?;
-        Ok(Self { files, code: layout.code, starts, cursors, overwritten: overwritten.collect() })
+        let scattered = files.kernel.map(|_| claims.fragments.iter().map(|fragment| fragment.span).collect());
+        let code = scattered.unwrap_or_else(|| vec![layout.code]);
+        Ok(Self { files, code, starts, cursors, overwritten: overwritten.collect() })
+    }
+
+    fn is_new(&self, addr: Addr) -> bool {
+        Span::find(&self.code, addr, |&span| span).is_some()
     }
 
     /// The claim that starts at `addr`.
@@ -61,7 +68,7 @@ impl<'a> Positions<'a> {
 
     /// The old address that a jump to `addr` goes on at.
     pub fn original_of(&self, addr: Addr) -> Option<Addr> {
-        if !self.code.contains(addr) {
+        if !self.is_new(addr) {
             return Some(addr);
         }
         self.claim_at(addr).filter(|claim| claim.inlined_at.is_none()).map(|claim| claim.of)
@@ -74,7 +81,7 @@ impl<'a> Positions<'a> {
 
     pub fn require_position(&self, at: Addr, found: Addr, expected: Position) -> Result<(), Error> {
         let mismatch = Rule::Successor { found, expected: expected.addr };
-        if self.code.contains(found) {
+        if self.is_new(found) {
             return self.require_claim(at, &self.claim_at(found).or_break(at, mismatch)?, expected);
         }
         require(Span::find(&self.overwritten, found, |&span| span).is_none(), at, Rule::Overwritten(found))?;
@@ -141,8 +148,10 @@ impl<'a> Positions<'a> {
 
     /// Where the output goes from `addr`, if it does nothing there that the original does.
     fn new_step(&self, addr: Addr) -> Option<Addr> {
-        match self.code.contains(addr).then(|| self.claim_at(addr)).flatten() {
+        match self.is_new(addr).then(|| self.claim_at(addr)).flatten() {
             Some(Claim { kind: ClaimKind::Counter | ClaimKind::TargetProbe, span, .. }) => Some(span.end),
+            // A kernel's branch may be a no-op for now.
+            Some(Claim { kind: ClaimKind::Branch, .. }) => None,
             // A sequence of the original that looks like a far jump is not idle.
             claim if claim.map_or_else(|| self.is_redirect(addr), |claim| claim.kind == ClaimKind::Jump) => {
                 self.files.new_jump(addr).map(|jump| jump.target)

@@ -10,6 +10,7 @@
 mod assemble;
 mod extension;
 mod headroom;
+mod in_place;
 mod sections;
 mod symbols;
 mod unloaded;
@@ -18,6 +19,7 @@ use hotfold_base::{Addr, Span};
 
 pub use assemble::write;
 pub use extension::{Extension, Growth, ReadOnly};
+pub use in_place::{Replacement, write_in_place};
 pub use sections::{CODE_SECTION, COUNTERS_SECTION, REPLACED_PREFIX};
 pub use symbols::Strings;
 pub use unloaded::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};

@@ -142,7 +142,11 @@ pub fn symbols_for(program: &Image, sections: &[Unloaded]) -> Vec<Unloaded<'stat
 }
 
 /// Appends the section headers, after the contents of the sections that are `placed` anew.
-fn append(mut file: Vec<u8>, mut sections: Vec<Unloaded>, placed: impl Fn(&Section) -> bool) -> Result<Vec<u8>, Error> {
+pub(super) fn append(
+    mut file: Vec<u8>,
+    mut sections: Vec<Unloaded>,
+    placed: impl Fn(&Section) -> bool,
+) -> Result<Vec<u8>, Error> {
     const LARGEST_ALIGN: u64 = 0x1000;
     let index_of = |name| sections.iter().position(|section| section.header.name == name);
     let names_index = index_of(SECTION_NAMES).ok_or(Malformed("its section names are missing"))?;

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use hotfold_base::Addr;
@@ -11,6 +12,8 @@ const COUNTER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | Rf
 
 /// No program is linked below this, so a smaller constant is not an address.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
+/// Where Linux is linked. A 32-bit operand gets there by its sign.
+const KERNEL_ADDRESSES: Range<u64> = 0xffff_ffff_8000_0000..0xffff_ffff_c000_0000;
 
 /// What most instructions have in common with all others of their encoding. A look-up is faster than asking each.
 static FACTS: LazyLock<Vec<Facts>> = LazyLock::new(|| Code::values().map(Facts::of_encoding).collect());
@@ -78,11 +81,15 @@ pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Ins
             insn.target = Addr(raw.memory_displacement64());
             insn.field = decoder.get_constant_offsets(&raw).displacement_offset() as u8;
             insn.reference = if raw.mnemonic() == Mnemonic::Lea { Reference::Address } else { Reference::Access };
-        } else if raw.memory_displ_size() >= 4 && raw.memory_displacement64() as i64 >= LOWEST_ADDRESS as i64 {
+        } else if raw.memory_displ_size() >= 4 && may_be_an_address(raw.memory_displacement64()) {
             (insn.target, insn.reference) = (Addr(raw.memory_displacement64()), Reference::Displacement);
         }
         Some(insn)
     })
+}
+
+fn may_be_an_address(displacement: u64) -> bool {
+    displacement as i64 >= LOWEST_ADDRESS as i64 || KERNEL_ADDRESSES.contains(&displacement)
 }
 
 fn flow(raw: &Instruction) -> Flow {
@@ -144,7 +151,12 @@ fn may_take_an_address(code: Code) -> bool {
 }
 
 fn immediate(raw: &Instruction) -> u64 {
-    let value = if raw.code() == Code::Mov_r64_imm64 { raw.immediate64() } else { raw.immediate32().into() };
+    let extended = raw.immediate32to64() as u64;
+    let value = match raw.code() {
+        Code::Mov_r64_imm64 => raw.immediate64(),
+        code if code != Code::Mov_r32_imm32 && KERNEL_ADDRESSES.contains(&extended) => extended,
+        _ => raw.immediate32().into(),
+    };
     if value >= LOWEST_ADDRESS { value } else { 0 }
 }
 

@@ -16,7 +16,7 @@ const fn near(size: u8) -> Form {
     Form { size, reach: i32::MIN as i64 + size as i64..=i32::MAX as i64 + size as i64 }
 }
 
-pub(super) const JUMPS: [Form; 2] = [short(2), near(5)];
+pub(super) static JUMPS: [Form; 2] = [short(2), near(5)];
 
 pub(super) fn copy(insn: &Insn, bytes: &[u8], code: &mut Code) {
     let target = match insn.reference {
@@ -54,15 +54,34 @@ pub(super) fn opcode_index(bytes: &[u8]) -> usize {
     bytes.iter().take_while(is_prefix).count()
 }
 
-/// The condition of a `jcc`; `None` for `jrcxz`, the `loop` family and `xbegin`, which have one form and no opposite.
+/// The condition of a `jcc`; `None` for `jrcxz`, the `loop` family and `xbegin`, which have one form and no opposite,
+/// and for a toggle.
 pub(super) fn condition(bytes: &[u8]) -> Option<u8> {
     match bytes[opcode_index(bytes)..] {
-        [opcode @ 0x70..=0x7f, ..] | [0x0f, opcode, ..] => Some(opcode & 0x0f),
+        [opcode @ 0x70..=0x7f, ..] | [0x0f, opcode @ 0x80..=0x8f, ..] => Some(opcode & 0x0f),
+        _ => None,
+    }
+}
+
+/// A no-op or a jump can stand for a branch, if the kernel turns one into the other to decide which way it goes.
+enum Toggle {
+    Off,
+    On,
+}
+
+fn toggle(bytes: &[u8]) -> Option<Toggle> {
+    match bytes {
+        [0x66, 0x90] | [0x0f, 0x1f, _, _, _] => Some(Toggle::Off),
+        [0xeb, _] | [0xe9, _, _, _, _] => Some(Toggle::On),
         _ => None,
     }
 }
 
 pub(super) fn branch_forms(bytes: &[u8]) -> &'static [Form] {
+    // Only a kernel that has short toggles can patch them.
+    if toggle(bytes).is_some() {
+        return &JUMPS[usize::from(bytes.len() > 2)..];
+    }
     match (condition(bytes), bytes.len()) {
         (Some(_), _) => const { &[short(2), near(6)] },
         (None, 2) => const { &[short(2)] },
@@ -72,6 +91,12 @@ pub(super) fn branch_forms(bytes: &[u8]) -> &'static [Form] {
 }
 
 pub(super) fn branch(bytes: &[u8], form: usize, inverted: bool, target: Target, code: &mut Code) {
+    let is_long = form > 0 || bytes.len() > 2;
+    match toggle(bytes) {
+        Some(Toggle::Off) => return pad(JUMPS[usize::from(is_long)].size.into(), code),
+        Some(Toggle::On) => return jump(is_long.into(), target, code),
+        None => {}
+    }
     match (condition(bytes).map(|condition| condition ^ u8::from(inverted)), form) {
         (Some(condition), 0) => with_rel8(&[0x70 | condition], target, code),
         (Some(condition), _) => with_rel32(&[0x0f, 0x80 | condition], target, code),

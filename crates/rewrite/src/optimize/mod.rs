@@ -4,6 +4,7 @@ mod arrange;
 mod figures;
 mod function_order;
 mod weights;
+mod whole;
 
 use hotfold_base::{Addr, Malformed};
 use hotfold_program::{Body, Program};

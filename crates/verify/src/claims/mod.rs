@@ -113,6 +113,7 @@ impl<'a> Checker<'a> {
         let mut insns = std::mem::take(&mut self.insns);
         insns.clear();
         self.files.isa.decode(old_bytes, of, &mut insns);
+        self.files.revise(&mut insns);
         for old in &insns {
             let offset = old.addr - of;
             let range = offset as usize..offset as usize + usize::from(old.len);
@@ -126,7 +127,10 @@ impl<'a> Checker<'a> {
             Some(_) => self.rows_of(span(new), of, &[])?,
             None => self.rows.copy(original, new.addr)?,
         }
-        let falls_to = insns.last().and_then(falls_to);
+        // Nothing gets to the trap after a return, and so nothing beyond it.
+        let is_unreached =
+            matches!(&insns[..], [.., before, last] if falls_to(before).is_none() && last.flow == Flow::Trap);
+        let falls_to = insns.last().and_then(falls_to).filter(|_| !is_unreached);
         self.insns = insns;
         Ok(falls_to)
     }
@@ -186,7 +190,9 @@ impl<'a> Checker<'a> {
     fn branch(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
         let old = self.files.old_insn(of).filter(|old| old.flow == Flow::Branch);
         let old = old.or_break(new.addr, Rule::Instruction)?;
-        let branch = self.files.check.branch(self.files.old_code(of), new).or_break(new.addr, Rule::Instruction)?;
+        let toggle = self.files.kernel.and_then(|sites| sites.toggle(&self.files, of, new));
+        let branch = toggle.unwrap_or_else(|| self.files.check.branch(self.files.old_code(of), new));
+        let branch = branch.or_break(new.addr, Rule::Instruction)?;
         let (taken, not_taken) = if branch.inverted { (old.end(), old.target) } else { (old.target, old.end()) };
         self.require_inlinable(new.addr, &old)?;
         (self.compared, self.last_branch) = (self.compared + 1, Some(old));

@@ -1,0 +1,118 @@
+//! The unwinder's table: sorted addresses, and beside each the state of the stack from there on.
+//!
+//! States are copied and compared, never interpreted, so their format does not matter. The table keeps its length. Rows
+//! for the copies come from those of the retired originals, and from those that only say that the padding between two
+//! functions has no state.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::{Encoding, Image};
+use hotfold_isa::Insn;
+use hotfold_program::Program;
+use hotfold_records::ClaimKind;
+
+use crate::layout::{Layout, Moved};
+use crate::loaded::Loaded;
+use crate::symbols::Symbols;
+use crate::{Error, Kernel, retire};
+
+type State = [u8; 6];
+const NO_STATE: State = [0; 6];
+const ADDRESS_SIZE: u64 = 4;
+const WIDEST_PADDING: u64 = 64;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    from: Addr,
+    state: State,
+}
+
+pub(crate) struct Orc {
+    addresses: Span,
+    states: Span,
+    /// Of several for one address, the last holds.
+    rows: Vec<Row>,
+}
+
+impl Orc {
+    /// None if the kernel unwinds by frame pointers.
+    pub fn read(image: &Image, symbols: &Symbols) -> Result<Option<Self>, Error> {
+        let addresses = symbols.between("__start_orc_unwind_ip", "__stop_orc_unwind_ip");
+        let Some(addresses) = addresses.filter(|span| !span.is_empty()) else { return Ok(None) };
+        let read = || {
+            let states = symbols.between("__start_orc_unwind", "__stop_orc_unwind")?;
+            let (distances, []) = image.read(addresses)?.as_chunks::<4>() else { return None };
+            let (all_states, []) = image.read(states)?.as_chunks() else { return None };
+            let rows = distances.iter().zip(all_states).zip(0..).map(|((distance, &state), index)| {
+                Some(Row { from: Encoding::RELATIVE.read(distance, addresses.start + index * ADDRESS_SIZE)?, state })
+            });
+            let rows: Vec<_> = rows.collect::<Option<_>>()?;
+            let makes_sense = distances.len() == all_states.len() && rows.is_sorted_by_key(|row| row.from);
+            makes_sense.then_some(Self { addresses, states, rows })
+        };
+        read().map(Some).ok_or(Error::UnknownLayout("ORC table"))
+    }
+
+    pub fn spans(&self) -> [Span; 2] {
+        [self.addresses, self.states]
+    }
+
+    /// A row that gives `from` the state of the original's `like`.
+    fn row(&self, from: Addr, like: Addr) -> Row {
+        let before = &self.rows[..self.rows.partition_point(|row| row.from <= like)];
+        Row { from, state: before.last().map_or(NO_STATE, |row| row.state) }
+    }
+
+    /// The rows of the output.
+    pub fn rebuild(&self, kernel: &Kernel, program: &Program, layout: &Layout) -> Result<Vec<Row>, Error> {
+        let mut rows = self.rows.clone();
+        rows.retain(|row| layout.function_at(row.from).is_none());
+        for function in &layout.moved {
+            let jumps = retire::jumps(kernel, program, function.old).into_iter().map(|jump| jump.span.start);
+            let still_run = jumps.chain([function.old.start, function.old.end]);
+            rows.extend(still_run.map(|addr| self.row(addr, addr)));
+            self.describe_copy(kernel, function, &mut rows);
+        }
+        rows.extend(layout.ends().into_iter().map(|end| self.row(end, end)));
+        rows.sort_by_key(|row| row.from);
+
+        let followers = rows.iter().skip(1).map(|next| Some(next.from)).chain([None]);
+        let holding = rows.iter().zip(followers).filter(|&(row, next)| {
+            next.is_none_or(|next| {
+                next != row.from && !(row.state == NO_STATE && is_padding(kernel, program, row.from, next))
+            })
+        });
+        let mut rows: Vec<_> = holding.map(|(row, _)| *row).collect();
+        rows.dedup_by_key(|row| row.state);
+        let last = rows.last().copied().filter(|_| rows.len() <= self.rows.len()).ok_or(Error::NoRoom)?;
+        rows.resize(self.rows.len(), last);
+        Ok(rows)
+    }
+
+    fn describe_copy(&self, kernel: &Kernel, function: &Moved, rows: &mut Vec<Row>) {
+        let prefix = kernel.symbols.prefix(function.old.start);
+        rows.push(self.row(function.fragment.span.start.offset(-(prefix.len() as i64)), prefix.start));
+        for claim in &function.claims {
+            rows.push(self.row(claim.span.start, claim.of));
+            if claim.kind == ClaimKind::Copy {
+                let changes = Span::new(claim.of + 1, claim.of + claim.span.len()).select(&self.rows, |row| row.from);
+                rows.extend(changes.iter().map(|row| Row { from: claim.span.start + (row.from - claim.of), ..*row }));
+            }
+        }
+    }
+
+    pub fn write(&self, rows: &[Row], out: &mut Loaded) {
+        for (row, index) in rows.iter().zip(0..) {
+            out.put_address(self.addresses.start + index * ADDRESS_SIZE, Encoding::RELATIVE, row.from);
+            out.put(self.states.start + index * size_of::<State>() as u64, &row.state);
+        }
+    }
+}
+
+/// Whether only the filler after a function lies from `start` to `end`. Nothing runs there, so any state will do.
+fn is_padding(kernel: &Kernel, program: &Program, start: Addr, end: Addr) -> bool {
+    let span = Span::new(start, end);
+    span.len() < WIDEST_PADDING
+        && program.function_at(start.offset(-1)).is_some_and(|id| program.functions[id].span.end == start)
+        && !kernel.symbols.any_in(span)
+        && retire::unrevised(program, span).iter().all(Insn::is_filler)
+}

@@ -1,0 +1,144 @@
+//! The functions that cannot be retired: those whose place matters, or into which not every way is known.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::{Flow, Insn};
+use hotfold_program::{Body, FunctionId, Mention, MentionKind, Pin, Program};
+use rayon::prelude::*;
+
+use crate::sites::LONG_JUMP;
+use crate::tables::{Entry, Kind, Table};
+use crate::{Error, Kernel, retire};
+
+/// Before Linux 6.1, BPF patched the start of these through a pointer.
+const DISPATCHERS: &[u8] = b"bpf_dispatcher_";
+/// These train a branch predictor, which goes by their addresses.
+const MITIGATIONS: [&[u8]; 3] = [b"_untrain_ret", b"_safe_ret", b"_return_thunk"];
+/// The kernel asks for the name of a pointer in these variables, or of one to these functions, and goes by the answer:
+/// to match system calls with their events, and to find the types that BPF and fprobes need.
+const NAMED_HOLDERS: [&[u8]; 2] = [b"sys_call_table", b"__bpf_"];
+const NAMED_FUNCTIONS: &[u8] = b"__probestub_";
+
+/// `unexplained` are the addresses that unknown tables hold.
+pub(crate) fn apply(kernel: &Kernel, program: &mut Program, unexplained: &[Addr]) -> Result<(), Error> {
+    check_replacements(kernel, program)?;
+    // These two reasons say more than any that decoding found.
+    let ranges = kernel.symbols.marked_ranges(kernel.text);
+    for function in &mut program.functions {
+        if !kernel.text.covers(function.span) {
+            function.pin = Some(Pin::InitCode);
+        } else if ranges.iter().any(|range| range.overlaps(function.span)) {
+            function.pin = Some(Pin::MarkedRange);
+        }
+    }
+
+    let mut pins: Vec<_> = unexplained.iter().map(|&addr| (addr, Pin::SideTable)).collect();
+    if let Some(kallsyms) = &kernel.kallsyms {
+        pins.extend(kallsyms.uses(program)?.iter().map(|using| (using.field, Pin::ReadsKallsyms)));
+    }
+    pins.extend(tied_targets(kernel, program).map(|target| (target, Pin::PatchSite)));
+    let free = program.function_ids().filter(|&id| program.functions[id].pin.is_none());
+    pins.par_extend(free.filter_map(|id| Some((program.functions[id].span.start, reason(kernel, program, id)?))));
+    for (addr, pin) in pins {
+        program.pin(Span::sized(addr, 1), pin);
+    }
+    Ok(())
+}
+
+/// The replacements are decoded in one sweep, which must keep step with each of them.
+fn check_replacements(kernel: &Kernel, program: &Program) -> Result<(), Error> {
+    let entries = kernel.table(Kind::Alternatives).into_iter().flat_map(|table| &table.entries);
+    let starts: Vec<_> =
+        entries.filter(|entry| !entry.replacement.is_empty()).map(|entry| entry.replacement.start).collect();
+    let all = starts.first().and_then(|&start| program.function_at(start));
+    let insns = all.map(|id| program.decode(program.functions[id].span)).unwrap_or_default();
+    let keeps_step = starts.iter().all(|start| insns.binary_search_by_key(start, |insn| insn.addr).is_ok());
+    if keeps_step { Ok(()) } else { Err(Error::UnknownLayout("replacements of alternatives")) }
+}
+
+/// The targets of static keys whose site lies in other code, and could not be led to a copy.
+fn tied_targets(kernel: &Kernel, program: &Program) -> impl Iterator<Item = Addr> {
+    let entries = kernel.table(Kind::StaticKeys).into_iter().flat_map(|table| &table.entries);
+    entries.filter_map(|entry| {
+        let (site, target) = (entry.site.start, entry.target?);
+        (program.function_at(site) != program.function_at(target) && !can_be_led(program, site)).then_some(target)
+    })
+}
+
+/// Whether the jump at `source` can be given any other target.
+fn can_be_led(program: &Program, source: Addr) -> bool {
+    program.function_at(source).is_some_and(|id| !program.functions[id].opaque)
+        && insn_at(program, source).is_some_and(|jump| jump.destination().is_some() && jump.len >= LONG_JUMP)
+}
+
+pub(crate) fn insn_at(program: &Program, addr: Addr) -> Option<Insn> {
+    const LONGEST: usize = 15;
+    program.decode(Span::sized(addr, program.image.bytes_from(addr).len().min(LONGEST) as u64)).first().copied()
+}
+
+fn reason(kernel: &Kernel, program: &Program, id: FunctionId) -> Option<Pin> {
+    let (body, name) = (&program.body(id), program.functions[id].name);
+    let pointers = || body.mentions_in(Span::sized(body.span.start, 1)).iter();
+    let holders = || pointers().filter_map(|pointer| kernel.symbols.variable_at(pointer.source));
+    let sites = |kind| kernel.table(kind).map_or(&[][..], |table| table.entries_in(body.span));
+    let sites_can_move =
+        |table: &Table| table.entries_in(body.span).iter().all(|entry| can_move(body, table.kind, entry));
+
+    if !has_only_known_ways_in(kernel, program, body) {
+        Some(Pin::InnerAddress)
+    } else if !kernel.tables.iter().all(sites_can_move)
+        || has_unknown_trap(body, sites(Kind::Bugs))
+        || name.starts_with(DISPATCHERS)
+    {
+        Some(Pin::PatchSite)
+    } else if MITIGATIONS.iter().any(|suffix| name.ends_with(suffix)) {
+        Some(Pin::MarkedRange)
+    } else if name.starts_with(NAMED_FUNCTIONS)
+        || holders().any(|holder| NAMED_HOLDERS.iter().any(|stem| holder.starts_with(stem)))
+    {
+        Some(Pin::NamedByPointer)
+    } else if sites(Kind::Tracing).is_empty() && pointers().any(|pointer| pointer.kind == MentionKind::Address) {
+        Some(Pin::AddressTaken)
+    } else {
+        let jumps = retire::jumps(kernel, program, body.span);
+        let ends = jumps.iter().skip(1).map(|next| next.span.start).chain([body.span.end]);
+        jumps.iter().zip(ends).any(|(jump, end)| jump.span.end > end).then_some(Pin::TooSmall)
+    }
+}
+
+/// Whether everything that leads past the function's entry can be led to its copy.
+fn has_only_known_ways_in(kernel: &Kernel, program: &Program, body: &Body) -> bool {
+    let inner = Span::new(body.span.start + 1, body.span.end);
+    let is_own_label = |mention: &Mention| mention.kind == MentionKind::Address && body.span.contains(mention.source);
+    let is_known = |mention: &Mention| match mention.kind {
+        MentionKind::Jump => can_be_led(program, mention.source),
+        MentionKind::LandingPad => true,
+        // Mostly the code only tells a tracer where it is. A jump waits at the old address all the same.
+        MentionKind::Address => is_own_label(mention) && body.block_starting_at(mention.target).is_some(),
+        _ => !program.may_arrive(mention),
+    };
+    let may_compute_a_jump =
+        body.mentions.iter().any(is_own_label) && body.insns.iter().any(|insn| insn.flow == Flow::IndirectJump);
+    !kernel.symbols.any_in(inner) && !may_compute_a_jump && body.mentions_in(inner).iter().all(is_known)
+}
+
+/// An undefined instruction that is no `BUG` may call a hypervisor, which then reads the bytes after it.
+fn has_unknown_trap(body: &Body, bugs: &[Entry]) -> bool {
+    let mut traps =
+        body.insns.iter().filter(|insn| insn.flow == Flow::Trap && insn.len > 1 && insn.end() < body.span.end);
+    traps.any(|trap| bugs.binary_search_by_key(&trap.addr, |bug| bug.site.start).is_err())
+}
+
+/// Whether a copy keeps the bytes of the site together and as they are. Only direct jumps and branches are written anew.
+fn can_move(body: &Body, kind: Kind, Entry { site, .. }: &Entry) -> bool {
+    let Some(insn) = Span::find(&body.insns, site.start, Insn::span).map(|index| &body.insns[index]) else {
+        return false;
+    };
+    let is_copied = !matches!(insn.flow, Flow::Jump | Flow::Branch);
+    let is_in_one_block = body.block_at(site.start).is_some_and(|block| body.blocks[block].span.covers(*site));
+    match kind {
+        Kind::Functions => site.start == body.span.start,
+        Kind::StaticKeys => site.start == insn.addr && insn.flow == Flow::Branch,
+        Kind::Bytes => is_copied,
+        _ => site.start == insn.addr && is_copied && is_in_one_block,
+    }
+}

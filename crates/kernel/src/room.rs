@@ -1,0 +1,53 @@
+//! Free addresses. New code must lie within the text, which alone the kernel maps, unwinds and patches as its own.
+
+use hotfold_base::{Addr, Span};
+use hotfold_program::Program;
+
+use crate::Kernel;
+use crate::symbols::RESERVED;
+
+/// A run of equal bytes this long is the linker's padding. Any shorter one may be there for a purpose.
+const SMALLEST_GAP: usize = 16 << 10;
+/// Left at each end of a gap: the traps after a function stop speculation, and its markers keep their addresses.
+const MARGIN: i64 = 64;
+
+/// In the order in which they are used.
+#[derive(Clone, Default)]
+pub(crate) struct Room(pub Vec<Span>);
+
+impl Room {
+    /// What the build has reserved, and then the gaps from the lowest up. The later ones share a huge page with the
+    /// entry code, which page-table isolation leaves mapped for user space.
+    pub fn find(kernel: &Kernel, program: &Program) -> Self {
+        let within_margins = |span: Span| Span::new(span.start.offset(MARGIN), span.end.offset(-MARGIN));
+        let reserved = kernel.symbols.between(RESERVED[0], RESERVED[1]).filter(|&span| kernel.text.covers(span));
+        let mut end = kernel.text.start;
+        let runs = kernel.image.read(kernel.text).unwrap_or_default().chunk_by(u8::eq).filter_map(|run| {
+            end += run.len() as u64;
+            (run.len() >= SMALLEST_GAP).then(|| Span::new(end.offset(-(run.len() as i64)), end))
+        });
+        let gaps = runs.filter(|&run| reserved.is_none_or(|reserved| !reserved.overlaps(run)));
+
+        let ranges = kernel.symbols.marked_ranges(kernel.text);
+        let is_unused = |&gap: &Span| {
+            let named = kernel.symbols.all.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.span());
+            !named.chain(ranges.iter().copied()).any(|span| span.overlaps(gap))
+                && program.mentions_in(gap).iter().all(|mention| mention.kind.is_guess())
+        };
+        Self(reserved.into_iter().chain(gaps).map(within_margins).filter(is_unused).collect())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(|free| free.len()).sum()
+    }
+
+    /// The first place for `size` bytes that has `lead` more before it.
+    pub fn take(&mut self, lead: u64, size: u64, align: u64) -> Option<Span> {
+        self.0.iter_mut().find_map(|free| {
+            let start: Addr = (free.start + lead).align_up(align);
+            let span = Some(Span::sized(start, size)).filter(|&span| free.covers(span))?;
+            free.start = span.end;
+            Some(span)
+        })
+    }
+}

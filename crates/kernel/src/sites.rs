@@ -1,0 +1,107 @@
+//! What the instructions that the kernel patches mean.
+//!
+//! Their bytes mislead: a return is a jump to a thunk, and a branch may be a no-op. Each is revised to what it will be at
+//! run time, in a form that is copied at its own length and keeps its target, since the kernel checks the bytes that it
+//! is about to replace.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::{Flow, Insn, Reference, Role};
+
+use crate::tables::{Kind, Table};
+
+/// The sizes of a jump that reaches only its surroundings, and of one that reaches all of the kernel.
+const SHORT_JUMP: u8 = 2;
+pub(crate) const LONG_JUMP: u8 = 5;
+
+#[derive(Clone, Copy)]
+enum Patch {
+    Return,
+    /// Its target is chosen at run time.
+    Indirect,
+    /// A call that is mostly a no-op.
+    Tracing,
+    /// A no-op or a jump to this address, as a static key has it.
+    Toggle(Addr),
+}
+
+pub(crate) struct Sites {
+    /// Sorted.
+    patches: Vec<(Addr, Patch)>,
+    /// The runs of instructions that are replaced as one. Sorted and disjoint.
+    regions: Vec<Span>,
+}
+
+impl Sites {
+    pub fn new(tables: &[Table]) -> Self {
+        let (mut patches, mut regions) = (Vec::new(), Vec::new());
+        for (kind, entry) in tables.iter().flat_map(|table| table.entries.iter().map(|entry| (table.kind, entry))) {
+            let mut add = |patch| patches.push((entry.site.start, patch));
+            match kind {
+                Kind::Returns => add(Patch::Return),
+                Kind::Retpolines | Kind::StaticCalls => add(Patch::Indirect),
+                Kind::Tracing => add(Patch::Tracing),
+                Kind::StaticKeys => entry.target.map(Patch::Toggle).into_iter().for_each(add),
+                Kind::Alternatives | Kind::Paravirt if !entry.site.is_empty() => regions.push(entry.site),
+                _ => {}
+            }
+        }
+        patches.sort_by_key(|patch| patch.0);
+        regions.sort_unstable();
+        regions.dedup_by(|later, earlier| {
+            let overlaps = earlier.overlaps(*later);
+            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+            overlaps
+        });
+        Self { patches, regions }
+    }
+
+    pub fn revise(&self, insns: &mut [Insn]) {
+        let Some(span) = insns.first().zip(insns.last()).map(|(first, last)| Span::new(first.addr, last.end())) else {
+            return;
+        };
+        for &(site, patch) in span.select(&self.patches, |patch| patch.0) {
+            if let Ok(index) = insns.binary_search_by_key(&site, |insn| insn.addr) {
+                patch.apply(&mut insns[index]);
+            }
+        }
+        for &region in span.select(&self.regions, |region| region.start) {
+            let first = insns.partition_point(|insn| insn.addr < region.start);
+            let inside = insns[first..].iter_mut().take_while(|insn| insn.addr < region.end);
+            inside.for_each(|insn| straighten(insn, region));
+        }
+        // Any no-op or marker may be there to be patched, and none stays behind.
+        insns.iter_mut().for_each(|insn| insn.role = Role::Plain);
+    }
+}
+
+impl Patch {
+    fn apply(self, insn: &mut Insn) {
+        match (self, insn.flow) {
+            (Self::Toggle(target), _) => {
+                let is_either = insn.role == Role::Nop || insn.flow == Flow::Jump && insn.target == target;
+                let is_known = is_either && [SHORT_JUMP, LONG_JUMP].contains(&insn.len);
+                (insn.flow, insn.target) = (if is_known { Flow::Branch } else { Flow::Invalid }, target);
+            }
+            (Self::Return, Flow::Jump) => keep_target(insn, Flow::Return),
+            (Self::Indirect, Flow::Jump) => keep_target(insn, Flow::IndirectJump),
+            (Self::Indirect, Flow::Call) => keep_target(insn, Flow::IndirectCall),
+            (_, Flow::Jump | Flow::Branch | Flow::Call) => keep_target(insn, Flow::Next),
+            _ => {}
+        }
+    }
+}
+
+/// Any instruction of a region may turn into another that goes on, so none of them ends a block.
+fn straighten(insn: &mut Insn, region: Span) {
+    match insn.flow {
+        Flow::Jump | Flow::Branch if (region.start..=region.end).contains(&insn.target) => insn.flow = Flow::Next,
+        Flow::Jump | Flow::Branch => keep_target(insn, Flow::Next),
+        Flow::Return | Flow::IndirectJump | Flow::Trap => insn.flow = Flow::Next,
+        Flow::Next | Flow::Call | Flow::IndirectCall | Flow::Invalid => {}
+    }
+}
+
+/// Makes a direct jump or call an instruction that merely refers to its target. A short one could not, from elsewhere.
+fn keep_target(insn: &mut Insn, flow: Flow) {
+    (insn.flow, insn.reference) = (if insn.len >= LONG_JUMP { flow } else { Flow::Invalid }, Reference::Address);
+}

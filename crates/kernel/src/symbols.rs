@@ -1,0 +1,102 @@
+//! The symbols of `vmlinux`, by which everything else in it is found.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::{Image, Symbol, abi};
+use rustc_hash::FxHashMap;
+
+/// Names the no-ops before a function, which the kernel may fill with code that tracks the depth of calls.
+const PREFIX: &[u8] = b"__pfx_";
+/// What becomes of a function's name at its old address.
+pub(crate) const RETIRED_SUFFIX: &[u8] = b".entry";
+/// The bounds of the room that a linker script has left for a rewriter.
+pub(crate) const RESERVED: [&str; 2] = ["__bolt_reserved_start", "__bolt_reserved_end"];
+/// The code that alternatives are replaced with, and the code that they run until then.
+pub(crate) const REPLACEMENTS: &str = ".altinstr_replacement";
+const INTERIM_CODE: &str = ".altinstr_aux";
+
+pub(crate) struct Symbols<'a> {
+    /// As relocations number them.
+    pub all: Vec<Symbol<'a>>,
+    /// Sorted.
+    addresses: Vec<Addr>,
+    /// Of those that are no functions.
+    by_name: FxHashMap<&'a [u8], Addr>,
+    /// Sorted.
+    variables: Vec<(Span, &'a [u8])>,
+    /// Their sizes, by the function that follows.
+    prefixes: FxHashMap<Addr, u64>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn new(image: &Image<'a>) -> Self {
+        let all = image.symbols();
+        let located = || all.iter().filter(|symbol| symbol.is_located() && !symbol.name.is_empty());
+        let mut addresses: Vec<_> = located().map(|symbol| symbol.addr).collect();
+        addresses.sort_unstable();
+        let by_name = located().filter(|symbol| !symbol.is_function()).map(|symbol| (symbol.name, symbol.addr));
+        let prefixes = located().filter(|symbol| symbol.name.starts_with(PREFIX));
+        let prefixes = prefixes.filter(|prefix| image.read(prefix.span()).is_some());
+        let (by_name, prefixes) =
+            (by_name.collect(), prefixes.map(|prefix| (prefix.span().end, prefix.size)).collect());
+        let variables = located().filter(|symbol| symbol.kind == abi::STT_OBJECT && symbol.size > 0);
+        let mut variables: Vec<_> = variables.map(|variable| (variable.span(), variable.name)).collect();
+        variables.sort_unstable();
+        Self { all, addresses, by_name, variables, prefixes }
+    }
+
+    pub fn addr(&self, name: &str) -> Option<Addr> {
+        self.by_name.get(name.as_bytes()).copied()
+    }
+
+    pub fn between(&self, start: &str, end: &str) -> Option<Span> {
+        Some(Span::new(self.addr(start)?, self.addr(end)?))
+    }
+
+    pub fn any_in(&self, span: Span) -> bool {
+        !span.select(&self.addresses, |&addr| addr).is_empty()
+    }
+
+    /// The name of the C variable that holds `addr`.
+    pub fn variable_at(&self, addr: Addr) -> Option<&'a [u8]> {
+        Span::find(&self.variables, addr, |variable| variable.0).map(|index| self.variables[index].1)
+    }
+
+    /// The bytes that must come right before the function at `start`, wherever that is.
+    pub fn prefix(&self, start: Addr) -> Span {
+        Span::new(start.offset(-(self.prefixes.get(&start).copied().unwrap_or(0) as i64)), start)
+    }
+
+    /// The code of alternatives counts too: it jumps into the functions that it belongs to.
+    pub fn functions(&self, image: &Image<'a>) -> Vec<Symbol<'a>> {
+        let named = self.all.iter().copied().filter(|symbol| symbol.is_function() && !symbol.name.starts_with(PREFIX));
+        let sections = [REPLACEMENTS, INTERIM_CODE].into_iter().filter_map(|name| image.section(name));
+        named
+            .chain(sections.map(|code| Symbol {
+                name: code.name,
+                addr: code.addr,
+                size: code.size,
+                ..Symbol::default()
+            }))
+            .collect()
+    }
+
+    /// The parts of `text` between two markers, such as the entry code and the scheduler's. The kernel asks whether an
+    /// address lies in those.
+    pub fn marked_ranges(&self, text: Span) -> Vec<Span> {
+        let markers = self.all.iter().filter(|symbol| symbol.kind == abi::STT_NOTYPE && text.contains(symbol.addr));
+        let ranges = markers.filter(|symbol| symbol.name != RESERVED[0].as_bytes()).filter_map(|start| {
+            let end = [start.name.strip_suffix(b"_start")?, b"_end"].concat();
+            Some(Span::new(start.addr, *self.by_name.get(&end[..])?))
+        });
+        ranges.collect()
+    }
+
+    /// The tables between a `__start_` and a `__stop_` whose names go on with `stem`.
+    pub fn families(&self, stem: &str) -> Vec<Span> {
+        let tables = self.all.iter().filter_map(|start| {
+            let name = start.name.strip_prefix(b"__start_").filter(|name| name.starts_with(stem.as_bytes()))?;
+            Some(Span::new(start.addr, *self.by_name.get(&[b"__stop_", name].concat()[..])?))
+        });
+        tables.collect()
+    }
+}
