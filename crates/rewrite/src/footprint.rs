@@ -23,12 +23,17 @@ impl Plan {
         });
         let mut fragments: Vec<_> = fragments.collect();
         let ramps = self.hot_ramps.iter().copied();
-        let mut after: Vec<_> = fragments.iter().map(|fragment| fragment.span).chain(ramps).collect();
+        // A kernel's copies hold blocks that never ran too, so they count block by block.
+        let by_block = program.image.is_kernel();
+        let mut after: Vec<_> =
+            fragments.iter().filter(|_| !by_block).map(|fragment| fragment.span).chain(ramps).collect();
 
         fragments.sort_by_key(|fragment| fragment.function);
         let functions: Vec<_> = profile.par_iter().map(|function| Places::new(function, &fragments, &counts)).collect();
         let before: Vec<_> = functions.iter().flat_map(|function| function.ran().map(|[old, _]| old)).collect();
-        after.extend(functions.iter().flat_map(Places::ran).filter(|[old, new]| old == new).map(|[old, _]| old));
+        after.extend(
+            functions.iter().flat_map(Places::ran).filter(|[old, new]| by_block || old == new).map(|[_, new]| new),
+        );
         after.par_sort_unstable();
         let scores: Vec<_> = functions.par_iter().map(Places::scores).collect();
         let [old_score, new_score, best] = std::array::from_fn(|at| scores.iter().map(|score| score[at]).sum::<f64>());
