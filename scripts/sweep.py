@@ -58,11 +58,9 @@ def scramble(path: Path, output: Path, arguments: argparse.Namespace) -> Result:
         return Result(path, "panic", f"status {ran.returncode}: {message}")
 
     sizes = json.loads(subprocess.check_output([arguments.hotfold, "inspect", output, "--json"]))["bytes"]
-    fixed = sizes.get("pinned", {})
-    fixed["no known flow"] = max(sizes["code"] - sizes["movable"] - sum(fixed.values()), 0)
-    return Result(
-        path, "rewritten" if sizes["movable"] else "nothing to move", "", sizes["code"], sizes["movable"], fixed
-    )
+    fixed, code = sizes.get("pinned", {}), sizes["code"] - sizes["padding"]
+    fixed["no known flow"] = max(code - sizes["movable"] - sum(fixed.values()), 0)
+    return Result(path, "rewritten" if sizes["movable"] else "nothing to move", "", code, sizes["movable"], fixed)
 
 
 def report(results: list[Result]) -> None:

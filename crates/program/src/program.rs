@@ -25,6 +25,8 @@ pub struct Program<'a> {
     pub imports: Vec<Import<'a>>,
     /// The ranges that can hold functions.
     pub code: Vec<Span>,
+    /// How many of their bytes are filler between functions.
+    pub padding: u64,
     /// Holds all of the code that has debug information. It is the whole file until the caller knows better.
     pub debugged: Span,
     /// Sorted by target.
@@ -114,6 +116,7 @@ impl<'a> Program<'a> {
             probes,
             revise: None,
             code,
+            padding: 0,
             debugged: image.span(),
             declared_starts: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
@@ -150,9 +153,13 @@ impl<'a> Program<'a> {
             .into_par_iter()
             .map(|gap| {
                 let insns = discover::decode_gap(self, gap);
-                ((gap, insns.iter().all(Insn::is_filler)), scan::gap(self, gap, &insns))
+                let filler: u64 = insns.iter().filter(|insn| insn.is_filler()).map(|insn| u64::from(insn.len)).sum();
+                ((gap, filler), scan::gap(self, gap, &insns))
             })
             .unzip();
+        let is_padding = |&&(gap, filler): &&(Span, u64)| owner.is_none() || filler == gap.len();
+        self.padding = gaps.iter().filter(is_padding).map(|&(_, filler)| filler).sum();
+        let gaps: Vec<_> = gaps.into_iter().map(|(gap, filler)| (gap, filler == gap.len())).collect();
         self.add_mentions(mentions.concat());
         for &(gap, is_filler) in &gaps {
             let is_unused =

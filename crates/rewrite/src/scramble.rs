@@ -47,6 +47,7 @@ impl Plan {
         let trapped: u64 = edits.iter().filter(|edit| edit.kind == EditKind::Trap).map(|edit| edit.span.len()).sum();
         let mut plan = Self::new(program, "scrambled", pieces, edits);
         plan.stats.add("seed", options.seed);
+        plan.stats.add("bytes.padding", program.padding);
         plan.stats.add("bytes.movable", movable_bytes);
         plan.stats.add("bytes.trapped", trapped);
         Ok(plan)
@@ -105,6 +106,6 @@ fn scramble(program: &Program, inliner: &Inliner, id: FunctionId, options: Scram
     }
 
     let uncertain: u64 = body.blocks.iter().filter(|block| !block.is_certain).map(|block| block.span.len()).sum();
-    let movable_bytes = body.span.len() - uncertain + u64::from(program.functions[id].spare_bytes);
+    let movable_bytes = body.span.len() - uncertain;
     Ok(Scrambled { pieces, edits, movable_bytes })
 }
