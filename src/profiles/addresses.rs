@@ -8,9 +8,8 @@ use hotfold_formats::fdata::Fdata;
 use hotfold_formats::yaml::Document;
 use hotfold_formats::{OUTSIDE, Tally, parse_build_id};
 use hotfold_profile::bolt::{Names, Resolved};
-use hotfold_profile::{Build, Fit, Kind, Listing, Profile, translation};
+use hotfold_profile::{Build, Fit, Kind, Listing, Prior, Profile, translation};
 use hotfold_program::Program;
-use hotfold_records::BlockCounts;
 
 use super::sources::Source;
 use crate::Progress;
@@ -31,7 +30,7 @@ pub(super) struct Addresses<'a> {
     pub recorded: Tally,
     from_bolt: Tally,
     /// What the outputs that were sampled were laid out for.
-    pub priors: Vec<BlockCounts>,
+    pub priors: Vec<Prior>,
     /// What has turned out to be about other builds.
     others: Profile,
 }
@@ -112,7 +111,7 @@ impl<'a> Addresses<'a> {
                 self.progress.warn(&warning);
             }
         }
-        self.priors.iter().for_each(|counts| profile.add_prior(self.program, counts));
+        self.priors.iter().for_each(|prior| profile.add_prior(self.program, prior));
         profile.merge(self.others);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hotfold_base::hex;
 use hotfold_formats::{Recording, SampledFile, Tally};
-use hotfold_profile::{Kind, translation};
+use hotfold_profile::{Kind, Prior, translation};
 use hotfold_program::Program;
 use hotfold_records::{BlockCounts, Claims};
 
@@ -84,6 +84,7 @@ fn attribute(binary: &Deployed, all: &[Deployed], target: &mut Addresses) -> Res
     let prior = image.section(BlockCounts::SECTION).filter(|_| !tally.samples.is_empty());
     let prior =
         prior.map(|section| BlockCounts::parse(image.contents(section))).transpose().with_context(|| file.name())?;
+    let prior = prior.zip(claims.as_ref()).map(|(counts, claims)| Prior::new(counts, claims));
     let own: Option<Tally> = match &claims {
         Some(claims) if claims.original_id == &*target.program.image.identity() => translated(target.program),
         None if translation::is_bolt_output_of(&image, target.program.image) => {

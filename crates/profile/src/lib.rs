@@ -19,6 +19,7 @@ pub use estimate::Thinness;
 use hotfold_base::hex;
 pub use matching::{Split, Staleness};
 pub use model::{Build, FunctionProfile, Kind, Profile};
+pub use prior::Prior;
 pub use settle::Emphasis;
 
 /// Why a profile cannot be used. The caller adds the file's name.

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Span};
 use hotfold_layout::{FlowBlock, FlowEdge, infer_flow};
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, CallKind, Shape, Tallied, Tally};
+use hotfold_records::{BlockCounts, CallKind, ClaimKind, Claims, Shape, Tallied, Tally};
 use rayon::prelude::*;
 
 use crate::estimate::estimate;
@@ -19,14 +19,52 @@ use crate::{FunctionProfile, Kind, Profile};
 const COST_RANGE: f64 = 24.0;
 /// This many samples on code that is known to run, or missing from it, may be chance.
 const CHANCE: f64 = 3.0;
+/// The share of its calls that a target is taken to have had, if the output tests for it.
+const GUARDED_SHARE: f64 = 0.85;
+
+/// What an output shows of the profile that it was made for.
+pub struct Prior {
+    counts: BlockCounts,
+    /// Sorted by the indirect call or jump, and then in the order in which its targets are tested for.
+    guards: Vec<(Addr, Addr)>,
+}
+
+impl Prior {
+    pub fn new(counts: BlockCounts, claims: &Claims) -> Self {
+        // The likely side of a guard follows it, and stands for the target.
+        let guards = claims.fragments.par_iter().flat_map_iter(|fragment| {
+            let claims = fragment.claims().unwrap_or_default();
+            let hits =
+                claims.array_windows().filter(|[guard, next]| guard.kind == ClaimKind::Guard && next.of != guard.of);
+            Vec::from_iter(hits.map(|[guard, next]| (guard.of, next.of)))
+        });
+        let mut guards: Vec<_> = guards.collect();
+        guards.sort_by_key(|guard| guard.0);
+        Self { counts, guards }
+    }
+
+    fn add_targets(&self, program: &Program, shape: &Shape, tally: &mut Tally) {
+        for site in shape.calls.iter().filter(|site| site.callee.is_none()) {
+            let mut left = tally.blocks[site.block as usize];
+            for &(_, target) in Span::sized(shape.addr + site.offset.into(), 1).select(&self.guards, |guard| guard.0) {
+                if program.function_starting_at(target).is_some() && !tally.calls.contains_key(&(site.offset, target)) {
+                    let hits = scaled(left, GUARDED_SHARE).min(left);
+                    tally.add_call(site.offset, target, hits);
+                    left -= hits;
+                }
+            }
+        }
+    }
+}
 
 impl Profile {
     /// Adds the counts that an output of `program` was laid out for.
-    pub fn add_prior(&mut self, program: &Program, counts: &BlockCounts) {
-        let ran = program.function_ids().filter(|&id| counts.has_any_in(program.functions[id].span));
+    pub fn add_prior(&mut self, program: &Program, prior: &Prior) {
+        let ran = program.function_ids().filter(|&id| prior.counts.has_any_in(program.functions[id].span));
         let functions = ran.map(|id| {
             let shape = program.shape(&program.body(id));
-            let tally = tally_of(&shape, counts);
+            let mut tally = tally_of(&shape, &prior.counts);
+            prior.add_targets(program, &shape, &mut tally);
             FunctionProfile::new(shape, Kind::Prior, tally)
         });
         let functions: Vec<_> = functions.collect();
