@@ -2,11 +2,13 @@
 
 mod addr;
 mod codec;
+mod directory;
 mod id;
 mod random;
 
 pub use addr::{Addr, Span};
 pub use codec::{Malformed, Reader, Writer};
+pub use directory::Directory;
 pub use random::Random;
 
 /// The instruction sets that hotfold rewrites.

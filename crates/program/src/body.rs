@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hotfold_base::{Addr, Span, id};
+use hotfold_base::{Addr, Directory, Span, id};
 use hotfold_isa::{Flow, Insn, Role};
 
 use crate::{FunctionId, Mention, MentionKind, Program, Switches, Table};
@@ -21,6 +21,7 @@ pub struct Body<'p> {
     /// Of the addresses in `span`.
     pub mentions: &'p [Mention],
     has_labels: bool,
+    directory: Directory,
 }
 
 /// Calls do not end a block, unless they are presumed not to return.
@@ -72,8 +73,10 @@ impl<'p> Body<'p> {
         let span = program.functions[id].span;
         let (bytes, mentions) = (program.image.read(span).unwrap_or_default(), program.mentions_in(span));
         let has_labels = program.functions[id].has_labels;
-        let mut body = Self { id, span, bytes, insns, blocks: Vec::new(), switches, mentions, has_labels };
+        let (blocks, directory) = Default::default();
+        let mut body = Self { id, span, bytes, insns, blocks, switches, mentions, has_labels, directory };
         body.blocks = body.split(program, &body.marks());
+        body.directory = Directory::new(&body.blocks, |block| block.span.start);
         for id in body.block_ids() {
             body.blocks[id].taken = body.blocks[id].jumps_to().and_then(|target| body.block_starting_at(target));
         }
@@ -154,11 +157,12 @@ impl<'p> Body<'p> {
     }
 
     pub fn block_starting_at(&self, addr: Addr) -> Option<BlockId> {
-        self.blocks.binary_search_by_key(&addr, |block| block.span.start).ok().map(BlockId::new)
+        self.block_at(addr).filter(|&id| self.blocks[id].span.start == addr)
     }
 
     pub fn block_at(&self, addr: Addr) -> Option<BlockId> {
-        Span::find(&self.blocks, addr, |block| block.span).map(BlockId::new)
+        let index = self.directory.last_up_to(&self.blocks, addr, |block| block.span.start)?;
+        self.blocks[index].span.contains(addr).then(|| BlockId::new(index))
     }
 
     /// The block of this function that `id` falls into.
