@@ -45,11 +45,11 @@ impl Report {
         let (plan, profile) = plan_for(&self.profiles, &self.input, &analyzed, progress)?;
 
         progress.phase("link");
-        let stats = &plan.stats.clone();
+        let (stats, sharers) = (&plan.stats.clone(), &plan.sharers());
         let bytes = analyzed.write(plan).with_context(|| input.name())?;
         progress.phase("write");
         let (name, output) = (&self.input.file_name().unwrap_or_default().to_string_lossy(), &Image::parse(&bytes)?);
-        let subject = Subject { name, program: &analyzed.program, profile: &profile, output, stats };
+        let subject = Subject { name, program: &analyzed.program, profile: &profile, output, stats, sharers };
         let page = hotfold_report::render(&subject, self.max_size)?;
         let mut out = Pending::create(&self.output)?;
         let written = out.writer().write_all(page.html.as_bytes());

@@ -10,9 +10,15 @@ use hotfold_verify::{Error, Rule, verify};
 use crate::kit::{Elf, Program, Trial, compile, read, trial, write};
 
 pub fn tests() -> Vec<Trial> {
-    let mut trials = tests![the_command_names_the_fault, changed_flags_are_found, a_branch_into_a_redirect_is_found];
+    let mut trials = tests![
+        the_command_names_the_fault,
+        changed_flags_are_found,
+        a_branch_into_a_redirect_is_found,
+        an_inlined_frame_is_checked
+    ];
     for machine in ["x86_64", "aarch64"] {
         trials.push(trial(format!("verifier::damage_is_found::{machine}"), move || damage_is_found(machine)));
+        trials.push(trial(format!("verifier::only_twins_share_a_copy::{machine}"), move || twins_are_checked(machine)));
     }
     trials
 }
@@ -160,6 +166,60 @@ fn a_branch_into_a_redirect_is_found() {
     let jump = pair.jump(site, target);
     pair.put_in_original(site.start, &jump);
     assert_eq!(pair.verdict(site.start, &jump), Some(Rule::IntoRedirect("a branch of the old code")));
+}
+
+fn an_inlined_frame_is_checked() {
+    let program = compile("shortcuts.c", "");
+    let mut pair = Pair::read(&program, &program.tuned(&[]));
+    let claims = pair.claims_of("caller");
+    let slots: Vec<_> = claims.iter().filter(|claim| claim.kind == ClaimKind::Slot).collect();
+    let call = pair.claim("caller", ClaimKind::Call);
+    assert!(slots.len() == 2 && call.depth == 16, "{claims:#?}");
+    // Any register may be pushed.
+    pair.assert_flips_break(slots[0].span, 3, |rule| rule == Rule::Instruction);
+    // A scale or an extension for an index that is not there changes nothing.
+    pair.assert_flips_break(slots[1].span, 2, |rule| rule == Rule::Inlined);
+    pair.assert_flips_break(call.span, 2, |rule| rule == Rule::Inlined);
+    let rows = pair.fde(call.span.start).instructions;
+    let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
+    pair.assert_flips_break(rows, 2, |rule| matches!(rule, Rule::UnwindRow(_)));
+
+    // The callee's `lea` becomes a load from its frame, in every place.
+    let copies = claims.iter().filter(|claim| claim.kind == ClaimKind::Copy && claim.depth > 0);
+    let mut insns =
+        copies.flat_map(|claim| pair.insns(claim).into_iter().map(|insn| (claim.original(insn.addr), insn)));
+    let (old, new) = insns.find(|(old, insn)| insn.len == 4 && pair.is_unedited(*old)).unwrap();
+    let own = pair.claims_of("framed").into_iter().find(|it| Span::sized(it.of, it.span.len()).contains(old)).unwrap();
+    for (offset, verdict) in [(0, None), (8, Some(Rule::Inlined)), (16, None), (0xfc, Some(Rule::Inlined))] {
+        let load = [0x8b, 0x44, 0x24, offset];
+        pair.put_in_original(old, &load);
+        put(&mut pair.new, own.span.start + (old - own.of), &load);
+        assert_eq!(pair.verdict(new.addr, &load), verdict, "at {offset}");
+    }
+}
+
+fn twins_are_checked(machine: &str) {
+    let program = compile("shortcuts.c", machine);
+    let optimized = program.tuned(&[]);
+    let mut pair = Pair::read(&program, &optimized);
+    assert!(pair.claims_of("seldom").is_empty());
+    let names = Elf::read(&optimized.file).symbols("seldom");
+    assert!(names.iter().any(|name| name.start == pair.fragment("often").start.0), "{names:x?}");
+
+    // The path that never ran calls a function that did.
+    let retargeted = pair.edit(|kind| kind == EditKind::Retarget).unwrap();
+    pair.assert_flips_break(retargeted, 2, is_successor);
+
+    let sharer = pair.old.symbol("seldom");
+    for addr in (sharer.start..sharer.end).map(Addr) {
+        let byte = pair.input().bytes_from(addr)[0];
+        let is_edited = pair.claims().edits.iter().any(|edit| edit.span().contains(addr));
+        if !is_edited {
+            pair.put_in_original(addr, &[byte ^ 0x10]);
+            assert!(pair.verdict(addr, &[byte ^ 0x10]).is_some_and(is_successor), "at {addr}");
+            pair.put_in_original(addr, &[byte]);
+        }
+    }
 }
 
 fn put(file: &mut [u8], addr: Addr, bytes: &[u8]) {

@@ -28,6 +28,8 @@ pub(crate) struct Piece {
     /// Whether it does the old code's work. Counters, padding and added jumps merely share its state.
     pub is_copy: bool,
     pub inlined_at: Option<Span>,
+    /// Whether it is where a debugger should stop for a call, whose work lies in other pieces.
+    pub is_landmark: bool,
 }
 
 impl Piece {
@@ -98,7 +100,8 @@ impl<'a> Moves<'a> {
         let (mut pieces, mut scratch) = (Vec::<Piece>::new(), Vec::new());
         for claim in fragment.claims()?.into_iter().map(Claim::in_backtraces) {
             let inlined_at = claim.inlined_at.map(|call| self.decode(call, &mut scratch).0);
-            let piece = |new, old, is_copy| Piece { new, old, is_copy, inlined_at };
+            let is_landmark = claim.kind == ClaimKind::Landmark;
+            let piece = |new, old, is_copy| Piece { new, old, is_copy, inlined_at, is_landmark };
             let (new, point) = (claim.span, Span::sized(claim.of, 1));
             let is_foreign = inlined_at.is_none() && !is_own(claim.of);
             match self.copied(&claim, &mut scratch).filter(|_| !is_foreign || claim.kind != ClaimKind::Jump) {
@@ -125,10 +128,10 @@ impl<'a> Moves<'a> {
     fn copied(&self, claim: &Claim, scratch: &mut Vec<Insn>) -> Option<Span> {
         match claim.kind {
             ClaimKind::Copy => Some(Span::sized(claim.of, claim.span.len())),
-            ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe => None,
+            ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe | ClaimKind::Slot => None,
             ClaimKind::Jump => Some(self.decode(claim.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
             // It starts the work of a call, but nothing returns to its end.
-            ClaimKind::Guard => Some(Span::sized(claim.of, 1)),
+            ClaimKind::Guard | ClaimKind::Landmark => Some(Span::sized(claim.of, 1)),
             _ => Some(self.decode(claim.of, scratch).0),
         }
     }
@@ -222,7 +225,7 @@ mod tests {
             for _ in 0..below(12) {
                 let new = Span::sized(end, 1 + below(9));
                 let old = Span::sized(Addr(below(50)), if below(3) == 0 { 1 } else { new.len() });
-                pieces.push(Piece { new, old, is_copy: true, inlined_at: None });
+                pieces.push(Piece { new, old, is_copy: true, inlined_at: None, is_landmark: false });
                 end = new.end;
             }
             let old = Span::sized(Addr(below(50)), 1 + below(20));

@@ -84,6 +84,15 @@ pub struct Guard {
     pub taken_if_equal: bool,
 }
 
+/// A call that moves its return address up the stack, and returns to its own end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FramedCall {
+    /// How far above the stack pointer the return address ends up.
+    pub slot: u64,
+    /// Its target is where the callee goes on.
+    pub stub: Stub,
+}
+
 /// Each method that takes `new` code answers `None` unless all of that code is what the method looks for.
 pub trait Check: Sync {
     /// Decodes the first instruction only.
@@ -114,6 +123,16 @@ pub trait Check: Sync {
     /// If `new` tests the target of the indirect call or jump `old`. It may change the flags, and the place in which a
     /// call would store its return address.
     fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard>;
+
+    /// If `new` only lowers the stack pointer, by how much. What it uncovers may get any value.
+    fn stack_step(&self, _new: Loaded) -> Option<i64> {
+        None
+    }
+
+    /// If `new` is a call for a callee whose frame is on the stack already. It may overwrite the word below that.
+    fn framed_call(&self, _new: Loaded) -> Option<FramedCall> {
+        None
+    }
 
     /// If `new` adds one to a 64-bit word.
     fn counter(&self, new: Loaded) -> Option<Stub>;

@@ -3,7 +3,7 @@
 use hotfold_base::Addr;
 
 /// What a field will refer to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Exactly this address.
     Fixed(Addr),

@@ -7,6 +7,7 @@ mod aarch64;
 pub mod check;
 mod code;
 mod effect;
+mod framing;
 mod insn;
 pub mod routine;
 mod short_reach;
@@ -18,6 +19,7 @@ use std::ops::RangeInclusive;
 
 pub use code::{Code, Field, Fixup, OutOfReach, Target};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
+pub use framing::{Framing, StackUse};
 use hotfold_base::{Addr, Machine};
 pub use insn::{FlagUse, Flow, Insn, Reference, Role};
 pub use short_reach::{Detour, Lookup, ShortReach};

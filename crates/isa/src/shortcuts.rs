@@ -1,6 +1,6 @@
 use hotfold_base::Addr;
 
-use crate::{Code, Insn, Target};
+use crate::{Code, Framing, Insn, Target};
 
 /// Ways to shorten an indirect call or jump that leave every register as it was.
 pub trait Shortcuts: Sync {
@@ -31,4 +31,7 @@ pub trait Shortcuts: Sync {
 
     /// A branch that is taken if such a comparison found them equal.
     fn if_equal(&self) -> &'static [u8];
+
+    /// None if a call leaves its return address in a register, which a callee with a frame then stores itself.
+    fn framing(&self) -> Option<&'static dyn Framing>;
 }

@@ -20,6 +20,7 @@ mod scan;
 mod shape;
 mod starts;
 mod tables;
+mod twins;
 mod vtables;
 
 pub use body::{Block, BlockId, Body, Exit};

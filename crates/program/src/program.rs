@@ -258,6 +258,11 @@ impl<'a> Program<'a> {
         !self.debugged.overlaps(span)
     }
 
+    /// Whether one copy may stand for the function at `span` and for another. A debugger or a probe would tell them apart.
+    pub(crate) fn may_share(&self, span: Span) -> bool {
+        !self.debugged.overlaps(span) && span.select(&self.probes, |&probe| probe).is_empty()
+    }
+
     pub fn code_size(&self) -> u64 {
         self.code.iter().map(|region| region.len()).sum()
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::{Error, read_preamble};
 
 const MAGIC: &[u8; 8] = b"HFCLAIMS";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A run of new code. At its first byte, the machine is in the state that the original has at `of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,9 @@ pub struct Claim {
     /// The original call that this code replaces, if it belongs to an inlined callee. The state is then the one at `of`
     /// in all but that no return address has been stored, so the code has the unwind row and the handler of the call.
     pub inlined_at: Option<Addr>,
+    /// How many bytes the inlined callee has on the stack. Unless that is zero, they include an empty slot for its return
+    /// address, and the unwind row of the call is extended by the callee's.
+    pub depth: u32,
 }
 
 /// The order of the variants is part of the format.
@@ -46,15 +49,20 @@ pub enum ClaimKind {
     /// The lookup in a switch table that starts at `of`, made in an [`OwnTable`](crate::OwnTable) instead.
     Lookup,
     /// The call at `inlined_at`, put off until its callee has come as far as `of`. It calls code that stands for `of`, or
-    /// else calls where the indirect jump or the import stub at `of` would jump.
+    /// else calls where the indirect jump or the import stub at `of` would jump. If the callee has a frame, the
+    /// return address goes into its slot.
     Call,
     /// Compares the target of the indirect call or jump at `of` with one function, and branches on the result. The side
     /// on which they are equal stands for that function.
     Guard,
+    /// Pushes the empty slot of an inlined callee that has no frame yet, or takes it off if that is all there is.
+    Slot,
+    /// A no-op in place of the call at `of`, which is inlined or guarded. A debugger can stop there for the call's line.
+    Landmark,
 }
 
 impl ClaimKind {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 14] = [
         Self::Copy,
         Self::Rewritten,
         Self::Branch,
@@ -67,6 +75,8 @@ impl ClaimKind {
         Self::Lookup,
         Self::Call,
         Self::Guard,
+        Self::Slot,
+        Self::Landmark,
     ];
 }
 
@@ -84,9 +94,16 @@ mod tag {
     /// These are no claims. They say that those which follow are inlined at the call whose distance follows, or are not.
     pub const INLINED: u8 = 0x0f;
     pub const NOT_INLINED: u8 = 0x1f;
+    /// Nor is this. The depth of the claims from here on follows, and then any of those two.
+    pub const DEPTH: u8 = 0x2f;
 }
 
 impl Claim {
+    /// One that is not inlined.
+    pub fn new(span: Span, kind: ClaimKind, of: Addr) -> Self {
+        Self { span, kind, of, inlined_at: None, depth: 0 }
+    }
+
     /// The address in the original that `addr`, which lies in this claim, stands for.
     pub fn original(&self, addr: Addr) -> Addr {
         if self.kind == ClaimKind::Copy { self.of + (addr - self.span.start) } else { self.of }
@@ -100,7 +117,7 @@ impl Claim {
     /// The claim as a backtrace must see it: a call that was put off is the call itself, and its callee has a frame.
     pub fn in_backtraces(self) -> Self {
         match self.inlined_at.filter(|_| self.kind == ClaimKind::Call) {
-            Some(call) => Self { of: call, inlined_at: None, ..self },
+            Some(call) => Self::new(self.span, self.kind, call),
             None => self,
         }
     }
@@ -108,7 +125,12 @@ impl Claim {
     /// Encodes the claims of a fragment of `function`. They must follow one another without a gap.
     pub fn encode_all(claims: &[Self], function: Addr) -> Vec<u8> {
         let (mut out, mut expected, mut inlined_at) = (Vec::with_capacity(claims.len() * 2), function, None);
+        let mut depth = 0;
         for claim in claims {
+            if std::mem::replace(&mut depth, claim.depth) != claim.depth {
+                out.push(tag::DEPTH);
+                out.uleb(depth.into());
+            }
             if std::mem::replace(&mut inlined_at, claim.inlined_at) != claim.inlined_at {
                 out.push(if inlined_at.is_some() { tag::INLINED } else { tag::NOT_INLINED });
                 inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
@@ -167,6 +189,7 @@ impl<'a> Fragment<'a> {
             addr: self.span.start,
             expected: function,
             inlined_at: None,
+            depth: 0,
         }
     }
 }
@@ -179,6 +202,7 @@ pub struct ClaimCursor<'a> {
     addr: Addr,
     expected: Addr,
     inlined_at: Option<Addr>,
+    depth: u32,
 }
 
 impl ClaimCursor<'_> {
@@ -189,7 +213,10 @@ impl ClaimCursor<'_> {
 
     #[inline]
     fn read(&mut self, mut tag: u8) -> Result<Claim, Malformed> {
-        let Self { reader, function, addr, expected, inlined_at } = self;
+        let Self { reader, function, addr, expected, inlined_at, depth } = self;
+        if tag == tag::DEPTH {
+            (*depth, tag) = (reader.uleb32()?, reader.u8()?);
+        }
         if matches!(tag, tag::INLINED | tag::NOT_INLINED) {
             *inlined_at = if tag == tag::INLINED { Some(function.offset(reader.sleb()?)) } else { None };
             tag = reader.u8()?;
@@ -203,7 +230,7 @@ impl ClaimCursor<'_> {
         };
         let span = Span::sized(*addr, if size == 0 { reader.uleb()? } else { size });
         let of = expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 });
-        let claim = Claim { span, kind, of, inlined_at: *inlined_at };
+        let claim = Claim { span, kind, of, inlined_at: *inlined_at, depth: *depth };
         (*addr, *expected) = (span.end, claim.likely_next());
         Ok(claim)
     }
@@ -238,6 +265,8 @@ pub enum EditKind {
     Label,
     /// Traps, over code that nothing should reach any more.
     Trap,
+    /// A direct jump, branch or call that now leads to code which stands for its old target.
+    Retarget,
 }
 
 impl Edit<'_> {
@@ -278,9 +307,10 @@ impl<'a> Claims<'a> {
                 EditKind::Label => 1,
                 EditKind::Trap => 2,
                 EditKind::TableEntry { .. } => 3,
+                EditKind::Retarget => 4,
             };
             let repeated = known.get(edit.original).copied();
-            out.uleb(repeated.unwrap_or(0) << 2 | kind);
+            out.uleb(repeated.unwrap_or(0) << 3 | kind);
             if repeated.is_none() {
                 known.insert(edit.original, known.len() as u64 + 1);
                 out.blob(edit.original);
@@ -294,7 +324,7 @@ impl<'a> Claims<'a> {
 
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(bytes);
-        read_preamble(&mut reader, MAGIC, VERSION)?;
+        let kind_bits = if read_preamble(&mut reader, MAGIC, VERSION)? < 2 { 2 } else { 3 };
         let original_id = reader.blob()?;
         let mut end = Addr(0);
         let fragments = reader.list(|reader| {
@@ -305,16 +335,18 @@ impl<'a> Claims<'a> {
         let (mut end, mut known) = (Addr(0), Vec::new());
         let edits = reader.list(|reader| {
             let (at, packed) = (Span::sized(end, reader.uleb()?).end, reader.uleb()?);
-            let original = match ((packed >> 2) as usize).checked_sub(1) {
+            let original = match ((packed >> kind_bits) as usize).checked_sub(1) {
                 Some(index) => *known.get(index).ok_or(Malformed("an edit repeats one that is not there"))?,
                 None => reader.blob().inspect(|&bytes| known.push(bytes))?,
             };
             end = Span::sized(at, original.len() as u64).end;
-            let kind = match packed & 3 {
+            let kind = match packed % (1 << kind_bits) {
                 0 => EditKind::Redirect,
                 1 => EditKind::Label,
                 2 => EditKind::Trap,
-                _ => EditKind::TableEntry { base: at.offset(reader.sleb()?) },
+                3 => EditKind::TableEntry { base: at.offset(reader.sleb()?) },
+                4 => EditKind::Retarget,
+                _ => return Err(Malformed("an edit has no known kind")),
             };
             Ok(Edit { at, kind, original })
         })?;
@@ -337,11 +369,18 @@ mod tests {
             let span = Span::sized(end, 1 + random.below(longest) as u64);
             end = span.end;
             let inlined_at = random.one_in(4).then(|| function + random.below(500) as u64);
-            Claim { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at }
+            let depth = inlined_at.map_or(0, |_| random.below(3) as u32 * 104);
+            Claim { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at, depth }
         });
         let claims: Vec<_> = claims.collect();
         let encoded_claims = &Claim::encode_all(&claims, function);
-        let kinds = [EditKind::Redirect, EditKind::TableEntry { base: Addr(8) }, EditKind::Label, EditKind::Trap];
+        let kinds = [
+            EditKind::Redirect,
+            EditKind::TableEntry { base: Addr(8) },
+            EditKind::Label,
+            EditKind::Trap,
+            EditKind::Retarget,
+        ];
         let edits =
             kinds.into_iter().zip(1..).map(|(kind, index)| Edit { at: Addr(index * 16), kind, original: b"abcd" });
         let fragments = vec![Fragment { span: Span::new(start, end), function, encoded_claims }];
@@ -349,6 +388,18 @@ mod tests {
 
         assert_eq!(Claims::parse(&record.encode()), Ok(record.clone()));
         assert_eq!(record.fragments[0].claims(), Ok(claims));
+    }
+
+    #[test]
+    fn the_first_version_is_still_read() {
+        let record =
+            Claims::parse(b"HFCLAIMS\x01\0\0\0\x02id\x01\x40\x05\x10\x05\x83\x0f\x03\xc2\x0d\x02\x10\0\x01a\x02\x06")
+                .unwrap();
+        let copy = |start, end, of| Claim::new(Span::new(Addr(start), Addr(end)), ClaimKind::Copy, Addr(of));
+        let inlined = Claim { inlined_at: Some(Addr(0x13)), ..copy(0x43, 0x45, 0x20) };
+        assert_eq!(record.fragments[0].claims(), Ok(vec![copy(0x40, 0x43, 0x10), inlined]));
+        let edit = |at, kind| Edit { at: Addr(at), kind, original: b"a" };
+        assert_eq!(record.edits, [edit(0x10, EditKind::Redirect), edit(0x13, EditKind::Trap)]);
     }
 
     #[test]

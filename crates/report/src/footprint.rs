@@ -50,6 +50,10 @@ impl Footprint {
         });
         let mut patches: Vec<_> = patches.collect();
         patches.par_sort_by_key(|patch| patch.span.start);
+        // Identical functions share their code.
+        patches.dedup_by(|other, sum| {
+            (other.span == sum.span).then(|| sum.weight_per_byte += other.weight_per_byte).is_some()
+        });
         Self(patches)
     }
 

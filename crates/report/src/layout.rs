@@ -68,6 +68,11 @@ impl<'a> Layout<'a> {
                 placed.runs.extend(runs(&placed.counts.shape, claims));
             }
         }
+        for (sharer, model) in subject.sharers {
+            if let Some((&sharer, &model)) = ranks.get(sharer).zip(ranks.get(model)) {
+                functions[sharer].runs = functions[model].runs.clone();
+            }
+        }
         functions.par_iter_mut().for_each(|placed| placed.bypasses = bypasses(subject.program, placed));
         let ends = fragments.first().zip(fragments.last());
         let new_code = ends.map_or_else(Span::default, |(first, last)| Span::new(first.span.start, last.span.end));

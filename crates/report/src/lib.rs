@@ -13,6 +13,7 @@ mod layout;
 mod names;
 mod overview;
 
+use hotfold_base::Addr;
 use hotfold_elf::Image;
 use hotfold_program::Program;
 use hotfold_records::{Stats, Tallied};
@@ -29,6 +30,8 @@ pub struct Subject<'a> {
     pub profile: &'a [Tallied],
     pub output: &'a Image<'a>,
     pub stats: &'a Stats,
+    /// The start of each function that uses the copy of an identical one, and the start of that one.
+    pub sharers: &'a [(Addr, Addr)],
 }
 
 pub struct Page {

@@ -27,6 +27,9 @@ pub(crate) fn original<'a>(
         symbols.push(Symbol::default());
         symbols.extend(output.dynamic_symbols().into_iter().filter(Symbol::is_located));
     }
+    let labels_a_shared_copy =
+        |symbol: &Symbol| symbol.size == 0 && Span::find(&claims.fragments, symbol.addr, |it| it.span).is_some();
+    symbols.retain(|symbol| !symbol.is_function() || !labels_a_shared_copy(symbol));
     let mut symbols = move_back(&symbols, record, claims, sections);
 
     let named: HashSet<_> = symbols.iter().map(|symbol| (symbol.addr, symbol.is_function())).collect();

@@ -8,6 +8,9 @@ use hotfold_program::{BlockId, Body, Exit};
 
 id!(pub(crate) NodeId indexes Node<'a>);
 
+/// The size of the place that is kept on the stack for the return address of an inlined callee with a frame.
+pub(crate) const SLOT: u32 = 8;
+
 pub(crate) struct Draft<'b> {
     pub body: &'b Body<'b>,
     pub nodes: Vec<Node<'b>>,
@@ -23,6 +26,9 @@ pub(crate) struct Node<'b> {
     pub is_entry: bool,
     /// The call that it is part of the inlined callee of.
     pub inlined_at: Option<Addr>,
+    /// How many bytes that callee has on the stack, its slot included, before the steps and after them.
+    pub depth: u32,
+    pub end_depth: u32,
     pub steps: Vec<Step<'b>>,
     pub end: End,
     /// How often it runs.
@@ -43,11 +49,17 @@ pub(crate) enum Step<'b> {
     Probe(Insn),
     /// One no-op, which stands for this address.
     Space(Addr),
+    /// One no-op, at which a debugger can stop for the call that was here.
+    Landmark(Addr),
     /// Compares the target of an indirect call or jump, for an [`End::Guard`].
     Compare {
         insn: Insn,
         expected: Addr,
     },
+    /// Pushes the slot, before the instruction at this address.
+    Reserve(Addr),
+    /// Takes the slot off, before the instruction at this address.
+    Release(Addr),
     /// Ends an inlined callee by making the call after all. What follows is the caller's code again.
     Call(Callee),
     /// Does what the jump at `from` to an import stub, and then the stub, would do.
@@ -61,6 +73,8 @@ pub(crate) enum Step<'b> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Callee {
     Direct,
+    /// The same, with a frame of this depth.
+    Framed(u32),
     /// It is at an import stub that jumps through this slot.
     Slot(Addr),
     /// It is at this indirect jump.
@@ -136,7 +150,8 @@ impl End {
 
 impl<'b> Node<'b> {
     pub fn new(at: Addr, steps: impl IntoIterator<Item = Step<'b>>, end: End) -> Self {
-        Self { at, is_entry: false, inlined_at: None, steps: steps.into_iter().collect(), end, count: 0, align: 1 }
+        let steps = steps.into_iter().collect();
+        Self { at, is_entry: false, inlined_at: None, depth: 0, end_depth: 0, steps, end, count: 0, align: 1 }
     }
 
     /// A copy of `block` without its first `skipped` instructions. Every way on is a [`Destination::Code`].
@@ -170,9 +185,12 @@ impl<'b> Node<'b> {
         const BRANCH: u32 = 2;
         const CALL: u32 = 5;
         const COMPARISON: u32 = 18;
+        const FRAMED_CALL: u32 = 16;
         let step_size = |step: &Step| match step {
             Step::Copy(insns) => insns.iter().map(|insn| u32::from(insn.len)).sum(),
             Step::Compare { .. } => COMPARISON,
+            Step::Landmark(_) | Step::Reserve(_) | Step::Release(_) => 3,
+            Step::Call(Callee::Framed(_)) => FRAMED_CALL,
             Step::Call(_) | Step::JumpThrough { .. } | Step::Count { .. } | Step::Probe(_) | Step::Space(_) => CALL,
         };
         self.steps.iter().map(step_size).sum::<u32>() + if self.end.links().count() > 1 { BRANCH } else { 0 }
@@ -188,7 +206,7 @@ impl<'b> Node<'b> {
 
     /// The old addresses that its direct calls and its links out of the draft are bound for, with their counts.
     pub fn direct_exits(&self) -> impl Iterator<Item = (Addr, u64)> {
-        let put_off = matches!(self.steps[..], [Step::Call(Callee::Direct)]).then_some(self.at);
+        let put_off = matches!(self.steps[..], [Step::Call(Callee::Direct | Callee::Framed(_))]).then_some(self.at);
         let calls = self.copied().filter_map(Insn::destination).chain(put_off).map(|to| (to, self.count));
         calls.chain(
             self.end
@@ -200,6 +218,15 @@ impl<'b> Node<'b> {
     /// The call that its end is part of the inlined callee of.
     pub fn end_inlined_at(&self) -> Option<Addr> {
         self.inlined_at.filter(|_| !matches!(self.steps.last(), Some(Step::Call(_))))
+    }
+
+    /// Its steps, each with the depth at which it starts.
+    pub fn steps_at_depth(&self) -> impl Iterator<Item = (&Step<'b>, u32)> {
+        self.steps.iter().scan(self.depth, |depth, step| match step {
+            Step::Reserve(_) => Some((step, std::mem::replace(depth, SLOT))),
+            Step::Release(_) => Some((step, SLOT)),
+            _ => Some((step, *depth)),
+        })
     }
 
     pub fn copied(&self) -> impl Iterator<Item = &Insn> {

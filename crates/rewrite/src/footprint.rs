@@ -5,6 +5,7 @@ use hotfold_layout::{Edge, edge_score};
 use hotfold_program::Program;
 use hotfold_records::{BlockCounts, EdgeKind, Fragment, Tallied};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use crate::Plan;
 
@@ -29,13 +30,18 @@ impl Plan {
             fragments.iter().filter(|_| !by_block).map(|fragment| fragment.span).chain(ramps).collect();
 
         fragments.sort_by_key(|fragment| fragment.function);
-        let functions: Vec<_> = profile.par_iter().map(|function| Places::new(function, &fragments, &counts)).collect();
+        let models = FxHashMap::from_iter(self.sharers());
+        let model_of = |function: &Tallied| *models.get(&function.shape.addr).unwrap_or(&function.shape.addr);
+        let (functions, inlined): (Vec<_>, Vec<_>) =
+            profile.par_iter().map(|function| Places::new(function, model_of(function), &fragments, &counts)).unzip();
+        let mut inlined = inlined.concat();
+        inlined.par_sort_unstable();
         let before: Vec<_> = functions.iter().flat_map(|function| function.ran().map(|[old, _]| old)).collect();
         after.extend(
             functions.iter().flat_map(Places::ran).filter(|[old, new]| by_block || old == new).map(|[_, new]| new),
         );
         after.par_sort_unstable();
-        let scores: Vec<_> = functions.par_iter().map(Places::scores).collect();
+        let scores: Vec<_> = functions.par_iter().map(|function| function.scores(&inlined)).collect();
         let [old_score, new_score, best] = std::array::from_fn(|at| scores.iter().map(|score| score[at]).sum::<f64>());
 
         for (side, spans, score) in [("before", before, old_score), ("after", after, new_score)] {
@@ -46,22 +52,29 @@ impl Plan {
     }
 }
 
+/// The start of an old block, and a copy of it.
+type Copy = (Addr, Span);
+
 /// Where each block of a function is, in the old layout and in the new.
 struct Places<'a> {
     function: &'a Tallied,
     spans: Vec<[Span; 2]>,
     /// By the start of the old block, which may have several. `spans` has the first.
-    copies: Vec<(Addr, Span)>,
+    copies: Vec<Copy>,
 }
 
 impl<'a> Places<'a> {
-    /// `fragments` are sorted by their function.
-    fn new(function: &'a Tallied, fragments: &[Fragment], counts: &BlockCounts) -> Self {
+    /// Also gives what is inlined in the copy, which is that of `model`. `fragments` are sorted by their function.
+    fn new(function: &'a Tallied, model: Addr, fragments: &[Fragment], counts: &BlockCounts) -> (Self, Vec<Copy>) {
         let shape = &function.shape;
-        let own = Span::sized(shape.addr, 1).select(fragments, |fragment| fragment.function);
-        let copies = own.iter().flat_map(|fragment| counts.copies(fragment).unwrap_or_default());
-        let mut copies: Vec<_> =
-            copies.filter(|copy| copy.inlined_at.is_none()).map(|copy| (copy.of, copy.span)).collect();
+        let own = Span::sized(model, 1).select(fragments, |fragment| fragment.function);
+        let (mut copies, mut inlined) = (Vec::new(), Vec::new());
+        for copy in own.iter().flat_map(|fragment| counts.copies(fragment).unwrap_or_default()) {
+            match copy.inlined_at {
+                None => copies.push((shape.addr + (copy.of - model), copy.span)),
+                Some(_) => inlined.push((copy.of, copy.span)),
+            }
+        }
         copies.sort_unstable();
         let first_copy =
             |old: Span| Span::sized(old.start, 1).select(&copies, |copy| copy.0).first().map(|copy| copy.1);
@@ -74,7 +87,7 @@ impl<'a> Places<'a> {
                 spans[edge.from as usize][1] = Span::sized(next[1].start, 0);
             }
         }
-        Self { function, spans, copies }
+        (Self { function, spans, copies }, inlined)
     }
 
     fn ran(&self) -> impl Iterator<Item = [Span; 2]> {
@@ -82,23 +95,23 @@ impl<'a> Places<'a> {
     }
 
     /// From the end of one block to the start of another, between those of their copies that lie closest.
-    fn new_distance(&self, from: [Span; 2], to: [Span; 2]) -> i64 {
+    fn new_distance(&self, from: [Span; 2], to: [Span; 2], inlined: &[Copy]) -> i64 {
         const MOST_COPIES: usize = 8;
         let places = |[old, new]: [Span; 2]| {
-            let copies = Span::sized(old.start, 1).select(&self.copies, |copy| copy.0);
-            copies.iter().take(MOST_COPIES).skip(1).map(|copy| copy.1).chain([new])
+            let lists = [&self.copies, inlined].map(|all| Span::sized(old.start, 1).select(all, |copy| copy.0));
+            lists.into_iter().flat_map(|copies| copies.iter().take(MOST_COPIES)).map(|copy| copy.1).chain([new])
         };
         let distances = places(from).flat_map(|from| places(to).map(move |to| to.start.relative_to(from.end)));
         distances.min_by_key(|distance| distance.abs()).unwrap_or(0)
     }
 
     /// The Ext-TSP score in the old layout, in the new, and if every edge could fall through.
-    fn scores(&self) -> [f64; 3] {
+    fn scores(&self, inlined: &[Copy]) -> [f64; 3] {
         let (Tallied { shape, tally }, mut scores) = (self.function, [0.0; 3]);
         for (edge, &count) in shape.edges.iter().zip(&tally.edges).filter(|(_, count)| **count > 0) {
             let (from, to) = (self.spans[edge.from as usize], self.spans[edge.to as usize]);
             let edge = Edge { from: edge.from, to: edge.to, count, can_fall_through: edge.kind != EdgeKind::Table };
-            let distances = [to[0].start.relative_to(from[0].end), self.new_distance(from, to), 0];
+            let distances = [to[0].start.relative_to(from[0].end), self.new_distance(from, to, inlined), 0];
             scores.iter_mut().zip(distances).for_each(|(score, distance)| *score += edge_score(&edge, distance));
         }
         scores

@@ -21,9 +21,11 @@ mod placement;
 mod plan;
 mod reach;
 mod redirect;
+mod retarget;
 mod scramble;
 mod sframe;
 mod tuning;
+mod twins;
 
 use hotfold_base::{Addr, Malformed};
 pub use instrument::Instrumentation;

@@ -104,6 +104,7 @@ impl Plan {
                 original,
                 main: None,
                 others: Vec::new(),
+                sharers: piece.sharers.clone(),
                 redirected: self.has_entry_jump(program, original.start),
             });
             let first = Fragment { span, function: piece.function, encoded_claims: &piece.claims }.cursor().next();

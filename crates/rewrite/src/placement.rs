@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::emit::Piece;
 use crate::redirect::PlannedEdit;
-use crate::{Error, errata};
+use crate::{Error, errata, retarget};
 
 pub(crate) struct Placement {
     isa: &'static dyn Isa,
@@ -118,6 +118,11 @@ impl Placement {
             }
             EditKind::Label => to.0.to_le_bytes().into(),
             EditKind::Trap => self.traps(edit.span),
+            EditKind::Retarget => {
+                let code = program.decode(edit.span).first().and_then(|insn| retarget::code(program, insn));
+                let (code, mut bytes) = (code.ok_or(Error::OutOfReach { from, to })?, self.traps(edit.span));
+                self.fill(&mut bytes, &code, from, 0).map(|()| bytes)?
+            }
         })
     }
 

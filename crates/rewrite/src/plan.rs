@@ -1,6 +1,6 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hotfold_base::Span;
+use hotfold_base::{Addr, Span};
 use hotfold_program::Program;
 use hotfold_records::Stats;
 
@@ -23,11 +23,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The start of each function that uses the copy of an identical one, and the start of that one. Sorted.
+    pub fn sharers(&self) -> Vec<(Addr, Addr)> {
+        let pairs = self.pieces.iter().flat_map(|piece| piece.sharers.iter().map(|&sharer| (sharer, piece.function)));
+        BTreeSet::from_iter(pairs).into_iter().collect()
+    }
+
     /// `mode` says what kind of output this is.
     pub(crate) fn new(program: &Program, mode: &str, pieces: Vec<Piece>, mut edits: Vec<PlannedEdit>) -> Self {
         edits.sort_by_key(|edit| edit.span);
         edits.dedup();
-        let mut moved: Vec<_> = pieces.iter().map(|piece| piece.function).collect();
+        let mut moved: Vec<_> = pieces.iter().flat_map(|piece| piece.sharers.iter().chain([&piece.function])).collect();
         moved.sort_unstable();
         moved.dedup();
         let mut pinned = BTreeMap::<_, (u64, u64)>::new();
@@ -42,6 +48,7 @@ impl Plan {
         stats.add(Stats::DEBUGGED[1], program.debugged.end.0);
         stats.add("functions.found", program.functions.len());
         stats.add("functions.moved", moved.len());
+        stats.add("functions.shared", pieces.iter().flat_map(|piece| &piece.sharers).collect::<BTreeSet<_>>().len());
         for (reason, (count, bytes)) in pinned {
             stats.add(format!("functions.pinned.{reason}"), count);
             stats.add(format!("bytes.pinned.{reason}"), bytes);

@@ -41,6 +41,11 @@ impl Reach {
         }
     }
 
+    /// Whether a direct jump at `at` is sure to reach.
+    pub fn is_near(self, program: &Program, at: Addr) -> bool {
+        program.isa.short_reach().is_none() || at >= self.lowest_near
+    }
+
     /// None if no jump at `at` is sure to reach.
     pub fn redirect_size(self, program: &Program, at: Addr) -> Option<u64> {
         match program.isa.short_reach().filter(|_| at < self.lowest_near) {
@@ -147,7 +152,7 @@ impl Veneers {
         append(&mut self.piece.code);
         self.piece.veneers.push((of, start));
         let span = Span::new(Addr(start.into()), Addr(self.piece.code.offset().into()));
-        self.claims.push(Claim { span, kind: ClaimKind::Jump, of, inlined_at: None });
+        self.claims.push(Claim::new(span, ClaimKind::Jump, of));
     }
 
     fn finish(self) -> Option<Piece> {

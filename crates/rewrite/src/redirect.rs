@@ -120,15 +120,16 @@ impl<'b> Redirects<'b> {
         ramps.chain(slots).collect()
     }
 
-    /// Points the function's slots in virtual tables at its copy, which saves each call the jump at the old entry.
-    pub fn virtual_slots(&self) -> impl Iterator<Item = PlannedEdit> {
+    /// Also points the function's slots in virtual tables at its copy, which saves each call the jump at the old entry.
+    pub fn edits_and_slots(&self) -> Vec<PlannedEdit> {
         let entry = self.body.mentions_in(Span::sized(self.body.span.start, 1)).iter().filter(|_| self.is_copied[0]);
-        entry.filter_map(|&Mention { target, kind, .. }| match kind {
+        let slots = entry.filter_map(|&Mention { target, kind, .. }| match kind {
             MentionKind::Virtual { stored_at } => {
                 Some(PlannedEdit { span: Span::sized(stored_at, 8), kind: EditKind::Label, target })
             }
             _ => None,
-        })
+        });
+        self.edits().into_iter().chain(slots).collect()
     }
 
     /// Traps over the old bytes that can no longer run.

@@ -4,13 +4,17 @@
 pub(crate) struct Tuning {
     /// How many jumps, calls and returns a byte of inlined code must save.
     pub inline_price: f64,
-    /// The most bytes that are inlined for one callee.
-    pub inline_size: f64,
+    /// The limits under which a callee is tried, to take the most profitable.
+    pub inline_limits: [Limit; 3],
     /// How many taken branches a byte of duplicated code must save, and the most bytes that are duplicated for one.
     pub duplicate_price: f64,
     pub duplicate_size: u32,
     /// The share of the remaining calls that a target needs to be tested for.
     pub guard_share: f64,
+    /// About how many jumps and calls of code that never ran are led to the copies, and by what factor a function is
+    /// less likely to run than the never-run code that calls it.
+    pub most_retargeted: usize,
+    pub untrained_decay: u128,
     /// How often a function must be entered to be aligned.
     pub aligned_entries: f64,
     pub entry_align: u8,
@@ -20,12 +24,31 @@ pub(crate) struct Tuning {
     pub loop_align: u8,
 }
 
+/// How much of a callee may be inlined.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limit {
+    pub size: u32,
+    pub with_frame: bool,
+}
+
+impl Tuning {
+    pub fn largest_inlined(&self) -> u32 {
+        self.inline_limits.iter().map(|limit| limit.size).max().unwrap_or(0)
+    }
+}
+
 pub(crate) const TUNING: Tuning = Tuning {
-    inline_price: 3e-8,
-    inline_size: 256.0,
-    duplicate_price: 1e-6,
+    inline_price: 1.5e-8,
+    inline_limits: [
+        Limit { size: 256, with_frame: false },
+        Limit { size: 224, with_frame: true },
+        Limit { size: 640, with_frame: true },
+    ],
+    duplicate_price: 1e-7,
     duplicate_size: 96,
     guard_share: 0.6,
+    most_retargeted: 20_000,
+    untrained_decay: 8,
     aligned_entries: 1e-6,
     entry_align: 32,
     aligned_trips: 1e-5,

@@ -60,6 +60,11 @@ fn sweep(files: &Files, frames: &Frames, piece: Span, middles: &[Span], edits: &
     let bytes = files.input.read(piece).unwrap_or_default();
     let mut insns = Vec::with_capacity(bytes.len() / 3);
     files.isa.decode(bytes, piece.start, &mut insns);
+    // Only where an unwind entry says that it is all code is a sweep sure to find each instruction.
+    for edit in piece.select(edits, |edit| edit.at).iter().filter(|edit| edit.kind == EditKind::Retarget) {
+        let is_an_instruction = insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
+        require(is_an_instruction || frames.covering(edit.at).is_none(), edit.at, Rule::Edit)?;
+    }
     let own = piece.select(middles, |middle| middle.start);
     for insn in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
         let Some(target) = insn.destination() else { continue };

@@ -64,7 +64,7 @@ pub enum Rule {
     Erratum,
     #[error("a probe does not pass the target of its call to the recorder")]
     Probe,
-    #[error("inlined code depends on a return address, or stands for no call")]
+    #[error("inlined code depends on a return address, loses track of its frame, or stands for no call")]
     Inlined,
     #[error("a guard does not compare the target of its call or jump with a function")]
     Guard,

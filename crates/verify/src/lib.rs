@@ -22,6 +22,7 @@ mod registers;
 mod reservations;
 mod routines;
 mod rows;
+mod twins;
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Guards, Image};
@@ -55,8 +56,8 @@ pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
     let sites = input.is_kernel().then(|| kernel::Sites::read(input, output)).transpose()?;
     let files = Files::new(input, output, sites.as_ref())?;
     let layout = if input.is_kernel() { Layout::default() } else { Layout::check(&files, &claims)? };
-    let positions = Positions::new(files, &claims, &layout)?;
     let unwinding = Unwinding::check(&files, &claims.fragments, layout.code)?;
+    let positions = Positions::new(files, &claims, &layout, &unwinding.old)?;
 
     let instructions = sum(&claims.fragments, |fragment| claims::check(&positions, &unwinding, &layout, fragment))?;
     each(&claims.edits, |edit| edits::check(&positions, &layout, edit))?;
@@ -114,6 +115,19 @@ impl<'a> Files<'a> {
 
     fn old_effect(&self, insn: &Insn) -> Effect {
         self.isa.effect(insn, self.input.read(insn.span()).unwrap_or_default())
+    }
+
+    /// If all of `code` is the operation of the original's `insn`, what it has for the target.
+    fn target_of_like(&self, insn: &Insn, code: Loaded) -> Option<Addr> {
+        match insn.flow {
+            Flow::Invalid => None,
+            Flow::Jump => {
+                let jump = self.check.first(code).filter(|jump| usize::from(jump.len) == code.bytes.len())?;
+                (jump.flow == Flow::Jump).then_some(jump.target)
+            }
+            Flow::Branch => Some(self.check.branch(self.old_code(insn.addr), code).filter(|it| !it.inverted)?.target),
+            _ => self.check.copy(insn, self.input.read(insn.span())?, code),
+        }
     }
 
     fn new_code(&self, addr: Addr) -> Loaded<'a> {

@@ -4,13 +4,16 @@
 //! such *idle* instructions lie between them and a common third. That alone would let a jump stand for anything by
 //! leading to itself. So no cycle of idle steps may exist in the output, unless the original idles for ever there too.
 //!
-//! Inlining makes a direct call and its return idle too: they only lead into and out of an inlined position.
+//! Inlining makes a direct call and its return idle too: they only lead into and out of an inlined position. And two
+//! positions are the same if they lie alike in functions that are identical.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Directory, Span};
+use hotfold_elf::unwind::Frames;
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_records::{Claim, ClaimCursor, ClaimKind, Claims, EditKind, Fragment};
 use rayon::prelude::*;
 
+use crate::twins::Twins;
 use crate::{Error, Files, Jump, Layout, Require, Rule, registers, require};
 
 /// The most claims that a look-up decodes. Keeping them all decoded would take gigabytes for a large program.
@@ -21,11 +24,17 @@ const CLAIMS_PER_CURSOR: usize = 32;
 pub(crate) struct Position {
     pub addr: Addr,
     pub inlined_at: Option<Addr>,
+    /// As [`Claim::depth`].
+    pub depth: u32,
 }
 
 impl Position {
     pub fn at(addr: Addr) -> Self {
-        Self { addr, inlined_at: None }
+        Self { addr, inlined_at: None, depth: 0 }
+    }
+
+    pub fn of(claim: &Claim) -> Self {
+        Self { addr: claim.of, inlined_at: claim.inlined_at, depth: claim.depth }
     }
 }
 
@@ -35,24 +44,27 @@ pub(crate) struct Positions<'a> {
     code: Vec<Span>,
     /// The address that each of `cursors` is at, apart from them so that a search stays in the cache.
     starts: Vec<Addr>,
+    directory: Directory,
     cursors: Vec<ClaimCursor<'a>>,
     /// The old code at which nothing may arrive: traps, and redirects after their first byte.
     overwritten: Vec<Span>,
+    twins: Twins<'a>,
 }
 
 impl<'a> Positions<'a> {
-    pub fn new(files: Files<'a>, claims: &Claims<'a>, layout: &Layout) -> Result<Self, Error> {
+    pub fn new(files: Files<'a>, claims: &Claims<'a>, layout: &Layout, frames: &'a Frames<'a>) -> Result<Self, Error> {
         let cursors: Vec<_> = claims.fragments.par_iter().flat_map_iter(cursors).collect();
         let overwritten = claims.edits.iter().filter_map(|edit| match edit.kind {
             EditKind::Redirect => Some(Span::new(edit.at + 1, edit.span().end)),
             EditKind::Trap => Some(edit.span()),
-            EditKind::TableEntry { .. } | EditKind::Label => None,
+            EditKind::TableEntry { .. } | EditKind::Label | EditKind::Retarget => None,
         });
         let starts: Vec<_> = cursors.iter().map(ClaimCursor::addr).collect();
         require(starts.is_sorted(), layout.code.start, Rule::Misplaced)?;
         let scattered = files.kernel.map(|_| claims.fragments.iter().map(|fragment| fragment.span).collect());
         let code = scattered.unwrap_or_else(|| vec![layout.code]);
-        Ok(Self { files, code, starts, cursors, overwritten: overwritten.collect() })
+        let (directory, twins) = (Directory::new(&starts, |&start| start), Twins::new(files, frames));
+        Ok(Self { files, code, starts, directory, cursors, overwritten: overwritten.collect(), twins })
     }
 
     fn is_new(&self, addr: Addr) -> bool {
@@ -61,7 +73,7 @@ impl<'a> Positions<'a> {
 
     /// The claim that starts at `addr`.
     pub fn claim_at(&self, addr: Addr) -> Option<Claim> {
-        let index = self.starts.partition_point(|&start| start <= addr).checked_sub(1)?;
+        let index = self.directory.last_up_to(&self.starts, addr, |&start| start)?;
         let mut claims = self.cursors[index].clone().map_while(Result::ok);
         claims.find(|claim| claim.span.start >= addr).filter(|claim| claim.span.start == addr)
     }
@@ -71,7 +83,7 @@ impl<'a> Positions<'a> {
         if !self.is_new(addr) {
             return Some(addr);
         }
-        self.claim_at(addr).filter(|claim| claim.inlined_at.is_none()).map(|claim| claim.of)
+        self.claim_at(addr).filter(|claim| Position::of(claim) == Position::at(claim.of)).map(|claim| claim.of)
     }
 
     /// Requires that `found`, where control goes from `at` in the output, stands for the original's `expected`.
@@ -90,8 +102,7 @@ impl<'a> Positions<'a> {
 
     /// The same, for control that arrives at the start of `claim`.
     pub fn require_claim(&self, at: Addr, claim: &Claim, expected: Position) -> Result<(), Error> {
-        let claimed = Position { addr: claim.of, inlined_at: claim.inlined_at };
-        let stands_for = claim.kind != ClaimKind::Recorder && self.same(expected, claimed);
+        let stands_for = claim.kind != ClaimKind::Recorder && self.same(expected, Position::of(claim));
         require(stands_for, at, Rule::Successor { found: claim.span.start, expected: expected.addr })
     }
 
@@ -127,7 +138,18 @@ impl<'a> Positions<'a> {
 
     fn same(&self, one: Position, other: Position) -> bool {
         let end = |start| follow(start, |addr| self.old_step(addr));
-        one == other || self.old_step(one) == Some(other) || end(one) == end(other)
+        one == other || self.old_step(one) == Some(other) || self.alike(end(one), end(other))
+    }
+
+    fn alike(&self, one: End<Position>, other: End<Position>) -> bool {
+        let ((End::At(one), End::At(other)) | (End::Cycle(one), End::Cycle(other))) = (one, other) else {
+            return false;
+        };
+        let are_called_alike = match (one.inlined_at, other.inlined_at) {
+            (Some(one), Some(other)) => self.twins.are_alike(one, other),
+            (one, other) => one == other,
+        };
+        one.depth == other.depth && are_called_alike && self.twins.are_alike(one.addr, other.addr)
     }
 
     fn is_redirect(&self, addr: Addr) -> bool {
@@ -138,8 +160,10 @@ impl<'a> Positions<'a> {
     fn old_step(&self, from: Position) -> Option<Position> {
         let insn = self.files.old_insn(from.addr)?;
         match (insn.flow, from.inlined_at) {
-            (Flow::Call, None) => Some(Position { addr: insn.target, inlined_at: Some(from.addr) }),
-            (Flow::Return, Some(call)) if self.files.isa.is_plain_return(self.files.input.read(insn.span())?) => {
+            (Flow::Call, None) => Some(Position { addr: insn.target, inlined_at: Some(from.addr), ..from }),
+            (Flow::Return, Some(call))
+                if from.depth == 0 && self.files.isa.is_plain_return(self.files.input.read(insn.span())?) =>
+            {
                 Some(Position::at(self.files.old_insn(call)?.end()))
             }
             _ => Some(Position { addr: idle_step(insn)?, ..from }),
@@ -149,7 +173,9 @@ impl<'a> Positions<'a> {
     /// Where the output goes from `addr`, if it does nothing there that the original does.
     fn new_step(&self, addr: Addr) -> Option<Addr> {
         match self.is_new(addr).then(|| self.claim_at(addr)).flatten() {
-            Some(Claim { kind: ClaimKind::Counter | ClaimKind::TargetProbe, span, .. }) => Some(span.end),
+            Some(Claim { kind: ClaimKind::Counter | ClaimKind::TargetProbe | ClaimKind::Slot, span, .. }) => {
+                Some(span.end)
+            }
             // A kernel's branch may be a no-op for now.
             Some(Claim { kind: ClaimKind::Branch, .. }) => None,
             // A sequence of the original that looks like a far jump is not idle.

@@ -4,12 +4,15 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Cfa, Frames, Row, Rows, Rule as Saved};
 
 use crate::frames::Entries;
+use crate::positions::Position;
 use crate::{Error, Require, Rule, Unwinding, require};
 
 pub(crate) struct RowCheck<'a> {
     old_frames: &'a Frames<'a>,
     /// None if the function has no unwind entry.
     tables: Option<Tables<'a>>,
+    /// The rows of the callee that was last seen inlined with a frame.
+    callee: Option<(Span, Rows<'a>)>,
 }
 
 struct Tables<'a> {
@@ -31,7 +34,7 @@ impl<'a> RowCheck<'a> {
                 return_register: unwinding.old.cies[old.cie].return_register,
             })
         });
-        Ok(Self { old_frames: &unwinding.old, tables: tables.transpose()? })
+        Ok(Self { old_frames: &unwinding.old, tables: tables.transpose()?, callee: None })
     }
 
     /// Checks the copy at `at` of the bytes in `original`.
@@ -72,18 +75,54 @@ impl<'a> RowCheck<'a> {
         let foreign = foreign.map(|fde| self.old_frames.rows(fde)).transpose()?;
         let own = if self.is_own(of) { of } else { tables.original.end };
         let old = foreign.as_ref().map_or(tables.old.at(own), |rows| rows.at(of));
-        let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));
-        let changes = changes(&tables.new, stub).map(|offset| stub.start + offset);
-        [stub.start].into_iter().chain(moves).chain(changes).try_for_each(|addr| {
-            let depth = depths.iter().rfind(|depth| depth.0 <= addr).map_or(0, |depth| depth.1);
-            let new = tables.new.at(addr);
-            let holds = if depth == 0 { equal(old, new) } else { equal(&tables.lowered(old, depth), new) };
-            require(holds, addr, Rule::UnwindRow(of))
-        })
+        tables.require(stub, old, of, depths)
+    }
+
+    /// The same, for code of a callee that is inlined at `call` and has a frame.
+    pub fn framed(&mut self, stub: Span, call: Addr, of: Position, depths: &[(Addr, u32)]) -> Result<(), Error> {
+        let callee = match self.callee.take().filter(|(span, _)| span.contains(of.addr)) {
+            Some(callee) => callee,
+            None => {
+                let fde = self.old_frames.covering(of.addr).or_break(stub.start, Rule::UnwindEntry)?;
+                (fde.span, self.old_frames.rows(fde)?)
+            }
+        };
+        let tables =
+            self.tables.as_ref().filter(|it| it.original.contains(call)).or_break(stub.start, Rule::UnwindEntry)?;
+        let row = tables.stacked(tables.old.at(call), self.callee.insert(callee).1.at(of.addr), of.depth);
+        tables.require(stub, &row.or_break(stub.start, Rule::UnwindRow(of.addr))?, of.addr, depths)
     }
 }
 
 impl<'a> Tables<'a> {
+    fn require(&self, stub: Span, old: &Row<'a>, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
+        let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));
+        let changes = changes(&self.new, stub).map(|offset| stub.start + offset);
+        [stub.start].into_iter().chain(moves).chain(changes).try_for_each(|addr| {
+            let depth = depths.iter().rfind(|depth| depth.0 <= addr).map_or(0, |depth| depth.1);
+            let new = self.new.at(addr);
+            let holds = if depth == 0 { equal(old, new) } else { equal(&self.lowered(old, depth), new) };
+            require(holds, addr, Rule::UnwindRow(of))
+        })
+    }
+
+    /// What unwinding `callee` and then `caller` comes to, if both only have registers at fixed places of the stack.
+    fn stacked(&self, caller: &Row<'a>, callee: &Row<'a>, depth: u32) -> Option<Row<'a>> {
+        let size = |row: &Row| match row.cfa {
+            Cfa::Register { register, offset } if register == self.stack_pointer => Some(offset),
+            _ => None,
+        };
+        let outer = size(caller).filter(|_| size(callee) == Some(depth.into()))?;
+        let mut row = Row { rules: Vec::new(), ..self.lowered(caller, depth) };
+        for (frame, distance) in [(callee, outer), (caller, 0)] {
+            for &(register, rule) in frame.rules.iter().filter(|rule| rule.1 != Saved::Same) {
+                let Saved::SavedAt(offset) = rule else { return None };
+                row.set(register, Some(Saved::SavedAt(offset.wrapping_sub(distance))));
+            }
+        }
+        Some(row)
+    }
+
     /// What `row` becomes while the stack pointer is lower by `depth`.
     fn lowered(&self, row: &Row<'a>, depth: u32) -> Row<'a> {
         let mut row = row.clone();

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use std::collections::BTreeSet;
-
 use super::{debuggee, line, scrambled};
 use crate::kit::{Program, Trial, compile, require, scratch, trial};
 
@@ -79,13 +77,6 @@ fn session(program: &Program, breakpoint: &str, commands: &[&str]) -> Vec<String
         .collect()
 }
 
-/// The first three lines of `work` that `next` comes to.
-fn first_visits(program: &Program) -> Vec<String> {
-    let (mut lines, mut seen) = (session(program, "work", &["next"; 5]), BTreeSet::new());
-    lines.retain(|line| line.starts_with(|first: char| first.is_ascii_digit()) && seen.insert(line.clone()));
-    lines[..3].to_vec()
-}
-
 fn hits(program: &Program, places: &[String]) -> Vec<String> {
     let commands =
         places.iter().zip(1..).flat_map(|(place, number)| [format!("break {place}"), format!("ignore {number} 999")]);
@@ -113,15 +104,11 @@ fn check_sessions(program: &Program) {
     // gdb gets no core file out of QEMU.
     let dump = if program.variant.has("aarch64") { &[][..] } else { &["gcore core", "kill", &core] };
     let crash = [&["set print frame-arguments none", "run crash > /dev/null"], dump, &["bt", "up", "print n"]].concat();
-    // Optimizing, clang comes back to the line of a call. Where that call is inlined, `next` stops there only once.
-    let comes_back = program.variant.has("clang") && !program.variant.flags.contains(&"-O0".into());
-    let not_inlined = || program.rewrite("optimize", args!["-p", program.train(&["train"]), "--skip", "_scale$"]);
-    let stepped = if comes_back { not_inlined() } else { tuned.clone() };
-    assert_eq!(first_visits(&tuned), first_visits(program));
-    // It also has the last line twice, and in the original gdb breaks only in the one on the rare path.
-    let common = if comes_back { format!("{common} if n == 4") } else { common };
+    // Optimizing, clang has the last line twice, and in the original gdb breaks only in the one on the rare path.
+    let has_it_twice = program.variant.has("clang") && !program.variant.flags.contains(&"-O0".into());
+    let common = if has_it_twice { format!("{common} if n == 4") } else { common };
     let sessions = [
-        (&stepped, "work", &stepping[..]),
+        (&tuned, "work", &stepping[..]),
         (&tuned, &common, &look),
         (&tuned, &rare, &look),
         (&tuned, &inlined, &["bt 2", "print value", "up", "print n"]),

@@ -1,12 +1,11 @@
 //! A fragment, as the unit of its function sees it.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, Span};
 
 use super::callees::{Callee, Callees};
-use crate::moves::{Piece, Spans, Translation};
+use crate::moves::{Piece, Translation};
 
 pub(super) struct Copy<'a> {
     pub span: Span,
@@ -38,8 +37,6 @@ pub(super) struct Inlined<'a> {
     pub translation: Translation,
     /// Where control enters it.
     pub entry: Addr,
-    /// The old code of the innermost scope around the call. Known once the entries are written.
-    pub scope: OnceCell<Spans>,
 }
 
 impl<'a> Copy<'a> {
@@ -52,7 +49,7 @@ impl<'a> Copy<'a> {
             let callee = callees.at(pieces.iter().find(|piece| piece.is_copy)?.old.start)?;
             let translation = Translation::new(pieces.into_iter().filter(|piece| callee.contains(piece.old.start)));
             let entry = translation.entry(callee.code[0].start).or(translation.entry(translation.extent().start))?;
-            Some((call, Inlined { callee, translation, entry, scope: OnceCell::new() }))
+            Some((call, Inlined { callee, translation, entry }))
         });
         let translation = Translation::new(pieces.iter().map(|piece| piece.in_caller()));
         Self { span, function, inlined: inlined.collect(), translation, pieces, sole_entry: None }
@@ -71,12 +68,7 @@ impl<'a> Copy<'a> {
 
     /// Where a call of the function that starts at `old` enters this fragment.
     pub fn entry(&self, old: Addr) -> Option<Addr> {
-        let opens = self.pieces.first().is_some_and(|first| first.old.start == old && first.inlined_at.is_none())
-            || self.function == old && self.pieces.first().is_some_and(|first| starts_call(first, old));
+        let opens = self.pieces.first().is_some_and(|first| first.old.start == old && first.inlined_at.is_none());
         if opens { Some(self.span.start) } else { self.translation.copies(old).next().map(|span| span.start) }
     }
-}
-
-fn starts_call(piece: &Piece, at: Addr) -> bool {
-    piece.inlined_at.is_some_and(|call| call.start == at)
 }

@@ -112,7 +112,6 @@ impl<'a> Update<'_, 'a> {
             self.copy_entry(child, scope)?;
         }
         for (call, inlined) in scope.calls.extract_if(.., |call| old.iter().any(|span| span.contains(call.0))) {
-            inlined.scope.get_or_init(|| old.into());
             self.inlined_call(call, inlined, scope.out)?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Adds a sequence for each copy to a line table.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::Span;
 use rustc_hash::FxHashSet;
 
 use super::copies::Copy;
@@ -25,31 +25,20 @@ pub(super) fn update<'a>(context: Context, files: &mut Files<'_, 'a>, copies: &[
 
 fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWriter) {
     let (own, mut rows) = (files.table, Vec::new());
-    let repeated = repeated_stops(own, copy);
-    let once = |row: Row| Row { is_statement: row.is_statement && !repeated.contains(&(row.addr, row.line)), ..row };
-    // An inlined call may start in several places: a guard, the callee's code, a call that was put off. Only the first
-    // gets its rows, or a breakpoint would stop at each.
-    let mut started = FxHashSet::default();
+    // A call may go on in several places: guards, a call that was put off. A breakpoint must not stop at each.
+    let landmarks: FxHashSet<_> = copy.pieces.iter().filter(|it| it.is_landmark).map(|it| it.old.start).collect();
     for &piece in &copy.pieces {
-        let inlined = piece.inlined_at.and_then(|call| Some((call, copy.inlined.get(&call.start)?)));
-        match inlined.filter(|(_, inlined)| inlined.callee.contains(piece.old.start)) {
+        let callee = piece.inlined_at.and_then(|call| Some(copy.inlined.get(&call.start)?.callee));
+        match callee.filter(|callee| callee.contains(piece.old.start)) {
             None => {
                 let piece = piece.in_caller();
-                let is_repeated =
-                    piece.is_copy && copy.inlined.contains_key(&piece.old.start) && !started.insert(piece.old.start);
-                rows.extend(
-                    rows_of(own, piece, once)
-                        .map(|row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row }),
-                );
+                let is_repeated = !piece.is_landmark && landmarks.contains(&piece.old.start);
+                let once = |row: Row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row };
+                rows.extend(rows_of(own, piece).map(once));
             }
-            Some((call, inlined)) => {
-                // The call is gone, but its line may have no other place to stop.
-                let opens = piece.new.start == inlined.entry && started.insert(call.start);
-                let calls: Vec<_> = own.rows_over(call).1.iter().filter(|_| opens).map(|&row| once(row)).collect();
-                let adopted =
-                    |row: Row| Row { file: files.adopt(inlined.callee, row.file), ends_prologue: false, ..row };
-                let callee: Vec<_> = rows_of(&inlined.callee.lines, piece, |row| row).map(adopted).collect();
-                enter_callee(&calls, &callee, piece.new, &mut rows);
+            Some(callee) => {
+                let adopted = |row: Row| Row { file: files.adopt(callee, row.file), ends_prologue: false, ..row };
+                rows.extend(rows_of(&callee.lines, piece).map(adopted));
             }
         }
     }
@@ -72,49 +61,11 @@ fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWri
     }
 }
 
-/// The old address and the line of each row that must no longer be a place to stop.
-///
-/// gdb breaks at the first row of a line in each scope. The rows of an inlined call come to lie in the callee's scope,
-/// so either they or the other rows of their line would stop it a second time.
-fn repeated_stops(table: &LineTable, copy: &Copy) -> FxHashSet<(Addr, u32)> {
-    let mut repeated = FxHashSet::default();
-    for (&call, scope) in copy.inlined.iter().filter_map(|(call, inlined)| Some((call, inlined.scope.get()?))) {
-        for stop in table.rows_over(Span::sized(call, 1)).1.iter().filter(|row| row.is_statement) {
-            let rows = scope.iter().flat_map(|&span| table.rows_over(span).1);
-            let stops = rows.filter(|row| row.is_statement && (row.file, row.line) == (stop.file, stop.line));
-            let others: Vec<_> = stops.map(|row| row.addr).filter(|&addr| addr != call).collect();
-            let later = if others.iter().all(|&addr| addr > call) { others } else { vec![call] };
-            repeated.extend(later.into_iter().map(|addr| (addr, stop.line)));
-        }
-    }
-    repeated
-}
-
-/// Adds the rows of an inlined call and those of its `callee`, which both start `code`.
-///
-/// Of the places to stop that share an address, gdb keeps those of the last file only. So the first bytes get two
-/// sequences, one with the places of each file. Both give a symbolizer the same answer.
-fn enter_callee(call: &[Row], callee: &[Row], code: Span, rows: &mut Vec<Row>) {
-    let call = call.iter().map(|row| row.at(code.start));
-    let (opening, rest) = callee.split_at(callee.partition_point(|row| row.addr == code.start));
-    let is_hidden_by = |last: &&Row| !last.ends_sequence && call.clone().any(|row| row.file != last.file);
-    match opening.last().filter(is_hidden_by) {
-        None => rows.extend(call.chain(callee.iter().copied())),
-        Some(last) => {
-            let end = Row::end(rest.first().map_or(code.end, |row| row.addr));
-            rows.extend([Row::end(code.start)].into_iter().chain(call).chain([last.quiet(), end]));
-            rows.extend(opening.iter().chain([&end]).chain(rest));
-        }
-    }
-}
-
-/// Code that no row covers ends the sequence. `adjust` sees the rows at their old addresses.
-fn rows_of(table: &LineTable, piece: Piece, adjust: impl Fn(Row) -> Row) -> impl Iterator<Item = Row> {
+/// Code that no row covers ends the sequence.
+fn rows_of(table: &LineTable, piece: Piece) -> impl Iterator<Item = Row> {
     let (before, within) = table.rows_over(piece.old);
     let (before, within) = if piece.is_copy { (before, within) } else { (within.last().copied().or(before), &[][..]) };
     let uncovered = (before.is_none() && within.is_empty()).then_some(Row::end(piece.new.start));
     let opening = before.map(Row::quiet).or(uncovered).map(|row| row.at(piece.new.start));
-    opening
-        .into_iter()
-        .chain(within.iter().map(move |&row| adjust(row).at(piece.translate(Span::sized(row.addr, 1)).start)))
+    opening.into_iter().chain(within.iter().map(move |&row| row.at(piece.translate(Span::sized(row.addr, 1)).start)))
 }

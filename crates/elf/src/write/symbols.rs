@@ -1,6 +1,6 @@
 //! The symbol table of an output: a function's name goes to its copy, and the old body becomes `NAME.cold`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use hotfold_base::Span;
 
@@ -43,6 +43,14 @@ pub(super) fn table(output: &Output, new_index: &[u32], code_index: u16) -> Opti
     let mut symbols = carried_over(output, new_index);
     let mut extra = Extra::new(&symbols);
     let copies = &output.additions.copies;
+    // A function that shares another's copy keeps its symbols. It gets one more, which has no size, so that a breakpoint
+    // finds the copy and a backtrace still calls that by one name.
+    let shared = copies.iter().flat_map(|copy| copy.sharers.iter().filter_map(|&sharer| Some((sharer, copy.main?))));
+    let shared: HashMap<_, _> = shared.collect();
+    for symbol in symbols.iter().filter(|symbol| symbol.is_function() && !shared.is_empty()) {
+        let label = shared.get(&symbol.addr).map(|main| Span::sized(main.start, 0));
+        label.into_iter().for_each(|label| extra.add(symbol.name.to_vec(), label, code_index));
+    }
     let mut named = vec![false; copies.len()];
     // Backwards, so that of several names for one function a global one names its other parts.
     for symbol in symbols.iter_mut().rev().filter(|symbol| symbol.is_function()) {

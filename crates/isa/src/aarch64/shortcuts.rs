@@ -3,7 +3,7 @@ use hotfold_base::Addr;
 use super::Aarch64;
 use super::assemble::{BLR, BR, LDR, put, set_address, three, two};
 use super::word::{LINK, Word, ZR, is};
-use crate::{Code, Insn, Shortcuts, Target};
+use crate::{Code, Framing, Insn, Shortcuts, Target};
 
 /// An import stub leaves the address of its slot in the first, for the lazy binder, and jumps through the second.
 const SLOT: u8 = 16;
@@ -52,5 +52,9 @@ impl Shortcuts for Aarch64 {
 
     fn if_equal(&self) -> &'static [u8] {
         const { &0x5400_0000_u32.to_le_bytes() }
+    }
+
+    fn framing(&self) -> Option<&'static dyn Framing> {
+        None
     }
 }

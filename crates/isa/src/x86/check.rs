@@ -3,7 +3,7 @@ use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use smallvec::{SmallVec, smallvec};
 
 use super::decode::{decoder, instructions};
-use crate::check::{Branch, Bypass, Check, Far, Guard, Loaded, Lookups, Stub};
+use crate::check::{Branch, Bypass, Check, Far, FramedCall, Guard, Loaded, Lookups, Stub};
 use crate::{Flow, Insn, Reference, Role};
 
 /// The System V ABI lets a function keep data this far below the stack pointer.
@@ -90,6 +90,24 @@ impl Check for Checker {
         is_a_guard.then_some(Guard { expected, is_relative, changes_link: false, target, taken_if_equal })
     }
 
+    fn stack_step(&self, new: Loaded) -> Option<i64> {
+        let step = Some(decoder(new.bytes, new.addr).decode()).filter(|raw| raw.len() == new.bytes.len())?;
+        if step.code() == Code::Push_r64 { Some(8) } else { adds(&step, Register::RSP).map(|raised| -raised) }
+    }
+
+    /// A pop forms its address once it has raised the stack pointer again.
+    fn framed_call(&self, new: Loaded) -> Option<FramedCall> {
+        let all: SmallVec<[Instruction; 4]> = decoder(new.bytes, new.addr).into_iter().collect();
+        let [skip, store, jump, call] = &all[..] else { return None };
+        let expected = [Code::Jmp_rel8_64, Code::Pop_rm64, Code::Jmp_rel32_64, Code::Call_rel32_64];
+        let holds = [skip, store, jump, call].map(Instruction::code) == expected
+            && (skip.near_branch_target(), call.near_branch_target()) == (call.ip(), store.ip())
+            && is_on_the_stack(store);
+        let (target, stack_depths) = (Addr(jump.near_branch_target()), smallvec![after(skip, 8), after(store, 0)]);
+        let stub = Stub { target, changes_flags: false, stack_depths };
+        holds.then(|| FramedCall { slot: store.memory_displacement64(), stub })
+    }
+
     fn counter(&self, new: Loaded) -> Option<Stub> {
         let all: SmallVec<[Instruction; 7]> = decoder(new.bytes, new.addr).into_iter().collect();
         let [lower, save, body @ .., restore, raise] = &all[..] else {
@@ -142,10 +160,14 @@ fn relative(raw: &Instruction, code: Code) -> Option<Addr> {
     plain.then(|| Addr(raw.memory_displacement64()))
 }
 
-/// Whether the memory operand is the word just below the stack pointer.
+/// Whether the memory operand lies at a fixed distance from the stack pointer.
+fn is_on_the_stack(raw: &Instruction) -> bool {
+    (raw.memory_base(), raw.memory_index(), raw.segment_prefix()) == (Register::RSP, Register::None, Register::None)
+}
+
+/// Whether it is the word just below the stack pointer.
 fn below_the_stack(raw: &Instruction) -> bool {
-    let registers = (raw.memory_base(), raw.memory_index(), raw.segment_prefix());
-    registers == (Register::RSP, Register::None, Register::None) && raw.memory_displacement64() as i64 == -8
+    is_on_the_stack(raw) && raw.memory_displacement64() as i64 == -8
 }
 
 fn increment(raw: &Instruction) -> Option<Addr> {

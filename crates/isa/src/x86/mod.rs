@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod effect;
 mod emit;
+mod framing;
 mod gist;
 mod routine;
 mod shortcuts;

@@ -2,7 +2,7 @@ use hotfold_base::Addr;
 
 use super::X86;
 use super::emit::{REG_FIELD, copy, opcode_index, with_rel32};
-use crate::{Code, Field, Flow, Insn, Reference, Shortcuts, Target};
+use crate::{Code, Field, Flow, Framing, Insn, Reference, Shortcuts, Target};
 
 const REX_W: u8 = 0x48;
 const NOTRACK: u8 = 0x3e;
@@ -56,6 +56,10 @@ impl Shortcuts for X86 {
 
     fn if_equal(&self) -> &'static [u8] {
         &[0x74, 0]
+    }
+
+    fn framing(&self) -> Option<&'static dyn Framing> {
+        Some(&Self)
     }
 }
 

@@ -67,8 +67,8 @@ impl Item<'_> {
 
 pub(super) struct Items<'d> {
     pub list: Vec<Item<'d>>,
-    /// For each item, up to the last node's, the call that it is inlined at.
-    pub inlined_at: Vec<Option<Addr>>,
+    /// For each item, up to the last node's, the call that it is inlined at and the depth at which it starts.
+    pub inlining: Vec<(Option<Addr>, u32)>,
     /// Old addresses, each with the index of the item where control enters for it.
     pub entries: Vec<(Addr, usize)>,
     pub landing_pads: BTreeMap<Addr, usize>,
@@ -79,14 +79,8 @@ pub(super) struct Items<'d> {
 impl<'d> Items<'d> {
     pub fn new(program: &Program<'d>, draft: &'d Draft<'d>, frame: Option<&OldFrame>, order: &[NodeId]) -> Self {
         let list = Vec::with_capacity(order.len() * 2);
-        let mut items = Self {
-            list,
-            inlined_at: Vec::new(),
-            entries: Vec::new(),
-            landing_pads: BTreeMap::new(),
-            taken: 0,
-            jumps: 0,
-        };
+        let mut items =
+            Self { list, inlining: Vec::new(), entries: Vec::new(), landing_pads: BTreeMap::new(), taken: 0, jumps: 0 };
         let nodes = order.iter().map(|&id| &draft.nodes[id]);
         if let Some(frame) = frame {
             items.landing_pads.extend(nodes.clone().flat_map(|node| frame.landing_pads(node)).map(|pad| (pad, 0)));
@@ -100,7 +94,7 @@ impl<'d> Items<'d> {
                     least: program.isa.conventions().instruction_align as u8,
                     at: first.at,
                 });
-                items.inlined_at.push(first.inlined_at);
+                items.inlining.push((first.inlined_at, first.depth));
             }
         }
 
@@ -132,16 +126,16 @@ impl<'d> Items<'d> {
         next: usize,
         place: &impl Fn(Destination) -> Place,
     ) -> usize {
-        self.inlined_at.resize(self.list.len(), None);
         if node.align > 1 {
             self.list.push(Item::Pad { align: node.align, least: 0, at: node.at });
+            self.inlining.push((node.inlined_at, node.depth));
         }
         let first = self.list.len();
         self.entries.extend(node.is_entry.then_some((node.at, first)));
         self.list.extend(node.steps.iter().map(|step| Item::Step { step: Cow::Borrowed(step), at: node.at }));
-        self.inlined_at.resize(self.list.len(), node.inlined_at);
+        self.inlining.extend(node.steps_at_depth().map(|(_, depth)| (node.inlined_at, depth)));
         self.add_end(program, node, next, place);
-        self.inlined_at.resize(self.list.len(), node.end_inlined_at());
+        self.inlining.resize(self.list.len(), (node.end_inlined_at(), node.end_depth));
         first
     }
 

@@ -26,6 +26,8 @@ const CACHE_LINE: u32 = 64;
 pub(crate) struct Piece {
     /// The start of the function that it copies; null for a generated routine.
     pub function: Addr,
+    /// The starts of the functions that are just like that one, and have no copy of their own.
+    pub sharers: Vec<Addr>,
     pub code: Code,
     pub align: u32,
     /// The old addresses for which control comes here, each with its offset.
@@ -81,13 +83,14 @@ fn assemble_as_is(
         .list
         .iter()
         .enumerate()
-        .for_each(|(index, item)| emitter.item(index, item, items.inlined_at.get(index).copied().flatten()));
+        .for_each(|(index, item)| emitter.item(index, item, items.inlining.get(index).copied().unwrap_or_default()));
 
     let Emitter { mut code, claims, frame, .. } = emitter;
     code.fixups.shrink_to_fit();
     let pad_offset = |pad| layout.offset(items.landing_pads[&pad]);
     Ok(Piece {
         function: draft.body.span.start,
+        sharers: Vec::new(),
         code,
         align: order.iter().map(|&node| draft.nodes[node].align.into()).max().unwrap_or(1),
         entries: items.entries.iter().map(|&(addr, item)| (addr, layout.offset(item))).collect(),
@@ -115,7 +118,7 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    fn item(&mut self, index: usize, item: &Item, inlined_at: Option<Addr>) {
+    fn item(&mut self, index: usize, item: &Item, inlining: (Option<Addr>, u32)) {
         let (first_claim, form) = (self.claims.len(), self.layout.form(index));
         match *item {
             Item::Step { ref step, at } => {
@@ -136,7 +139,7 @@ impl Emitter<'_> {
             Item::Jump(jump) => self.jump(form, jump),
             Item::Branch { test, inverted, to, other } => self.branch(test, inverted, form, to, other, index),
         }
-        self.claims[first_claim..].iter_mut().for_each(|claim| claim.inlined_at = inlined_at);
+        self.claims[first_claim..].iter_mut().for_each(|claim| (claim.inlined_at, claim.depth) = inlining);
         if let Some(frame) = &mut self.frame {
             let branch = item.branch();
             self.claims[first_claim..].iter().for_each(|claim| frame.describe(claim, branch, &self.code.stack_depths));
@@ -193,5 +196,5 @@ impl Emitter<'_> {
 /// Claims the bytes from the last claim's end up to `end`, if there are any.
 fn push_claim(claims: &mut Vec<Claim>, kind: ClaimKind, of: Addr, end: u32) {
     let span = Span::new(claims.last().map_or(Addr(0), |last| last.span.end), Addr(end.into()));
-    claims.extend((!span.is_empty()).then_some(Claim { span, kind, of, inlined_at: None }));
+    claims.extend((!span.is_empty()).then_some(Claim::new(span, kind, of)));
 }

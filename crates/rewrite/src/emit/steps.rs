@@ -6,7 +6,7 @@ use hotfold_program::Program;
 use hotfold_records::ClaimKind;
 
 use super::bytes_of;
-use crate::draft::{Callee, Step};
+use crate::draft::{Callee, SLOT, Step};
 
 /// Appends the code of a step, and reports each claim that it makes: its kind, its original and where it ends.
 pub(super) fn append_step(
@@ -39,9 +39,9 @@ pub(super) fn append_step(
             program.isa.count(Target::Counter(index), style, code);
             claim(ClaimKind::Counter, at, code.offset());
         }
-        &Step::Space(of) => {
+        &Step::Space(of) | &Step::Landmark(of) => {
             program.isa.pad(program.isa.conventions().instruction_align as u32, code);
-            claim(ClaimKind::Padding, of, code.offset());
+            claim(if let Step::Space(_) = step { ClaimKind::Padding } else { ClaimKind::Landmark }, of, code.offset());
         }
         Step::Probe(call) => {
             program.isa.probe_target(
@@ -59,9 +59,20 @@ pub(super) fn append_step(
             shortcuts.compare(insn, bytes, expected, is_loaded_as_linked, code);
             claim(ClaimKind::Guard, insn.addr, code.offset());
         }
+        &Step::Reserve(of) => {
+            shortcuts.framing().iter().for_each(|framing| framing.reserve_slot(code));
+            claim(ClaimKind::Slot, of, code.offset());
+        }
+        &Step::Release(of) => {
+            shortcuts.framing().iter().for_each(|framing| framing.release_slot(code));
+            claim(ClaimKind::Slot, of, code.offset());
+        }
         Step::Call(callee) => {
             match callee {
                 Callee::Direct => program.isa.call(Target::Code(at), code),
+                Callee::Framed(depth) => {
+                    shortcuts.framing().iter().for_each(|it| it.call_into_frame(depth - SLOT, Target::Code(at), code));
+                }
                 Callee::Slot(slot) => shortcuts.through_slot(*slot, true, code),
                 Callee::Pointer(jump) => shortcuts.call_instead(jump, bytes_of(program, jump), code),
             }

@@ -11,9 +11,9 @@ use crate::draft::{Node, Step};
 
 /// The unwind data of an original function.
 pub(crate) struct OldFrame<'a> {
-    span: Span,
+    pub span: Span,
     cie: CieId,
-    rows: Rows<'a>,
+    pub rows: Rows<'a>,
     lsda: Option<Lsda<'a>>,
 }
 
@@ -24,7 +24,7 @@ impl<'a> OldFrame<'a> {
         Ok(Some(Self { span: fde.span, cie: fde.cie, rows, lsda }))
     }
 
-    fn call_sites(&self, span: Span) -> impl Iterator<Item = &CallSite> {
+    pub fn call_sites(&self, span: Span) -> impl Iterator<Item = &CallSite> {
         let sites = self.lsda.as_ref().map_or(&[][..], |lsda| &lsda.call_sites);
         let first = sites.partition_point(|site| site.span.end <= span.start);
         sites[first..].iter().take_while(move |site| site.span.start < span.end)
@@ -51,12 +51,14 @@ pub(super) struct FrameWriter<'a> {
     call_sites: Vec<CallSite>,
     /// Whether code without a call site has come since the last one.
     is_interrupted: bool,
+    /// The rows of the other function that was asked for last.
+    foreign: Option<(Span, Rows<'a>)>,
 }
 
 impl<'a> FrameWriter<'a> {
     pub fn new(program: &'a Program<'a>, old: &'a OldFrame<'a>) -> Result<Self, Malformed> {
         let rows = RowWriter::new(&program.frames, old.cie)?;
-        Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true })
+        Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true, foreign: None })
     }
 
     /// Takes the claims in order. One that stands for an address in another function has the row of the `branch` that
@@ -65,11 +67,16 @@ impl<'a> FrameWriter<'a> {
         let (start, old) = (claim.span.start.0 as u32, self.old);
         let of = claim.inlined_at.unwrap_or(claim.of);
         let own = Some(of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
-        let foreign = if own.is_none() { self.foreign_row(claim.of) } else { None };
-        let row = foreign.as_ref().unwrap_or_else(|| old.rows.at(own.unwrap_or(old.span.end)));
+        let (outer, inner) = (old.rows.at(own.unwrap_or(old.span.end)), own.is_none() || claim.depth > 0);
+        let foreign = inner.then(|| self.foreign_rows(claim.of)).flatten().map(|rows| rows.at(claim.of));
+        let foreign = foreign.map(|row| if claim.depth > 0 { nested(outer, row) } else { row.clone() });
+        let row = foreign.as_ref().unwrap_or(outer);
         self.rows.set(start, row);
         for &(offset, depth) in stack_depths.iter().filter(|depth| claim.span.contains(Addr(depth.0.into()))) {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
+        }
+        if claim.depth > 0 {
+            self.follow_the_callee(claim, outer);
         }
         match claim.kind {
             ClaimKind::Copy if claim.inlined_at.is_none() => {
@@ -86,9 +93,26 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
-    fn foreign_row(&self, addr: Addr) -> Option<Row<'a>> {
-        let frames = &self.program.frames;
-        Some(frames.rows(frames.covering(addr)?).ok()?.at(addr).clone())
+    /// Writes the rows that begin inside a claim at which an inlined callee has a frame.
+    fn follow_the_callee(&mut self, claim: &Claim, outer: &Row<'a>) {
+        match (claim.kind, &self.foreign) {
+            (ClaimKind::Copy, Some((_, rows))) => {
+                for (addr, row) in rows.after(claim.of).iter().take_while(|row| row.0 - claim.of < claim.span.len()) {
+                    self.rows.set((claim.span.start + (*addr - claim.of)).0 as u32, &nested(outer, row));
+                }
+            }
+            // Once it is called, the callee describes its frame itself. Unwinders look at the last byte of a call.
+            (ClaimKind::Call, _) => self.rows.set(claim.span.end.0 as u32 - 1, outer),
+            _ => {}
+        }
+    }
+
+    fn foreign_rows(&mut self, addr: Addr) -> Option<&Rows<'a>> {
+        if self.foreign.as_ref().is_none_or(|(span, _)| !span.contains(addr)) {
+            let frames = &self.program.frames;
+            self.foreign = frames.covering(addr).and_then(|fde| Some((fde.span, frames.rows(fde).ok()?)));
+        }
+        self.foreign.as_ref().map(|(_, rows)| rows)
     }
 
     /// Gives the copy of `original` its call sites. Added code between equal ones joins them, which keeps the table small.
@@ -118,6 +142,20 @@ impl<'a> FrameWriter<'a> {
         let lsda = self.old.lsda.as_ref().map(|lsda| lsda.encode(&self.call_sites)).transpose()?;
         Ok(Unwind { cie: self.old.cie, instructions: self.rows.finish(), lsda })
     }
+}
+
+/// One row for a caller's frame and that of its inlined callee. What both have saved, the caller saved first.
+fn nested<'a>(caller: &Row<'a>, callee: &Row) -> Row<'a> {
+    let mut row = caller.clone();
+    if let (Cfa::Register { offset, .. }, Cfa::Register { offset: depth, .. }) = (&mut row.cfa, callee.cfa) {
+        let outer_size = std::mem::replace(offset, offset.wrapping_add(depth));
+        for &(register, rule) in &callee.rules {
+            if let (Rule::SavedAt(place), None | Some(Rule::Same)) = (rule, caller.rule(register)) {
+                row.set(register, Some(Rule::SavedAt(place.wrapping_sub(outer_size))));
+            }
+        }
+    }
+    row
 }
 
 /// The row while added code has pushed `depth` bytes.

@@ -7,16 +7,19 @@ use super::Inliner;
 use super::leaves::Leaf;
 use crate::draft::{Callee, Destination, Draft, End, Link, Node, NodeId, Step};
 use crate::emit::bytes_of;
-use crate::tuning::TUNING;
+use crate::tuning::{Limit, TUNING};
 
 /// The size of the call that is replaced, and a guess at the jump that follows one which was put off.
 const CALL_SIZE: f64 = 5.0;
 const JUMP_SIZE: f64 = 2.0;
 /// The most targets that are tested for.
 const MOST_GUARDS: usize = 3;
-const MOST_DEPTH: u8 = 2;
+const MOST_NESTING: u8 = 2;
 /// Ends a chain of functions that only jump on, which takes no bytes.
 const MOST_NODES: usize = 64;
+
+/// Says whether a frame can be inlined at a call.
+pub(super) type HasRoom<'h> = &'h dyn Fn(&Insn) -> bool;
 
 /// What some new code costs in bytes, and what it saves in jumps, calls and returns.
 #[derive(Clone, Copy, Default)]
@@ -30,16 +33,24 @@ pub(super) struct Site<'s, 'b> {
     draft: &'s mut Draft<'b>,
     /// The call, and the node that follows it. None for a tail call, which has no caller to be inlined in.
     call: Option<(Insn, NodeId)>,
+    has_room: HasRoom<'s>,
     /// The nodes that stand for addresses of the callee.
-    inlined: Vec<(Addr, NodeId)>,
+    inlined: Vec<NodeId>,
+    limit: Limit,
     account: Account,
     /// How many guards the code in hand lies behind. Functions can tail-call each other in a ring.
-    depth: u8,
+    nesting: u8,
 }
 
 impl<'s, 'b> Site<'s, 'b> {
-    pub fn new(inliner: &'s Inliner<'s>, draft: &'s mut Draft<'b>, call: Option<(Insn, NodeId)>) -> Self {
-        Self { inliner, draft, call, inlined: Vec::new(), account: Account::default(), depth: 0 }
+    pub fn new(
+        inliner: &'s Inliner<'s>,
+        draft: &'s mut Draft<'b>,
+        call: Option<(Insn, NodeId)>,
+        has_room: HasRoom<'s>,
+    ) -> Self {
+        let (inlined, limit, account) = Default::default();
+        Self { inliner, draft, call, has_room, inlined, limit, account, nesting: 0 }
     }
 
     /// The first node of something better than `call`, if there is anything.
@@ -53,24 +64,52 @@ impl<'s, 'b> Site<'s, 'b> {
         }
     }
 
+    /// Builds something on an account of its own.
+    fn apart(&mut self, build: impl FnOnce(&mut Self) -> NodeId) -> (NodeId, Account) {
+        // What was inlined for another target may be taken back, and so is not shared.
+        let outer = (std::mem::take(&mut self.inlined), std::mem::take(&mut self.account), self.limit);
+        let built = (build(self), self.account);
+        (self.inlined, self.account, self.limit) = outer;
+        built
+    }
+
+    /// None if it does not pay for itself.
+    fn profit(&self, Account { size, saved }: Account) -> Option<f64> {
+        Some(saved - self.inliner.price * (size - CALL_SIZE)).filter(|&profit| saved > 0.0 && profit >= 0.0)
+    }
+
     /// Builds something, and takes it back unless it pays for itself.
     fn if_worthwhile(&mut self, build: impl FnOnce(&mut Self) -> NodeId) -> Option<NodeId> {
-        let (nodes, outer) = (self.draft.nodes.len(), std::mem::take(&mut self.account));
-        // What was inlined for another target may be taken back, and so is not shared.
-        let inlined = std::mem::take(&mut self.inlined);
-        let (first, Account { size, saved }) = (build(self), self.account);
-        (self.inlined, self.account) = (inlined, outer);
-        if saved <= 0.0 || saved < self.inliner.price * (size - CALL_SIZE) {
+        let nodes = self.draft.nodes.len();
+        let (first, account) = self.apart(build);
+        if self.profit(account).is_none() {
             self.draft.nodes.truncate(nodes);
             return None;
         }
-        self.account = Account { size: outer.size + size, saved: outer.saved + saved };
+        self.account = Account { size: self.account.size + account.size, saved: self.account.saved + account.saved };
         Some(first)
     }
 
     fn inline(&mut self, callee: Addr, count: u64) -> Option<NodeId> {
-        let entry = self.inliner.leaves.get(&callee).filter(|_| self.call.is_some())?;
-        self.if_worthwhile(|site| site.copy(entry, count as f64 / entry.node.count.max(1) as f64))
+        let (entry, (call, _)) = self.inliner.leaves.get(&callee).filter(|leaf| leaf.node.depth == 0).zip(self.call)?;
+        let under = |limit| {
+            move |site: &mut Self| {
+                site.limit = limit;
+                site.copy(entry, count as f64 / entry.node.count.max(1) as f64)
+            }
+        };
+        let may_have_frame = self.inliner.may_afford_a_frame(count) && (self.has_room)(&call);
+        let mut best: Option<(f64, Limit)> = None;
+        for limit in TUNING.inline_limits {
+            if (may_have_frame || !limit.with_frame) && fits(entry, limit, 0.0) {
+                let nodes = self.draft.nodes.len();
+                let (_, account) = self.apart(under(limit));
+                self.draft.nodes.truncate(nodes);
+                let better = self.profit(account).filter(|&profit| best.is_none_or(|best| profit > best.0));
+                best = better.map(|profit| (profit, limit)).or(best);
+            }
+        }
+        self.if_worthwhile(under(best?.1))
     }
 
     fn add(&mut self, node: Node<'b>) -> NodeId {
@@ -99,7 +138,8 @@ impl<'s, 'b> Site<'s, 'b> {
 
     fn calling(&mut self, at: Addr, callee: Callee, count: u64) -> NodeId {
         let end = self.back(self.call.map_or(at, |(call, _)| call.end()), count);
-        self.add(Node { count, inlined_at: self.call_addr(), ..Node::new(at, [Step::Call(callee)], end) })
+        let depth = if let Callee::Framed(depth) = callee { depth } else { 0 };
+        self.add(Node { count, inlined_at: self.call_addr(), depth, ..Node::new(at, [Step::Call(callee)], end) })
     }
 
     /// Copies a leaf and those that it leads to. `scale` turns the callee's counts into this site's.
@@ -107,7 +147,7 @@ impl<'s, 'b> Site<'s, 'b> {
         let scaled = |count: u64| (count as f64 * scale) as u64;
         let count = scaled(leaf.node.count);
         let id = self.add(Node { count, inlined_at: self.call_addr(), ..leaf.node.clone() });
-        self.inlined.push((leaf.node.at, id));
+        self.inlined.push(id);
         let mut end = leaf.node.end;
         match leaf.leaves_by {
             Some(last) if last.flow == Flow::Return => {
@@ -136,21 +176,22 @@ impl<'s, 'b> Site<'s, 'b> {
 
     /// The node for the address that a link of `from` leads to.
     fn follow(&mut self, from: &Leaf, to: Addr, count: u64, scale: f64) -> NodeId {
-        let is_tail_call = !from.function.contains(to);
-        let known = self.inlined.iter().find(|node| node.0 == to).map(|node| node.1);
+        let depth = from.node.end_depth;
+        let is_tail_call = !from.function.contains(to) && depth == 0;
+        let is_the_same = |node: &Node| (node.at, node.depth) == (to, depth);
+        let known = self.inlined.iter().copied().find(|&id| is_the_same(&self.draft.nodes[id]));
         let fits = |leaf: &&Leaf| {
-            count > 0
-                && self.inlined.len() < MOST_NODES
-                && self.account.size + f64::from(leaf.node.size()) <= TUNING.inline_size
+            let has_room = self.inlined.len() < MOST_NODES && fits(leaf, self.limit, self.account.size);
+            count > 0 && has_room && is_the_same(&leaf.node)
         };
         let id = match (known, self.inliner.leaves.get(&to).filter(fits)) {
             (Some(id), _) => id,
             (None, Some(leaf)) if is_tail_call => self.copy(leaf, count as f64 / leaf.node.count.max(1) as f64),
             (None, Some(leaf)) => self.copy(leaf, scale),
             (None, None) => {
-                let id = self.put_off(to, 0);
+                let id = if depth > 0 { self.calling(to, Callee::Framed(depth), 0) } else { self.put_off(to, 0) };
                 self.account.size += JUMP_SIZE;
-                self.inlined.push((to, id));
+                self.inlined.push(id);
                 id
             }
         };
@@ -159,14 +200,13 @@ impl<'s, 'b> Site<'s, 'b> {
             node.count = node.count.saturating_add(count);
             node.end.links_mut().for_each(|link| link.count = link.count.saturating_add(count));
             // The way back from a call that is off the main path takes a jump.
-            self.account.saved += count as f64
-                * if let Callee::Slot(_) = callee {
-                    1.0
-                } else if is_tail_call {
-                    0.0
-                } else {
-                    -1.0
-                };
+            let jumps = match callee {
+                Callee::Slot(_) => -1.0,
+                Callee::Framed(_) => 3.0,
+                _ if is_tail_call => 0.0,
+                _ => 1.0,
+            };
+            self.account.saved -= count as f64 * jumps;
         }
         self.account.saved += if is_tail_call { count as f64 } else { 0.0 };
         id
@@ -176,7 +216,7 @@ impl<'s, 'b> Site<'s, 'b> {
     pub fn guards(&mut self, insn: &Insn, count: u64) -> Option<NodeId> {
         let program = self.inliner.program;
         let can_compare = program.isa.shortcuts().can_compare(bytes_of(program, insn), self.call.is_some());
-        let targets = self.inliner.targets.get(&insn.addr).filter(|_| can_compare && self.depth < MOST_DEPTH)?;
+        let targets = self.inliner.targets.get(&insn.addr).filter(|_| can_compare && self.nesting < MOST_NESTING)?;
         let (mut guards, mut left) = (Vec::new(), count);
         for &(expected, share) in targets.iter().take(MOST_GUARDS) {
             let hits = ((count as f64 * share) as u64).min(left);
@@ -206,12 +246,12 @@ impl<'s, 'b> Site<'s, 'b> {
         // A pointer leads to the old entry, and so over one more jump.
         self.account.saved += hits as f64 - misses as f64;
         self.account.size += CALL_SIZE + JUMP_SIZE;
-        self.depth += 1;
+        self.nesting += 1;
         let to = match self.call {
             Some(_) => Destination::Node(self.inline(expected, hits).unwrap_or_else(|| self.put_off(expected, hits))),
             None => Destination::Code(expected),
         };
-        self.depth -= 1;
+        self.nesting -= 1;
         self.draft.nodes[id].end = End::Guard { hit: Link { to, count: hits }, miss };
         id
     }
@@ -223,4 +263,9 @@ impl<'s, 'b> Site<'s, 'b> {
         let end = self.back(insn.end(), count);
         self.add(Node { count, ..Node::new(insn.addr, [Step::Copy(vec![*insn].into())], end) })
     }
+}
+
+/// Whether `leaf` is within `limit`, after code of this size.
+fn fits(leaf: &Leaf, limit: Limit, size: f64) -> bool {
+    (limit.with_frame || !leaf.has_frame()) && size + f64::from(leaf.node.size()) <= f64::from(limit.size)
 }

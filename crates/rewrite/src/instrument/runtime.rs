@@ -97,7 +97,7 @@ impl Runtime {
 fn piece(program: &Program, routine: &Routine, kind: ClaimKind, of: Addr) -> Result<Piece, Malformed> {
     let mut code = Code::default();
     program.isa.routine(routine, &mut code);
-    let claim = Claim { span: Span::sized(Addr(0), code.offset().into()), kind, of, inlined_at: None };
+    let claim = Claim::new(Span::sized(Addr(0), code.offset().into()), kind, of);
     let unwind = Some(routine_unwind(program, &code, kind == ClaimKind::Startup)?);
     Ok(Piece { code, align: 16, claims: Claim::encode_all(&[claim], Addr(0)), unwind, ..Piece::default() })
 }

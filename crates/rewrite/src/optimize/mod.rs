@@ -3,6 +3,8 @@
 mod arrange;
 mod figures;
 mod function_order;
+mod pooling;
+mod untrained;
 mod weights;
 mod whole;
 
@@ -22,6 +24,7 @@ use crate::inline::{Inliner, Targets};
 use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::tuning::TUNING;
+use crate::twins::Twins;
 use crate::{Error, Plan};
 
 /// A function between inlining and layout.
@@ -43,6 +46,7 @@ struct Context<'a> {
     program: &'a Program<'a>,
     reach: Reach,
     heat: Heat,
+    twins: Twins,
     /// How often control comes to the code for each address straight from a copy, other than along its own edges.
     arrivals: FxHashMap<Addr, u64>,
     /// How often the block at each address runs inlined, and so not in its own function's copy.
@@ -52,31 +56,43 @@ struct Context<'a> {
 impl Plan {
     /// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
     pub fn optimize(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
-        let known =
-            || profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
-        let heat = Heat::new(profile);
-        let mut inliner = Inliner::new(program, targets(program, profile), heat.per_instruction(TUNING.inline_price));
-        inliner.learn(known(), |body, block, counts| weights::worth_inlining(body, block, counts));
+        let ran =
+            profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
+        let ran: Vec<_> = ran.collect();
+        let (twins, models) = pooling::pool(program, &ran);
+        let (heat, all) = (Heat::new(profile), ran.iter().map(|it| it.1).chain(models.iter().map(|it| &*it.1)));
+        let price = heat.per_instruction(TUNING.inline_price);
+        let mut inliner = Inliner::new(program, targets(program, all), price);
+        inliner.learn(
+            ran.par_iter().copied(),
+            |inliner, _, counts| inliner.may_afford_a_frame(counts.tally.blocks[0]),
+            |body, block, counts| weights::worth_inlining(body, block, counts),
+        );
 
         // Every function is drafted twice, first for what it does to the others. Keeping the drafts would double the
         // memory.
-        let effects = known().map(|(id, counts)| {
-            let body = program.body(id);
+        let effects = models.par_iter().map(|(id, counts)| {
+            let body = program.body(*id);
             let draft = draft(program, &inliner, &body, counts).draft;
             (figures::arrivals(program, &draft), weights::inlined(&draft))
         });
-        let (arrivals, inlined): (Vec<_>, Vec<_>) = effects.unzip();
+        let (mut arrivals, mut inlined): (Vec<_>, Vec<_>) = effects.unzip();
+        arrivals.iter_mut().chain(&mut inlined).flatten().for_each(|(addr, _)| *addr = twins.in_model(*addr));
         let context = Context {
             program,
             reach: Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum()),
             heat,
+            twins,
             arrivals: totals(arrivals),
             inlined: totals(inlined),
         };
-        let functions: Vec<_> =
-            known().map(|(id, counts)| finish(&context, draft(program, &inliner, &program.body(id), counts))).collect();
+        let functions = models
+            .par_iter()
+            .map(|(id, counts)| finish(&context, draft(program, &inliner, &program.body(*id), counts)));
+        let (functions, mut edits): (Vec<_>, _) =
+            rayon::join(|| functions.collect(), || untrained::edits(&context, &models));
 
-        let (mut pieces, mut edits, mut figures) = (Vec::new(), Vec::new(), Figures::default());
+        let (mut pieces, mut figures) = (Vec::new(), Figures::default());
         for function in functions {
             let function = function?;
             pieces.extend(function.piece);
@@ -99,9 +115,9 @@ fn totals(lists: Vec<Vec<(Addr, u64)>>) -> FxHashMap<Addr, u64> {
     totals
 }
 
-/// The functions that each indirect call or jump was seen to reach.
-fn targets(program: &Program, profile: &[Tallied]) -> FxHashMap<Addr, Targets> {
-    let sites = profile.par_iter().flat_map_iter(|Tallied { shape, tally }| {
+/// The functions that each indirect call or jump was seen to reach. Of two tallies for a function, the last counts.
+fn targets<'t>(program: &Program, tallies: impl Iterator<Item = &'t Tallied>) -> FxHashMap<Addr, Targets> {
+    let sites = tallies.flat_map(|Tallied { shape, tally }| {
         shape.calls.iter().filter(|site| site.callee.is_none()).filter_map(|site| {
             let mut seen: Vec<_> =
                 tally.callees(site.offset).filter(|&(to, _)| program.function_starting_at(to).is_some()).collect();
@@ -141,8 +157,13 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
         let profit = |saved, size| if size <= TUNING.duplicate_size { saved - price * f64::from(size) } else { 0.0 };
         order = straighten(&mut draft, &order, profit);
     }
-    let piece = assemble(program, &draft, OldFrame::read(program, draft.body.id)?.as_ref(), &order)?;
+    let mut piece = assemble(program, &draft, OldFrame::read(program, draft.body.id)?.as_ref(), &order)?;
     figures.add_copy(program, &draft, &order, &piece);
-    let edits = redirects.edits().into_iter().chain(redirects.virtual_slots()).collect();
+    context.twins.share(program, draft.body.id, &mut piece);
+    let mut edits = redirects.edits_and_slots();
+    for &sharer in context.twins.sharers_of(draft.body.id) {
+        edits
+            .extend(Redirects::plan(program, &program.body(sharer), &is_copied, context.reach, true).edits_and_slots());
+    }
     Ok(Optimized { piece: Some(Weighed::new(piece, &draft, &order, counts)), edits, figures })
 }

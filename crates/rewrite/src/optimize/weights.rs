@@ -70,8 +70,8 @@ pub(super) fn table_edges(
 
 /// The blocks that are inlined in a draft, with their counts there.
 pub(super) fn inlined(draft: &Draft) -> Vec<(Addr, u64)> {
-    let blocks =
-        draft.nodes.iter().filter(|node| node.inlined_at.is_some() && matches!(node.steps[..], [] | [Step::Copy(_)]));
+    let is_a_block = |node: &Node| !matches!(node.steps[..], [Step::Call(_) | Step::Compare { .. }]);
+    let blocks = draft.nodes.iter().filter(|node| node.inlined_at.is_some() && is_a_block(node));
     blocks.map(|node| (node.at, node.count)).collect()
 }
 

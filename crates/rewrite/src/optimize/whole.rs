@@ -30,6 +30,7 @@ impl Plan {
             program,
             reach: Reach::new(program, 0),
             heat: Heat::new(profile),
+            twins: Default::default(),
             arrivals: totals(arrivals.collect()),
             inlined: Default::default(),
         };

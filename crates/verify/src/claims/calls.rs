@@ -24,20 +24,29 @@ impl Checker<'_> {
 
     /// The call that was put off. Control comes back after the original call, and is no longer inlined then.
     pub(super) fn call(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
-        let original = self.inlined_at.and_then(|at| self.files.old_insn(at)).filter(Insn::is_call);
-        let original = original.or_break(new.addr, Rule::Inlined)?;
         match self.files.check.first(new).filter(|call| call.flow == Flow::Call && call.span() == span(new)) {
             Some(call) => self.reaches(new.addr, call.target, Position::at(of))?,
             None => self.require_bypass(of, new, true)?,
         }
+        self.rows_of(span(new), of, &[])?;
+        self.come_back(new)
+    }
+
+    /// The call that the code in hand is inlined at.
+    pub(super) fn original_call(&self, at: Addr) -> Result<Insn, Error> {
+        self.inlined_at.and_then(|call| self.files.old_insn(call)).filter(Insn::is_call).or_break(at, Rule::Inlined)
+    }
+
+    /// Checks the return from the call that ends `new`.
+    pub(super) fn come_back(&mut self, new: Loaded) -> Result<FallsTo, Error> {
+        let original = self.original_call(new.addr)?;
         // What follows a function's last call is the next function's.
         if self.rows.is_inside(original.end()) {
             self.positions.require_marker(new.addr, span(new).end, original.end())?;
         }
-        self.rows_of(span(new), of, &[])?;
         self.handler(original.span(), span(new))?;
         self.flags.pass(&original)?;
-        self.inlined_at = None;
+        (self.inlined_at, self.depth) = (None, 0);
         Ok(Some(original.end()))
     }
 
@@ -63,7 +72,8 @@ impl Checker<'_> {
         let expected = self.positions.original_of(guard.expected).or_break(new.addr, Rule::Guard)?;
         self.flags.branch_to(&self.files, expected)?;
 
-        let hit = Position { addr: expected, inlined_at: if old.is_call() { Some(of) } else { self.inlined_at } };
+        let hit =
+            Position { addr: expected, inlined_at: if old.is_call() { Some(of) } else { self.inlined_at }, depth: 0 };
         let (taken, not_taken) = if guard.taken_if_equal { (hit, self.here(of)) } else { (self.here(of), hit) };
         self.reaches(new.addr, guard.target, taken)?;
         self.inlined_at = not_taken.inlined_at;

@@ -1,8 +1,9 @@
 //! The rule of each kind of claim.
 
 mod calls;
+mod frames;
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Directory, Span};
 use hotfold_isa::check::{Loaded, Stub};
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_records::{Claim, ClaimKind, Fragment};
@@ -39,11 +40,13 @@ pub(crate) fn check(
         span: fragment.span,
         bytes,
         claims: &claims,
+        directory: Directory::new(&claims, |claim| claim.span.start),
         rows: RowCheck::new(unwinding, entries, files.isa.conventions().dwarf_stack_pointer)?,
         handlers: entries.map(|entries| Handlers::new(&files, entries)).transpose()?.flatten(),
         flags: Flags::default(),
         last_branch: None,
         inlined_at: None,
+        depth: 0,
         has_exclusive_store: false,
         insns: Vec::new(),
         compared: 0,
@@ -70,12 +73,14 @@ struct Checker<'a> {
     span: Span,
     bytes: &'a [u8],
     claims: &'a [Claim],
+    directory: Directory,
     rows: RowCheck<'a>,
     handlers: Option<Handlers<'a>>,
     flags: Flags,
     last_branch: Option<Insn>,
     /// Of the claim in hand, and after it of where it falls to.
     inlined_at: Option<Addr>,
+    depth: u32,
     has_exclusive_store: bool,
     /// A buffer for decoding.
     insns: Vec<Insn>,
@@ -86,11 +91,17 @@ impl<'a> Checker<'a> {
     fn claim(&mut self, claim: &Claim) -> Result<FallsTo, Error> {
         let at = claim.span.start;
         require(!claim.span.is_empty(), at, Rule::Misplaced)?;
-        self.inlined_at = claim.inlined_at;
+        (self.inlined_at, self.depth) = (claim.inlined_at, claim.depth);
+        self.require_room_for_a_frame(at)?;
         let bytes = &self.bytes[(at - self.span.start) as usize..][..claim.span.len() as usize];
         let new = Loaded { addr: at, bytes };
         match claim.kind {
             ClaimKind::Copy => self.copy(claim.of, new),
+            ClaimKind::Call if claim.depth > 0 => self.framed_call(claim.of, new),
+            ClaimKind::Slot => self.slot(claim.of, new),
+            ClaimKind::Rewritten | ClaimKind::Guard if claim.depth > 0 => {
+                Err(Error::Broken { at, rule: Rule::Inlined })
+            }
             ClaimKind::Rewritten => self.rewritten(claim.of, new),
             ClaimKind::Call => self.call(claim.of, new),
             ClaimKind::Guard => self.guard(claim.of, new),
@@ -100,7 +111,7 @@ impl<'a> Checker<'a> {
             ClaimKind::Lookup => self.lookup(claim.of, new),
             ClaimKind::Branch => self.branch(claim.of, new),
             ClaimKind::Jump => self.jump(claim.of, new),
-            ClaimKind::Padding => self.padding(claim.of, new),
+            ClaimKind::Padding | ClaimKind::Landmark => self.padding(claim.of, new),
             ClaimKind::Counter => self.counter(claim.of, new),
             ClaimKind::TargetProbe => self.probe(claim.of, new),
             ClaimKind::Recorder | ClaimKind::Startup => Err(Error::Broken { at, rule: Rule::Unsupported }),
@@ -121,11 +132,13 @@ impl<'a> Checker<'a> {
             let movable = !matches!(old.flow, Flow::Jump | Flow::Branch | Flow::Invalid)
                 && (self.inlined_at.is_none() || old.flow == Flow::Next);
             let found = self.files.check.copy(old, &old_bytes[range], copy).filter(|_| movable);
+            if self.inlined_at.is_some() {
+                self.rows_of(span(copy), old.addr, &[])?;
+            }
             self.same_effect(old, span(copy), found.or_break(copy.addr, Rule::Instruction)?)?;
         }
-        match self.inlined_at {
-            Some(_) => self.rows_of(span(new), of, &[])?,
-            None => self.rows.copy(original, new.addr)?,
+        if self.inlined_at.is_none() {
+            self.rows.copy(original, new.addr)?;
         }
         // Nothing gets to the trap after a return, and so nothing beyond it.
         let is_unreached =
@@ -162,7 +175,7 @@ impl<'a> Checker<'a> {
         } else {
             require(target == old.target, new.start, Rule::Reference { found: target, expected: old.target })?;
         }
-        self.require_inlinable(new.start, old)?;
+        self.step_inlined(new.start, old)?;
         self.handler(self.inlined_at.map_or(old.span(), |call| Span::sized(call, 1)), new)?;
         self.flags.pass(old)
     }
@@ -178,13 +191,16 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// Inlined code has the row of its call.
-    fn rows_of(&self, new: Span, of: Addr, stack_depths: &[(Addr, u32)]) -> Result<(), Error> {
-        self.rows.stub(new, self.inlined_at.unwrap_or(of), stack_depths)
+    /// Inlined code has the row of its call, and on top of that any frame of its own.
+    fn rows_of(&mut self, new: Span, of: Addr, stack_depths: &[(Addr, u32)]) -> Result<(), Error> {
+        match self.inlined_at {
+            Some(call) if self.depth > 0 => self.rows.framed(new, call, self.here(of), stack_depths),
+            call => self.rows.stub(new, call.unwrap_or(of), stack_depths),
+        }
     }
 
     fn here(&self, addr: Addr) -> Position {
-        Position { addr, inlined_at: self.inlined_at }
+        Position { addr, inlined_at: self.inlined_at, depth: self.depth }
     }
 
     fn branch(&mut self, of: Addr, new: Loaded) -> Result<FallsTo, Error> {
@@ -217,7 +233,7 @@ impl<'a> Checker<'a> {
             self.positions.require_progress(new.addr, target, self.here(of))?;
         }
         // A side of a branch that leads to another function keeps the branch's row.
-        let branch = self.last_branch.filter(|branch| branch.target == of && !self.rows.is_own(of));
+        let branch = self.last_branch.filter(|branch| branch.target == of && !self.rows.is_own(of) && self.depth == 0);
         self.rows_of(span(new), branch.map_or(of, |branch| branch.addr), &[])?;
         self.flags.jump_to(&self.files, of)?;
         Ok(None)
@@ -268,7 +284,8 @@ impl<'a> Checker<'a> {
         if !self.span.contains(found) {
             return self.positions.require_position(at, found, expected);
         }
-        let index = self.claims.binary_search_by_key(&found, |claim| claim.span.start).ok();
+        let index = self.directory.last_up_to(self.claims, found, |claim| claim.span.start);
+        let index = index.filter(|&index| self.claims[index].span.start == found);
         let index = index.or_break(at, Rule::Successor { found, expected: expected.addr })?;
         self.positions.require_claim(at, &self.claims[index], expected)
     }
