@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::Addr;
+use crate::{Addr, Span};
 
 /// A list of up to this many items is searched as fast without a directory.
 const SHORT: usize = 64;
@@ -38,6 +38,13 @@ impl Directory {
         (near.start + items[near].partition_point(|item| addr(item) <= wanted)).checked_sub(1)
     }
 
+    /// As [`Span::select`].
+    pub fn select<'i, T>(&self, items: &'i [T], span: Span, addr: impl Fn(&T) -> Addr) -> &'i [T] {
+        let start = self.drawer(span.start).map_or(0, |drawer| drawer.start);
+        let end = self.drawer(span.end).map_or(items.len(), |drawer| drawer.end);
+        span.select(&items[start..end.max(start)], addr)
+    }
+
     #[inline]
     fn drawer(&self, addr: Addr) -> Option<Range<usize>> {
         let &[start, end] = self.firsts.get(((addr - self.origin) >> self.shift) as usize..)?.first_chunk()?;
@@ -60,6 +67,8 @@ mod tests {
             for wanted in (0..spread as u64 + 300).map(Addr) {
                 let expected = items.iter().rposition(|&addr| addr <= wanted);
                 assert_eq!(directory.last_up_to(&items, wanted, |&addr| addr), expected);
+                let span = Span::sized(wanted, random.below(200) as u64);
+                assert_eq!(directory.select(&items, span, |&addr| addr), span.select(&items, |&addr| addr));
             }
         }
     }

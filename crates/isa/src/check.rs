@@ -124,6 +124,12 @@ pub trait Check: Sync {
     /// call would store its return address.
     fn guard(&self, old: Loaded, new: Loaded) -> Option<Guard>;
 
+    /// False only if no direct jump or call of `code` can lead to a `wanted` address that is more than `near` bytes
+    /// away, however it is decoded. Faster than decoding.
+    fn may_lead_far(&self, _code: Loaded, _near: u64, _wanted: &dyn Fn(Addr) -> bool) -> bool {
+        true
+    }
+
     /// If `new` only lowers the stack pointer, by how much. What it uncovers may get any value.
     fn stack_step(&self, _new: Loaded) -> Option<i64> {
         None

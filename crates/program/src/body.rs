@@ -110,6 +110,14 @@ impl<'p> Body<'p> {
         let mut is_open = false;
         for (insn, index) in self.insns.iter().zip(0..) {
             let mark = marks[(insn.addr - self.span.start) as usize];
+            if is_open
+                && mark == Mark::None
+                && insn.flow == Flow::Next
+                && let Some(block) = blocks.last_mut()
+            {
+                (block.span.end, block.insns.end) = (insn.end(), index + 1);
+                continue;
+            }
             if !is_open || mark != Mark::None {
                 let is_fallen_into = blocks.last().is_some_and(|last| last.falls_to() == Some(insn.addr));
                 // A kernel's function moves whole, so each of its instructions needs a block.

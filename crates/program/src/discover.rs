@@ -90,6 +90,9 @@ pub(crate) fn decode_gap(program: &Program, gap: Span) -> Vec<Insn> {
         return program.decode(gap);
     }
     let (bytes, mut insns) = (program.image.read(gap).unwrap_or_default(), Vec::<Insn>::new());
+    if bytes.iter().all(|&byte| [byte] == program.isa.conventions().trap) {
+        return (0..bytes.len() as u64).map(|offset| Insn::trap(gap.start + offset)).collect();
+    }
     let (mut addr, mut window) = (gap.start, Vec::new().into_iter());
     while let Some(&byte) = bytes.get((addr - gap.start) as usize) {
         if byte == 0 && insns.last().is_none_or(may_end_a_function) {

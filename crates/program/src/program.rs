@@ -1,4 +1,4 @@
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Directory, Span};
 use hotfold_elf::unwind::{Fde, Frames};
 use hotfold_elf::{Error, Image, Relocation, RelocationKind, Symbol};
 use hotfold_isa::{Insn, Isa, Role};
@@ -31,6 +31,9 @@ pub struct Program<'a> {
     pub debugged: Span,
     /// Sorted by target.
     pub(crate) mentions: Vec<Mention>,
+    /// For those two lists, whose addresses change only in `add_mentions` and `insert_functions`.
+    function_directory: Directory,
+    mention_directory: Directory,
     pub(crate) starts: InsnStarts,
     /// The addresses of the USDT probes, ascending.
     probes: Vec<Addr>,
@@ -112,6 +115,8 @@ impl<'a> Program<'a> {
             functions: Vec::new(),
             imports: Vec::new(),
             mentions: Vec::new(),
+            function_directory: Directory::default(),
+            mention_directory: Directory::default(),
             starts: InsnStarts::new(&code),
             probes,
             revise: None,
@@ -136,8 +141,13 @@ impl<'a> Program<'a> {
     fn add_functions(&mut self, mut functions: Vec<Function<'a>>) {
         let mentions = functions.par_iter_mut().flat_map_iter(|function| scan::function(self, function)).collect();
         self.add_mentions(mentions);
+        self.insert_functions(functions);
+    }
+
+    fn insert_functions(&mut self, functions: impl IntoIterator<Item = Function<'a>>) {
         self.functions.extend(functions);
         self.functions.sort_by_key(|function| function.span.start);
+        self.function_directory = Directory::new(&self.functions, |function| function.span.start);
     }
 
     pub(crate) fn add_mentions(&mut self, mentions: Vec<Mention>) {
@@ -145,6 +155,7 @@ impl<'a> Program<'a> {
         // The stable sort merges sorted runs, so adding a few costs one pass.
         self.mentions.par_sort();
         self.mentions.dedup();
+        self.mention_directory = Directory::new(&self.mentions, |mention| mention.target);
     }
 
     /// If a runtime owns the code in the gaps, each becomes one function that is pinned for that reason.
@@ -171,8 +182,7 @@ impl<'a> Program<'a> {
         }
         if owner.is_some() {
             let owned = gaps.into_iter().filter(|&(_, is_filler)| !is_filler);
-            self.functions.extend(owned.map(|(span, _)| Function { span, pin: owner, ..Function::default() }));
-            self.functions.sort_by_key(|function| function.span.start);
+            self.insert_functions(owned.map(|(span, _)| Function { span, pin: owner, ..Function::default() }));
         }
     }
 
@@ -202,7 +212,8 @@ impl<'a> Program<'a> {
     }
 
     pub fn function_at(&self, addr: Addr) -> Option<FunctionId> {
-        Span::find(&self.functions, addr, |function| function.span).map(FunctionId::new)
+        let index = self.function_directory.last_up_to(&self.functions, addr, |function| function.span.start)?;
+        self.functions[index].span.contains(addr).then(|| FunctionId::new(index))
     }
 
     pub fn function_starting_at(&self, addr: Addr) -> Option<FunctionId> {
@@ -219,7 +230,7 @@ impl<'a> Program<'a> {
 
     /// The mentions of the addresses in `span`, in order.
     pub fn mentions_in(&self, span: Span) -> &[Mention] {
-        span.select(&self.mentions, |mention| mention.target)
+        self.mention_directory.select(&self.mentions, span, |mention| mention.target)
     }
 
     /// Whether control might arrive at the target of `mention` because of it.

@@ -156,7 +156,11 @@ impl Tally {
 impl Shape {
     /// The indices of the edges that leave `block`.
     pub fn edges_from(&self, block: u32) -> std::ops::Range<usize> {
-        self.edges.partition_point(|edge| edge.from < block)..self.edges.partition_point(|edge| edge.from <= block)
+        let start = self.edges.partition_point(|edge| edge.from < block);
+        // Only a switch has more than two.
+        let is_a_switch = self.edges.get(start + 2).is_some_and(|edge| edge.from == block);
+        let end = if is_a_switch { self.edges.len() } else { self.edges.len().min(start + 2) };
+        start..start + self.edges[start..end].partition_point(|edge| edge.from == block)
     }
 
     /// The index of the block that holds the byte at `offset`.

@@ -97,6 +97,9 @@ impl<'a> Places<'a> {
     /// From the end of one block to the start of another, between those of their copies that lie closest.
     fn new_distance(&self, from: [Span; 2], to: [Span; 2], inlined: &[Copy]) -> i64 {
         const MOST_COPIES: usize = 8;
+        if from[1].end == to[1].start {
+            return 0;
+        }
         let places = |[old, new]: [Span; 2]| {
             let lists = [&self.copies, inlined].map(|all| Span::sized(old.start, 1).select(all, |copy| copy.0));
             lists.into_iter().flat_map(|copies| copies.iter().take(MOST_COPIES)).map(|copy| copy.1).chain([new])
@@ -108,6 +111,7 @@ impl<'a> Places<'a> {
     /// The Ext-TSP score in the old layout, in the new, and if every edge could fall through.
     fn scores(&self, inlined: &[Copy]) -> [f64; 3] {
         let (Tallied { shape, tally }, mut scores) = (self.function, [0.0; 3]);
+        let inlined = Span::sized(shape.addr, shape.size.into()).select(inlined, |copy| copy.0);
         for (edge, &count) in shape.edges.iter().zip(&tally.edges).filter(|(_, count)| **count > 0) {
             let (from, to) = (self.spans[edge.from as usize], self.spans[edge.to as usize]);
             let edge = Edge { from: edge.from, to: edge.to, count, can_fall_through: edge.kind != EdgeKind::Table };

@@ -58,8 +58,10 @@ impl Plan {
             copies,
             routines: hooks.names,
         };
+        // Memory is at its peak while the file is put together.
         drop(placement);
-        Ok(rayon::join(|| write::write(image, &extension, &additions), || drop(self)).0?)
+        drop(self);
+        Ok(write::write(image, &extension, &additions)?)
     }
 
     fn add_tables(&self, program: &Program, placement: &Placement, read_only: &mut ReadOnly) -> Result<(), Error> {

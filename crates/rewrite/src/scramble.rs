@@ -18,6 +18,9 @@ use crate::{Error, Plan, retarget};
 /// Large enough to be shared out among the paths of a callee.
 const SOME_COUNT: u64 = 1 << 16;
 
+/// A larger function is shuffled in parts. Otherwise every later step would miss the cache at each of its nodes.
+const MOST_SHUFFLED: usize = 1 << 14;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Scramble {
     pub seed: u64,
@@ -112,7 +115,7 @@ fn scramble(
     let origins = inliner.shorten_calls(&mut draft);
     // The entry stays in front, where the function's symbol can name it.
     let mut order: Vec<_> = draft.node_ids().collect();
-    random.shuffle(order.get_mut(1..).unwrap_or_default());
+    order.get_mut(1..).unwrap_or_default().chunks_mut(MOST_SHUFFLED).for_each(|nodes| random.shuffle(nodes));
     let splits = random.one_in(4);
     let is_apart: Vec<_> = draft.node_ids().map(|node| splits && node.0 > 0 && random.one_in(2)).collect();
     let parts: (Vec<_>, Vec<_>) = order.into_iter().partition(|node| is_apart[origins[node.index()].index()]);

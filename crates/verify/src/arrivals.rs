@@ -1,12 +1,16 @@
 //! Looks for ways by which the original could arrive in the middle of a redirect.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Directory, Span};
 use hotfold_elf::unwind::{Frames, Lsda};
 use hotfold_elf::{RelocationKind, Symbol};
 use hotfold_isa::Flow;
+use hotfold_isa::check::Loaded;
 use hotfold_records::{Edit, EditKind};
 
 use crate::{Error, Files, Rule, each, require};
+
+/// As far as a short branch reaches.
+const NEAR: u64 = 128;
 
 pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<(), Error> {
     let align = files.isa.conventions().instruction_align;
@@ -16,7 +20,10 @@ pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<()
     if middles.is_empty() {
         return Ok(());
     }
-    let avoid = |addr, what| require(!is_inside(&middles, addr), addr, Rule::IntoRedirect(what));
+    let directory = Directory::new(&middles, |middle| middle.start);
+    let is_a_middle =
+        |addr| directory.last_up_to(&middles, addr, |middle| middle.start).is_some_and(|at| middles[at].contains(addr));
+    let avoid = |addr, what| require(!is_a_middle(addr), addr, Rule::IntoRedirect(what));
 
     // Any other symbol is only a name, such as those with which annobin marks where each function ends.
     let mut symbols: Vec<_> = files.input.symbols().into_iter().filter(Symbol::is_function).collect();
@@ -35,11 +42,17 @@ pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<()
     let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
     let pieces = pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
     drop(symbols);
-    each(&pieces, |&piece| sweep(files, frames, piece, &middles, edits))
-}
-
-fn is_inside(spans: &[Span], addr: Addr) -> bool {
-    Span::find(spans, addr, |&span| span).is_some()
+    let edited = Directory::new(edits, |edit| edit.at);
+    each(&pieces, |&piece| {
+        // Most code is far from any edit, and plainly has no branch into one.
+        let last_edit = edited.last_up_to(edits, piece.end + NEAR, |edit| edit.at);
+        let is_near_an_edit = last_edit.is_some_and(|at| edits[at].span().end + NEAR >= piece.start);
+        let code = Loaded { addr: piece.start, bytes: files.input.read(piece).unwrap_or_default() };
+        match is_near_an_edit || files.check.may_lead_far(code, NEAR, &is_a_middle) {
+            true => sweep(files, frames, piece, is_a_middle, edits),
+            false => Ok(()),
+        }
+    })
 }
 
 /// Cuts `code` at each of `starts`, where an instruction is known to begin.
@@ -56,7 +69,13 @@ pub(crate) fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
 }
 
 /// Checks the direct branches of `piece`, up to the first bytes that are no instruction: what follows may be data.
-fn sweep(files: &Files, frames: &Frames, piece: Span, middles: &[Span], edits: &[Edit]) -> Result<(), Error> {
+fn sweep(
+    files: &Files,
+    frames: &Frames,
+    piece: Span,
+    is_a_middle: impl Fn(Addr) -> bool,
+    edits: &[Edit],
+) -> Result<(), Error> {
     let bytes = files.input.read(piece).unwrap_or_default();
     let mut insns = Vec::with_capacity(bytes.len() / 3);
     files.isa.decode(bytes, piece.start, &mut insns);
@@ -65,10 +84,9 @@ fn sweep(files: &Files, frames: &Frames, piece: Span, middles: &[Span], edits: &
         let is_an_instruction = insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
         require(is_an_instruction || frames.covering(edit.at).is_none(), edit.at, Rule::Edit)?;
     }
-    let own = piece.select(middles, |middle| middle.start);
     for insn in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
         let Some(target) = insn.destination() else { continue };
-        if is_inside(if piece.contains(target) { own } else { middles }, target) {
+        if is_a_middle(target) {
             let overwritten = Span::find(edits, insn.addr, Edit::span).is_some();
             // Text after a function decodes as branches too, but those seldom lead to an instruction.
             let is_data = frames.covering(insn.addr).is_none() && !starts_a_covered_insn(files, edits, target);

@@ -90,6 +90,19 @@ impl Check for Checker {
         is_a_guard.then_some(Guard { expected, is_relative, changes_link: false, target, taken_if_equal })
     }
 
+    /// Each has 32 bits of distance after its opcode, but for those that reach only a signed byte from their end.
+    fn may_lead_far(&self, code: Loaded, near: u64, wanted: &dyn Fn(Addr) -> bool) -> bool {
+        let leads_there = |field: usize| {
+            let distance =
+                code.bytes.get(field..).and_then(<[u8]>::first_chunk).map(|&bytes| i32::from_le_bytes(bytes));
+            distance.is_some_and(|distance| wanted((code.addr + field as u64 + 4).offset(distance.into())))
+        };
+        let is_far_form = |at: usize| matches!(code.bytes[at..], [0x0f, 0x80..=0x8f, ..]);
+        near < 128
+            || memchr::memchr3_iter(0xe8, 0xe9, 0xf8, code.bytes).any(|at| leads_there(at + 1))
+            || memchr::memchr_iter(0x0f, code.bytes).any(|at| is_far_form(at) && leads_there(at + 2))
+    }
+
     fn stack_step(&self, new: Loaded) -> Option<i64> {
         let step = Some(decoder(new.bytes, new.addr).decode()).filter(|raw| raw.len() == new.bytes.len())?;
         if step.code() == Code::Push_r64 { Some(8) } else { adds(&step, Register::RSP).map(|raised| -raised) }

@@ -50,42 +50,50 @@ pub(super) fn decoder(bytes: &[u8], addr: Addr) -> Decoder<'_> {
 }
 
 pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Insn> {
-    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &*FACTS);
-    std::iter::from_fn(move || {
-        if !decoder.can_decode() {
-            return None;
-        }
-        decoder.decode_out(&mut raw);
-        let facts = table[raw.code() as usize];
-        let (flow, flags) = match facts.plain.filter(|_| raw.memory_base() != Register::EIP) {
-            Some(flags) => (Flow::Next, flags),
-            None => (flow(&raw), flag_use(&raw)),
-        };
-        let mut insn = Insn {
-            addr: Addr(raw.ip()),
-            target: Addr(0),
-            immediate: if facts.may_take_an_address { immediate(&raw) } else { 0 },
-            len: raw.len() as u8,
-            flow,
-            reference: Reference::None,
-            role: facts.role,
-            flags,
-            field: 0,
-            // A branch may be inverted by any change to the source, so all count as one operation.
-            opcode: if flow == Flow::Branch { table[Code::Je_rel8_64 as usize].opcode } else { facts.opcode },
-        };
-        if insn.destination().is_some() {
-            insn.target = Addr(raw.near_branch_target());
-            insn.field = insn.len.saturating_sub(4);
-        } else if raw.memory_base() == Register::RIP {
-            insn.target = Addr(raw.memory_displacement64());
-            insn.field = decoder.get_constant_offsets(&raw).displacement_offset() as u8;
-            insn.reference = if raw.mnemonic() == Mnemonic::Lea { Reference::Address } else { Reference::Access };
-        } else if raw.memory_displ_size() >= 4 && may_be_an_address(raw.memory_displacement64()) {
-            (insn.target, insn.reference) = (Addr(raw.memory_displacement64()), Reference::Displacement);
-        }
-        Some(insn)
-    })
+    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &FACTS[..]);
+    std::iter::from_fn(move || decoder.can_decode().then(|| next(&mut decoder, &mut raw, table)))
+}
+
+/// As [`instructions`], and faster for many.
+pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &FACTS[..]);
+    while decoder.can_decode() {
+        out.push(next(&mut decoder, &mut raw, table));
+    }
+}
+
+#[inline(always)]
+fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
+    decoder.decode_out(raw);
+    let facts = table[raw.code() as usize];
+    let (flow, flags) = match facts.plain.filter(|_| raw.memory_base() != Register::EIP) {
+        Some(flags) => (Flow::Next, flags),
+        None => (flow(raw), flag_use(raw)),
+    };
+    let mut insn = Insn {
+        addr: Addr(raw.ip()),
+        target: Addr(0),
+        immediate: if facts.may_take_an_address { immediate(raw) } else { 0 },
+        len: raw.len() as u8,
+        flow,
+        reference: Reference::None,
+        role: facts.role,
+        flags,
+        field: 0,
+        // A branch may be inverted by any change to the source, so all count as one operation.
+        opcode: if flow == Flow::Branch { table[Code::Je_rel8_64 as usize].opcode } else { facts.opcode },
+    };
+    if insn.destination().is_some() {
+        insn.target = Addr(raw.near_branch_target());
+        insn.field = insn.len.saturating_sub(4);
+    } else if raw.memory_base() == Register::RIP {
+        insn.target = Addr(raw.memory_displacement64());
+        insn.field = decoder.get_constant_offsets(raw).displacement_offset() as u8;
+        insn.reference = if raw.mnemonic() == Mnemonic::Lea { Reference::Address } else { Reference::Access };
+    } else if raw.memory_displ_size() >= 4 && may_be_an_address(raw.memory_displacement64()) {
+        (insn.target, insn.reference) = (Addr(raw.memory_displacement64()), Reference::Displacement);
+    }
+    insn
 }
 
 fn may_be_an_address(displacement: u64) -> bool {

@@ -41,7 +41,7 @@ impl Isa for X86 {
     }
 
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-        out.extend(decode::instructions(bytes, addr));
+        decode::decode_all(bytes, addr, out);
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {

@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::Flow;
-use hotfold_program::{BlockId, Body, Exit, Program};
+use hotfold_program::{BlockId, Body, Exit, FunctionId, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
 
 use super::{Context, weights};
@@ -40,6 +40,16 @@ pub(super) fn arrivals(program: &Program, draft: &Draft) -> Vec<(Addr, u64)> {
     arrivals.retain(|&(addr, _)| program.function_starting_at(addr).is_some());
     arrivals.extend(draft.nodes.iter().flat_map(Node::direct_exits).filter(|&(_, count)| count > 0));
     arrivals
+}
+
+/// The same for a function whose calls stay as they are, without the cost of its draft.
+pub(super) fn plain_arrivals(
+    program: &Program,
+    id: FunctionId,
+    Tallied { shape, tally }: &Tallied,
+) -> Vec<(Addr, u64)> {
+    let direct = shape.calls.iter().filter(|site| site.callee.is_some() && program.functions[id].pin.is_none());
+    direct.flat_map(|site| tally.callees(site.offset)).collect()
 }
 
 impl Figures {

@@ -27,6 +27,9 @@ use crate::tuning::TUNING;
 use crate::twins::Twins;
 use crate::{Error, Plan};
 
+/// The most functions that a thread takes at once. Hot ones lie together, and some take very long.
+const BATCH: usize = 32;
+
 /// A function between inlining and layout.
 struct Drafted<'b> {
     counts: &'b Tallied,
@@ -69,9 +72,12 @@ impl Plan {
             |body, block, counts| weights::worth_inlining(body, block, counts),
         );
 
-        // Every function is drafted twice, first for what it does to the others. Keeping the drafts would double the
+        // A hot function is drafted twice, first for what it does to the others. Keeping the drafts would double the
         // memory.
-        let effects = models.par_iter().map(|(id, counts)| {
+        let effects = models.par_iter().with_max_len(BATCH).map(|(id, counts)| {
+            if !counts.tally.blocks.iter().any(|&count| inliner.may_afford_a_frame(count)) {
+                return (figures::plain_arrivals(program, *id, counts), Vec::new());
+            }
             let body = program.body(*id);
             let draft = draft(program, &inliner, &body, counts).draft;
             (figures::arrivals(program, &draft), weights::inlined(&draft))
@@ -88,6 +94,7 @@ impl Plan {
         };
         let functions = models
             .par_iter()
+            .with_max_len(BATCH)
             .map(|(id, counts)| finish(&context, draft(program, &inliner, &program.body(*id), counts)));
         let (functions, mut edits): (Vec<_>, _) =
             rayon::join(|| functions.collect(), || untrained::edits(&context, &models));
