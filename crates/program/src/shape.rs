@@ -19,7 +19,7 @@ fn has_edges(table: &Table) -> bool {
 impl Program<'_> {
     /// The blocks of the shape are those of `body`, index for index.
     pub fn shape(&self, body: &Body) -> Shape {
-        self.shape_from(body, |id| self.block_shape(body, id))
+        Shape { anchors: self.anchors(body), ..self.shape_from(body, |id| self.block_shape(body, id)) }
     }
 
     /// The same, and quicker if `known` was made from the same bytes and has the same blocks.
@@ -29,10 +29,10 @@ impl Program<'_> {
             return self.shape(body);
         }
         let block = |id: BlockId| (BlockShape { is_entry: self.is_entry(body, id), ..known.blocks[id.index()] }, 0);
-        Shape { hash: known.hash, ..self.shape_from(body, block) }
+        Shape { hash: known.hash, anchors: known.anchors.clone(), ..self.shape_from(body, block) }
     }
 
-    /// `block_shape` gives a block's hash too.
+    /// Without its anchors. `block_shape` gives a block's hash too.
     fn shape_from(&self, body: &Body, block_shape: impl Fn(BlockId) -> (BlockShape, u64)) -> Shape {
         let name = String::from_utf8_lossy(self.functions[body.id].name).into_owned();
         let mut shape = Shape { addr: body.span.start, name, size: body.span.len() as u32, ..Shape::default() };
@@ -52,10 +52,14 @@ impl Program<'_> {
             cases.into_iter().for_each(|to| add(to, EdgeKind::Table));
 
             shape.calls.extend(body.insns_of(id).iter().filter_map(|insn| call_site(body, id, insn)));
-            let anchors = body.insns_of(id).iter().filter_map(|insn| self.anchor(insn));
-            shape.anchors.extend(anchors.map(|hash| Anchor { block: id.0, hash: (hash >> 32) as u32 }));
         }
         shape
+    }
+
+    fn anchors(&self, body: &Body) -> Vec<Anchor> {
+        let hashes = |id: BlockId| body.insns_of(id).iter().filter_map(|insn| self.anchor(insn));
+        let anchors = |id: BlockId| hashes(id).map(move |hash| Anchor { block: id.0, hash: (hash >> 32) as u32 });
+        body.block_ids().flat_map(anchors).collect()
     }
 
     fn block_shape(&self, body: &Body, id: BlockId) -> (BlockShape, u64) {

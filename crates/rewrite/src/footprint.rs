@@ -81,7 +81,8 @@ impl<'a> Places<'a> {
         let olds = shape.blocks.iter().map(|block| Span::sized(shape.addr + block.offset.into(), block.size.into()));
         let mut spans: Vec<_> = olds.map(|old| [old, first_copy(old).unwrap_or(old)]).collect();
         // A block that was only a jump or no-ops has no copy, and takes no room before the one that it leads to.
-        for edge in shape.edges.iter().rev().filter(|edge| shape.edges_from(edge.from).len() == 1) {
+        for edges in shape.edges.chunk_by(|one, other| one.from == other.from).rev() {
+            let [edge] = edges else { continue };
             let ([old, new], next) = (spans[edge.from as usize], spans[edge.to as usize]);
             if old == new && next[0] != next[1] {
                 spans[edge.from as usize][1] = Span::sized(next[1].start, 0);

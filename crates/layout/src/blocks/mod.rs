@@ -6,6 +6,7 @@
 mod score;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use crate::chains::Chains;
 use crate::greedy::merge_chains;
@@ -13,6 +14,9 @@ use crate::{Edge, Node};
 use score::{ExtTsp, Jump};
 
 const ENTRY: u32 = 0;
+/// A huge function is first merged region by region, so that the work stays in the cache.
+const REGION_JUMPS: usize = 1 << 14;
+const MOST_REGIONS: usize = 32;
 
 /// An edge's part in the Ext-TSP score of a layout, if its target starts `distance` bytes after its source ends.
 pub fn edge_score(edge: &Edge, distance: i64) -> f64 {
@@ -40,8 +44,14 @@ pub fn order_blocks(nodes: &[Node], edges: &[Edge]) -> Vec<u32> {
 
     let jump = |edge: &Edge| Jump::new(edge, degrees[edge.from as usize].successors > 1);
     let jumps: Vec<_> = edges.iter().filter(|edge| edge.count > 0).map(jump).collect();
-    let ends: Vec<_> = jumps.iter().map(|jump| [jump.from, jump.to].map(|node| chains.place(node).chain)).collect();
-    merge_chains(&mut ExtTsp::new(&mut chains, &jumps, &forced), nodes.len(), (0..).zip(ends));
+    let mut objective = ExtTsp::new(&mut chains, &jumps, &forced);
+    let mut merge = |arcs: Range<usize>| {
+        let ends: Vec<_> = arcs.map(|arc| (arc as u32, objective.chains_of(&jumps[arc]))).collect();
+        merge_chains(&mut objective, nodes.len(), ends.into_iter());
+    };
+    let region = REGION_JUMPS.max(jumps.len() / MOST_REGIONS);
+    (0..jumps.len() / region).for_each(|index| merge(index * region..(index + 1) * region));
+    merge(0..jumps.len());
     concatenate(&chains, edges)
 }
 

@@ -106,6 +106,10 @@ impl<'a> ExtTsp<'a> {
         Self { chains, jumps, forced, inner, falls_through, cuts: Vec::new(), crossings: Vec::new() }
     }
 
+    pub fn chains_of(&self, jump: &Jump) -> [u32; 2] {
+        [jump.from, jump.to].map(|node| self.chains.place(node).chain)
+    }
+
     /// Lists where cutting `host` may pay: where the guest could fall in or out, and where nothing falls through.
     fn find_cuts(&self, host: u32, guest: u32, arcs: &[u32], cuts: &mut Vec<u32>) {
         let (blocks, guests) = (&self.chains.get(host).nodes, &self.chains.get(guest).nodes);

@@ -99,17 +99,19 @@ impl<'s, 'b> Site<'s, 'b> {
             }
         };
         let may_have_frame = self.inliner.may_afford_a_frame(count) && (self.has_room)(&call);
-        let mut best: Option<(f64, Limit)> = None;
-        for limit in TUNING.inline_limits {
-            if (may_have_frame || !limit.with_frame) && fits(entry, limit, 0.0) {
-                let nodes = self.draft.nodes.len();
-                let (_, account) = self.apart(under(limit));
-                self.draft.nodes.truncate(nodes);
-                let better = self.profit(account).filter(|&profit| best.is_none_or(|best| profit > best.0));
-                best = better.map(|profit| (profit, limit)).or(best);
-            }
-        }
-        self.if_worthwhile(under(best?.1))
+        let is_allowed = |limit: &Limit| (may_have_frame || !limit.with_frame) && fits(entry, *limit, 0.0);
+        let mut limits = TUNING.inline_limits.into_iter().filter(is_allowed);
+        let mut profit_under = |limit| {
+            let nodes = self.draft.nodes.len();
+            let (_, account) = self.apart(under(limit));
+            self.draft.nodes.truncate(nodes);
+            Some((self.profit(account)?, limit))
+        };
+        let best = match limits.clone().count() {
+            0 | 1 => limits.next()?,
+            _ => limits.filter_map(&mut profit_under).reduce(|best, next| if next.0 > best.0 { next } else { best })?.1,
+        };
+        self.if_worthwhile(under(best))
     }
 
     fn add(&mut self, node: Node<'b>) -> NodeId {

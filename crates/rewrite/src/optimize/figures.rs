@@ -123,11 +123,11 @@ impl Figures {
 
 /// How often the original's block ends by jumping.
 fn taken(body: &Body, counts: &Tallied, id: BlockId) -> u64 {
-    let along = |kind| weights::along(counts, id, kind);
     let count = counts.tally.blocks[id.index()];
     match body.blocks[id].exit {
         Exit::Jump(_) | Exit::Branch(_) => {
-            along(EdgeKind::Taken).unwrap_or(count.saturating_sub(along(EdgeKind::FallThrough).unwrap_or(0)))
+            let [falls, jumps] = weights::falls_and_jumps(counts, id);
+            jumps.unwrap_or(count.saturating_sub(falls.unwrap_or(0)))
         }
         Exit::Indirect => count,
         Exit::Fall | Exit::Return | Exit::Stop => 0,

@@ -106,7 +106,13 @@ impl Plan {
             edits.extend(function.edits);
             figures += function.figures;
         }
-        let mut plan = Self::new(program, "optimized", function_order::order(pieces), edits);
+        // Ordering is serial, which leaves time to free what is no longer needed.
+        let tidy = || {
+            drop((inliner, models, context));
+            edits.sort_by_key(|edit| edit.span);
+        };
+        let (pieces, ()) = rayon::join(|| function_order::order(pieces), tidy);
+        let mut plan = Self::new(program, "optimized", pieces, edits);
         figures.record(&mut plan.stats);
         plan.hot_ramps = figures.ramps;
         Ok(plan)

@@ -11,15 +11,17 @@ use crate::draft::{BlockNodes, Draft, End, Node, Step};
 /// A block that runs on fewer than one in this many calls is not inlined.
 const RAREST_INLINED: u64 = 32;
 
-/// The count of the edge of this kind that leaves `block`, if it has one within its function.
-pub(super) fn along(Tallied { shape, tally }: &Tallied, block: BlockId, kind: EdgeKind) -> Option<u64> {
-    shape.edges_from(block.0).find(|&edge| shape.edges[edge].kind == kind).map(|edge| tally.edges[edge])
+/// The counts of the edges by which `block` falls through and jumps, if it has them within its function.
+pub(super) fn falls_and_jumps(Tallied { shape, tally }: &Tallied, block: BlockId) -> [Option<u64>; 2] {
+    let edges = shape.edges_from(block.0);
+    let along = |kind| edges.clone().find(|&edge| shape.edges[edge].kind == kind).map(|edge| tally.edges[edge]);
+    [EdgeKind::FallThrough, EdgeKind::Taken].map(along)
 }
 
 /// Puts counts on the node that ends `block`, and on its links.
 fn weigh_node(node: &mut Node, body: &Body, block: BlockId, counts: &Tallied) {
     let count = counts.tally.blocks[block.index()];
-    let (falls, jumps) = (along(counts, block, EdgeKind::FallThrough), along(counts, block, EdgeKind::Taken));
+    let [falls, jumps] = falls_and_jumps(counts, block);
     node.count = count;
     match &mut node.end {
         End::Goto { link, .. } if body.blocks[block].exit != Exit::Stop => {
