@@ -33,8 +33,14 @@ pub fn tests() -> Vec<Trial> {
     let cxx =
         CXX_FORMS.map(|form| trial(name(format!("C++ {form}")), move || check_rewrites(&compile("workload.cc", form))));
     let large = tests![a_program_of_your_choice].into_iter().map(|trial| trial.with_ignored_flag(true));
-    let others = tests![a_package_gets_a_successor, a_rust_panic_prints_the_same_backtrace];
+    let others =
+        tests![a_package_gets_a_successor, each_callee_of_a_call_has_its_frame, a_rust_panic_prints_the_same_backtrace];
     c.into_iter().chain(cxx).chain(others).chain(large).collect()
+}
+
+fn each_callee_of_a_call_has_its_frame() {
+    let program = compile("several_callees.c", "gcc -g");
+    check(&program, &program.tuned(&[]).file, &faults(&program.file));
 }
 
 fn a_package_gets_a_successor() {

@@ -14,8 +14,9 @@ pub(super) struct Copy<'a> {
     /// In the order of the new code.
     pub pieces: Vec<Piece>,
     pub translation: Translation,
-    /// By the address of the call. A callee without debug information has none, and its code passes for the call.
-    pub inlined: BTreeMap<Addr, Inlined<'a>>,
+    /// By the address of the call, which guards and tail calls can give several callees. One without debug information
+    /// is not among them, and its code passes for the call.
+    pub inlined: BTreeMap<Addr, Vec<Inlined<'a>>>,
     /// The entry jump of its function, if one breakpoint in this copy stops the calls that take that jump too.
     pub sole_entry: Option<Span>,
 }
@@ -39,18 +40,29 @@ pub(super) struct Inlined<'a> {
     pub entry: Addr,
 }
 
+impl<'a> Inlined<'a> {
+    /// The callees that `pieces`, which are inlined at one call, do the work of.
+    fn all(pieces: &[Piece], callees: &'a Callees<'a>) -> Vec<Self> {
+        let copies = pieces.iter().filter(|piece| piece.is_copy);
+        let mut found: Vec<_> = copies.filter_map(|piece| callees.at(piece.old.start)).collect();
+        found.sort_by_key(|callee| callee.code[0]);
+        found.dedup_by_key(|callee| callee.code[0]);
+        let inlined = found.into_iter().filter_map(|callee| {
+            let translation = Translation::new(pieces.iter().copied().filter(|piece| callee.contains(piece.old.start)));
+            let entry = translation.entry(callee.code[0].start).or(translation.entry(translation.extent().start))?;
+            Some(Self { callee, translation, entry })
+        });
+        inlined.collect()
+    }
+}
+
 impl<'a> Copy<'a> {
     pub fn new(span: Span, function: Addr, pieces: Vec<Piece>, callees: &'a Callees<'a>) -> Self {
         let mut calls = BTreeMap::<_, Vec<Piece>>::new();
         for (piece, call) in pieces.iter().filter_map(|piece| Some((piece, piece.inlined_at?))) {
             calls.entry(call.start).or_default().push(*piece);
         }
-        let inlined = calls.into_iter().filter_map(|(call, pieces)| {
-            let callee = callees.at(pieces.iter().find(|piece| piece.is_copy)?.old.start)?;
-            let translation = Translation::new(pieces.into_iter().filter(|piece| callee.contains(piece.old.start)));
-            let entry = translation.entry(callee.code[0].start).or(translation.entry(translation.extent().start))?;
-            Some((call, Inlined { callee, translation, entry }))
-        });
+        let inlined = calls.into_iter().map(|(call, pieces)| (call, Inlined::all(&pieces, callees)));
         let translation = Translation::new(pieces.iter().map(|piece| piece.in_caller()));
         Self { span, function, inlined: inlined.collect(), translation, pieces, sole_entry: None }
     }

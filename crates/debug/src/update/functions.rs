@@ -75,7 +75,7 @@ impl<'a> Update<'_, 'a> {
         }
         out.bytes.extend((has_children && !entry.shape.has_children()).then_some(END));
         self.replace_bytes(index, out);
-        let callees = copies.iter().flat_map(|copy| copy.inlined.values().map(|inlined| inlined.callee));
+        let callees = copies.iter().flat_map(|copy| copy.inlined.values().flatten().map(|inlined| inlined.callee));
         self.announce(callees.collect(), &mut after)?;
         self.add(Splice::insert(entry.after, after));
         if needs_origin {
@@ -101,7 +101,7 @@ impl<'a> Update<'_, 'a> {
         }
         self.lists.cover(&mut entry, &entry_first(copy.translation.spans(old), copy.entry(old[0].start)));
         let function = self.open(entry, self.tree.0[index].start, out);
-        let calls = copy.inlined.iter().map(|(&call, inlined)| (call, inlined)).collect();
+        let calls = copy.inlined.iter().flat_map(|(&call, all)| all.iter().map(move |one| (call, one))).collect();
         self.copy_children(index, old, &mut Scope { copy, calls, out })?;
         Ok(function)
     }

@@ -28,8 +28,8 @@ fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWri
     // A call may go on in several places: guards, a call that was put off. A breakpoint must not stop at each.
     let landmarks: FxHashSet<_> = copy.pieces.iter().filter(|it| it.is_landmark).map(|it| it.old.start).collect();
     for &piece in &copy.pieces {
-        let callee = piece.inlined_at.and_then(|call| Some(copy.inlined.get(&call.start)?.callee));
-        match callee.filter(|callee| callee.contains(piece.old.start)) {
+        let inlined = piece.inlined_at.and_then(|call| copy.inlined.get(&call.start)).into_iter().flatten();
+        match inlined.map(|inlined| inlined.callee).find(|callee| callee.contains(piece.old.start)) {
             None => {
                 let piece = piece.in_caller();
                 let is_repeated = !piece.is_landmark && landmarks.contains(&piece.old.start);
