@@ -1,3 +1,4 @@
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -5,6 +6,7 @@ use hotfold_base::Addr;
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::frequent::{ENCODINGS, Window};
 use crate::{FlagUse, Flow, Insn, Reference, Role};
 
 /// The flags that `inc` changes. It keeps the carry.
@@ -25,7 +27,7 @@ struct Facts {
     role: Role,
     /// None if the flow or the use of the flags depends on the operands.
     plain: Option<FlagUse>,
-    may_take_an_address: bool,
+    immediate: Immediate,
 }
 
 impl Facts {
@@ -40,7 +42,7 @@ impl Facts {
             opcode: xxh3_64(format!("{:?}", raw.mnemonic()).as_bytes()) as u16,
             role: role(&raw),
             plain: is_plain.then(|| flag_use(&raw)),
-            may_take_an_address: may_take_an_address(code),
+            immediate: Immediate::of_encoding(code),
         }
     }
 }
@@ -56,10 +58,38 @@ pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Ins
 
 /// As [`instructions`], and faster for many.
 pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &FACTS[..]);
-    while decoder.can_decode() {
-        out.push(next(&mut decoder, &mut raw, table));
+    let (frequent, mut rest, mut addr) = (&*ENCODINGS, bytes, addr);
+    while !rest.is_empty() {
+        let mut padded;
+        let window = match rest.first_chunk() {
+            Some(window) => window,
+            None => {
+                padded = Window::default();
+                padded[..rest.len()].copy_from_slice(rest);
+                &padded
+            }
+        };
+        let insn = match frequent.decode(window, addr) {
+            Some(insn) if usize::from(insn.len) <= rest.len() => insn,
+            _ => rare(rest, addr),
+        };
+        out.push(insn);
+        (rest, addr) = (&rest[insn.len.into()..], insn.end());
     }
+}
+
+#[inline(never)]
+fn rare(bytes: &[u8], addr: Addr) -> Insn {
+    next(&mut decoder(bytes, addr), &mut Instruction::default(), &FACTS)
+}
+
+/// The first instruction, unless others of its encoding may differ in their flow or their use of the flags.
+pub(super) fn typical(bytes: &[u8]) -> Option<(Insn, Immediate)> {
+    let mut raw = Instruction::default();
+    let insn = next(&mut decoder(bytes, Addr(0)), &mut raw, &FACTS);
+    let facts = FACTS[raw.code() as usize];
+    let is_typical = if insn.flow == Flow::Next { facts.plain.is_some() } else { insn.flow != Flow::Invalid };
+    is_typical.then_some((insn, facts.immediate))
 }
 
 #[inline(always)]
@@ -73,7 +103,7 @@ fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
     let mut insn = Insn {
         addr: Addr(raw.ip()),
         target: Addr(0),
-        immediate: if facts.may_take_an_address { immediate(raw) } else { 0 },
+        immediate: facts.immediate.address_in(if facts.immediate == Immediate::Whole { raw.immediate64() } else { raw.immediate32().into() }),
         len: raw.len() as u8,
         flow,
         reference: Reference::None,
@@ -96,7 +126,7 @@ fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
     insn
 }
 
-fn may_be_an_address(displacement: u64) -> bool {
+pub(super) fn may_be_an_address(displacement: u64) -> bool {
     displacement as i64 >= LOWEST_ADDRESS as i64 || KERNEL_ADDRESSES.contains(&displacement)
 }
 
@@ -148,24 +178,37 @@ fn is_shift(raw: &Instruction) -> bool {
     matches!(raw.mnemonic(), Sal | Sar | Shl | Shld | Shr | Shrd)
 }
 
-/// Only operations that can sensibly take an address: the others would add nothing but false alarms.
-fn may_take_an_address(code: Code) -> bool {
-    use Code::{Add_RAX_imm32, Add_rm64_imm32, Cmp_RAX_imm32, Cmp_rm64_imm32, Sub_RAX_imm32, Sub_rm64_imm32};
-    matches!(code, Code::Mov_r64_imm64 | Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Pushq_imm32)
-        || matches!(
-            code,
-            Cmp_rm64_imm32 | Cmp_RAX_imm32 | Add_rm64_imm32 | Add_RAX_imm32 | Sub_rm64_imm32 | Sub_RAX_imm32
-        )
+/// How an operation's constant may be an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Immediate {
+    /// The operation cannot sensibly take one, and would add nothing but false alarms.
+    Never,
+    Unsigned,
+    Signed,
+    Whole,
 }
 
-fn immediate(raw: &Instruction) -> u64 {
-    let extended = raw.immediate32to64() as u64;
-    let value = match raw.code() {
-        Code::Mov_r64_imm64 => raw.immediate64(),
-        code if code != Code::Mov_r32_imm32 && KERNEL_ADDRESSES.contains(&extended) => extended,
-        _ => raw.immediate32().into(),
-    };
-    if value >= LOWEST_ADDRESS { value } else { 0 }
+impl Immediate {
+    fn of_encoding(code: Code) -> Self {
+        use Code::*;
+        match code {
+            Mov_r64_imm64 => Self::Whole,
+            Mov_r32_imm32 => Self::Unsigned,
+            Mov_rm64_imm32 | Pushq_imm32 | Cmp_rm64_imm32 | Cmp_RAX_imm32 => Self::Signed,
+            Add_rm64_imm32 | Add_RAX_imm32 | Sub_rm64_imm32 | Sub_RAX_imm32 => Self::Signed,
+            _ => Self::Never,
+        }
+    }
+
+    /// Zero if the constant in the low bits of `word` is no address.
+    #[inline(always)]
+    pub fn address_in(self, word: u64) -> u64 {
+        let extended = word as i32 as u64;
+        let is_extended = (self == Self::Signed) & KERNEL_ADDRESSES.contains(&extended);
+        let narrow = select_unpredictable(is_extended, extended, (word as u32).into());
+        let value = select_unpredictable(self == Self::Whole, word, narrow);
+        select_unpredictable((self != Self::Never) & (value >= LOWEST_ADDRESS), value, 0)
+    }
 }
 
 pub(super) fn fingerprint(insn: &Insn, bytes: &[u8]) -> u64 {

@@ -5,6 +5,7 @@ mod decode;
 mod effect;
 mod emit;
 mod framing;
+mod frequent;
 mod gist;
 mod routine;
 mod shortcuts;
