@@ -109,7 +109,12 @@ impl<'a> Reader<'a> {
 
     /// A counted list, as [`Writer::list`] writes it.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T, Malformed>) -> Result<Vec<T>, Malformed> {
-        (0..self.count()?).map(|_| item(self)).collect()
+        // A count that is wrong must not cost memory.
+        const MOST_RESERVED: usize = 1 << 12;
+        let count = self.count()?;
+        let mut items = Vec::with_capacity(count.min(MOST_RESERVED));
+        (0..count).try_for_each(|_| item(self).map(|item| items.push(item)))?;
+        Ok(items)
     }
 
     /// Bytes preceded by their length, as [`Writer::blob`] writes them.

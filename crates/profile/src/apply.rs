@@ -39,14 +39,15 @@ impl Profile {
             origins: Vec::new(),
             unrelated: Vec::new(),
         };
-        for (build_id, build) in self.builds {
-            let Some(mut carried) = carry_over(&build, build_id == wanted, program, &scale) else {
-                matched.unrelated.push(build_id);
+        for (build_id, mut build) in self.builds {
+            let origin = Origin::of(build_id, &build);
+            let Some(mut carried) = carry_over(&mut build, origin.build_id == wanted, program, &scale) else {
+                matched.unrelated.push(origin.build_id);
                 continue;
             };
             matched.functions.append(&mut carried.functions);
             matched.staleness.add(carried.staleness);
-            matched.origins.push(Origin::of(build_id, &build));
+            matched.origins.push(origin);
         }
         if matched.origins.is_empty() {
             return Err(Error::OtherProgram { found: matched.unrelated, wanted });

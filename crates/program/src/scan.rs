@@ -11,15 +11,16 @@ use crate::{Function, Mention, MentionKind, Pin, Program, keyed};
 pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mention> {
     let insns = program.decode(function.span);
     program.starts.mark(&insns);
-    let mut mentions = mentions(program, function.span, &insns);
-    if insns.iter().any(|insn| insn.flow == Flow::Invalid) {
+    let notable = notable(&insns);
+    let mut mentions = mentions(program, function.span, &notable);
+    if notable.iter().any(|insn| insn.flow == Flow::Invalid) {
         function.pin(Pin::Undecodable);
         function.opaque = true;
         doubt(program, &insns, &mut mentions);
     } else {
-        function.traits = traits(function.span, &insns);
+        function.traits = traits(function.span, &insns, &notable);
     }
-    for insn in &insns {
+    for insn in &notable {
         match insn.destination().filter(|&target| function.span.contains(target)) {
             Some(target) if !program.starts.contains(target) => function.pin(Pin::OverlappingInstructions),
             Some(target) if insn.flow == Flow::Call && target != function.span.start => {
@@ -35,6 +36,17 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mentio
         function.pin(pin);
     }
     mentions
+}
+
+/// The instructions that name an address or change the flow. Picking them takes no branch, and saves many later.
+fn notable(insns: &[Insn]) -> Vec<Insn> {
+    let (mut notable, mut count) = (insns.to_vec(), 0);
+    for insn in insns {
+        notable[count] = *insn;
+        count += usize::from((insn.flow != Flow::Next) | (insn.reference != Reference::None) | (insn.immediate != 0));
+    }
+    notable.truncate(count);
+    notable
 }
 
 /// What the bytes between functions would mention, if they are code.
@@ -86,7 +98,7 @@ fn mentions(program: &Program, span: Span, insns: &[Insn]) -> Vec<Mention> {
     mentions
 }
 
-fn traits(span: Span, insns: &[Insn]) -> Traits {
+fn traits(span: Span, insns: &[Insn], notable: &[Insn]) -> Traits {
     let last = insns.iter().rfind(|insn| insn.role != hotfold_isa::Role::Nop);
     let leaves = |insn: &Insn| match insn.flow {
         Flow::Return | Flow::IndirectJump => true,
@@ -94,10 +106,10 @@ fn traits(span: Span, insns: &[Insn]) -> Traits {
         _ => false,
     };
     Traits {
-        never_returns: !insns.iter().any(leaves) && last.is_some_and(|last| last.is_call() || !last.continues()),
-        has_indirect_jump: insns.iter().any(|insn| insn.flow == Flow::IndirectJump),
+        never_returns: !notable.iter().any(leaves) && last.is_some_and(|last| last.is_call() || !last.continues()),
+        has_indirect_jump: notable.iter().any(|insn| insn.flow == Flow::IndirectJump),
         has_pointer_jump: false,
-        reads_flags_after_call: (0..insns.len()).any(|index| insns[index].is_call() && reads_flags(insns, index + 1)),
+        reads_flags_after_call: (1..insns.len()).any(|next| insns[next - 1].is_call() && reads_flags(insns, next)),
         runs_off_its_end: last.is_none_or(Insn::continues),
     }
 }

@@ -37,6 +37,7 @@ impl Program<'_> {
         let name = String::from_utf8_lossy(self.functions[body.id].name).into_owned();
         let mut shape = Shape { addr: body.span.start, name, size: body.span.len() as u32, ..Shape::default() };
         shape.blocks.reserve_exact(body.blocks.len());
+        shape.edges.reserve_exact(body.block_ids().map(|id| body.successors(id).count()).sum());
         for id in body.block_ids() {
             let (block, hash) = block_shape(id);
             shape.hash = mix(shape.hash, hash);

@@ -3,6 +3,7 @@ use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use smallvec::{SmallVec, smallvec};
 
 use super::decode::{decoder, instructions};
+use super::frequent::ENCODINGS;
 use crate::check::{Branch, Bypass, Check, Far, FramedCall, Guard, Loaded, Lookups, Stub};
 use crate::{Flow, Insn, Reference, Role};
 
@@ -13,7 +14,7 @@ pub(crate) struct Checker;
 
 impl Check for Checker {
     fn first(&self, code: Loaded) -> Option<Insn> {
-        instructions(code.bytes, code.addr).next()
+        ENCODINGS.first(code.bytes, code.addr).or_else(|| instructions(code.bytes, code.addr).next())
     }
 
     fn copy(&self, old: &Insn, old_bytes: &[u8], new: Loaded) -> Option<Addr> {

@@ -58,29 +58,24 @@ pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Ins
 
 /// As [`instructions`], and faster for many.
 pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-    let (frequent, mut rest, mut addr) = (&*ENCODINGS, bytes, addr);
-    while !rest.is_empty() {
-        let mut padded;
-        let window = match rest.first_chunk() {
-            Some(window) => window,
-            None => {
-                padded = Window::default();
-                padded[..rest.len()].copy_from_slice(rest);
-                &padded
-            }
-        };
-        let insn = match frequent.decode(window, addr) {
-            Some(insn) if usize::from(insn.len) <= rest.len() => insn,
-            _ => rare(rest, addr),
-        };
-        out.push(insn);
-        (rest, addr) = (&rest[insn.len.into()..], insn.end());
+    const WINDOW: usize = size_of::<Window>();
+    let mut at = 0;
+    while at < bytes.len() {
+        at += ENCODINGS.decode(&bytes[at..], bytes.len() - at, addr + at as u64, out);
+        if let rest @ [_, ..] = &bytes[at..]
+            && rest.len() < WINDOW
+        {
+            let mut padded = [0; 2 * WINDOW];
+            padded[..rest.len()].copy_from_slice(rest);
+            at += ENCODINGS.decode(&padded, rest.len(), addr + at as u64, out);
+        }
+        if at < bytes.len()
+            && let Some(rare) = instructions(&bytes[at..], addr + at as u64).next()
+        {
+            out.push(rare);
+            at += usize::from(rare.len);
+        }
     }
-}
-
-#[inline(never)]
-fn rare(bytes: &[u8], addr: Addr) -> Insn {
-    next(&mut decoder(bytes, addr), &mut Instruction::default(), &FACTS)
 }
 
 /// The first instruction, unless others of its encoding may differ in their flow or their use of the flags.
@@ -103,7 +98,11 @@ fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
     let mut insn = Insn {
         addr: Addr(raw.ip()),
         target: Addr(0),
-        immediate: facts.immediate.address_in(if facts.immediate == Immediate::Whole { raw.immediate64() } else { raw.immediate32().into() }),
+        immediate: facts.immediate.address_in(if facts.immediate == Immediate::Whole {
+            raw.immediate64()
+        } else {
+            raw.immediate32().into()
+        }),
         len: raw.len() as u8,
         flow,
         reference: Reference::None,

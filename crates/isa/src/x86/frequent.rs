@@ -3,6 +3,7 @@
 //! The decoder takes an unpredictable jump for each instruction. Here a table remembers what it says of one sample of
 //! each encoding, which leaves the length and the operands to some arithmetic.
 
+use std::hint::select_unpredictable;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
@@ -41,15 +42,28 @@ const OPCODES: [&[RangeInclusive<u8>]; 2] = [
         0xf6..=0xf7,
         0xfe..=0xff,
     ],
-    &[0x10..=0x17, 0x1f..=0x1f, 0x28..=0x2f, 0x40..=0x76, 0x7e..=0x9f, 0xa3..=0xa3, 0xaf..=0xaf, 0xb6..=0xb8, 0xba..=0xbf, 0xd1..=0xef],
+    &[
+        0x10..=0x17,
+        0x1f..=0x1f,
+        0x28..=0x2f,
+        0x40..=0x76,
+        0x7e..=0x9f,
+        0xa3..=0xa3,
+        0xaf..=0xaf,
+        0xb6..=0xb8,
+        0xba..=0xbf,
+        0xd1..=0xef,
+    ],
 ];
+const LEA: u8 = 0x8d;
 const PREFIXES: [u8; 3] = [0x66, 0xf2, 0xf3];
 
 pub(super) static ENCODINGS: LazyLock<Encodings> = LazyLock::new(Encodings::learn);
 
-pub(super) struct Encodings(Vec<Option<Encoding>>);
+pub(super) struct Encodings(Box<[Option<Encoding>; Key::COUNT]>);
 
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 struct Encoding {
     opcode: u16,
     flow: Flow,
@@ -75,10 +89,12 @@ struct Key {
 impl Key {
     const COUNT: usize = 1 << 16;
 
+    /// The opcode and the operand's field stay where they are in memory, which is the quickest.
+    #[inline(always)]
     fn index(self) -> usize {
-        let page = self.prefix << 2 | usize::from(self.is_wide) << 1 | usize::from(self.is_escaped);
-        let operand = usize::from(self.operand >> 3 & 7) << 1 | usize::from(self.operand >= 0xc0);
-        (page << 8 | usize::from(self.opcode)) << 4 | operand
+        let kind =
+            usize::from(self.is_wide) | usize::from(self.is_escaped) << 1 | usize::from(self.operand >= 0xc0) << 2;
+        usize::from(u16::from_le_bytes([self.opcode, self.operand]) & 0x38ff) | kind << 8 | self.prefix << 14
     }
 
     fn all() -> impl Iterator<Item = Self> {
@@ -128,47 +144,86 @@ impl Encodings {
     fn learn() -> Self {
         let mut table = vec![None; Key::COUNT];
         Key::all().for_each(|key| table[key.index()] = Encoding::learn(key));
-        Self(table)
+        Self(table.try_into().ok().expect("it has that size"))
     }
 
-    /// The instruction that `bytes` start with, unless it is a rare one.
-    #[inline(always)]
-    pub fn decode(&self, bytes: &Window, addr: Addr) -> Option<Insn> {
-        const LEA: u8 = 0x8d;
-        let word_at = |at: u8| bytes[usize::from(at & 15)..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
-        let prefix = PREFIXES.iter().position(|&prefix| prefix == bytes[0]).map_or(0, |index| index + 1);
-        let word = word_at(0) >> (8 * u8::from(prefix > 0));
-        let (has_rex, is_wide) = (word & 0xf0 == 0x40, word & 0xf8 == 0x48);
-        let word = word >> (8 * u8::from(has_rex));
-        let is_escaped = word & 0xff == 0x0f;
-        let [opcode, operand, scaled, ..] = (word >> (8 * u8::from(is_escaped))).to_le_bytes();
-        let known = self.0[Key { prefix, is_wide, is_escaped, opcode, operand }.index()]?;
-
-        let Operand { size, has_displacement, is_relative } = Operand::of(operand, scaled);
-        let operand_end = u8::from(prefix > 0) + u8::from(has_rex) + u8::from(is_escaped) + 1 + size * u8::from(known.has_operand);
-        let len = operand_end + known.tail;
-        let (Encoding { flow, role, flags, .. }, end) = (known, addr + u64::from(len));
-        let mut insn = Insn { opcode: known.opcode, len, flow, role, flags, ..Insn::trap(addr) };
-        let tail = word_at(operand_end);
-        insn.immediate = known.immediate.address_in(tail);
-        if insn.destination().is_some() {
-            insn.target = end.offset(if known.tail == 1 { (tail as i8).into() } else { (tail as i32).into() });
-            insn.field = len.saturating_sub(4);
-        } else if known.has_operand & has_displacement {
-            let displacement = i64::from(word_at(operand_end - 4) as i32);
-            if is_relative {
-                let is_lea = opcode == LEA && !is_escaped;
-                insn.reference = if is_lea { Reference::Address } else { Reference::Access };
-                (insn.target, insn.field) = (end.offset(displacement), operand_end - 4);
-            } else if may_be_an_address(displacement as u64) {
-                (insn.target, insn.reference) = (Addr(displacement as u64), Reference::Displacement);
-            }
+    /// Appends the instructions that start in the first `size` of `bytes`, for as long as they are frequent, end there
+    /// too, and have a whole window. Returns how many bytes they take.
+    pub fn decode(&self, bytes: &[u8], size: usize, addr: Addr, out: &mut Vec<Insn>) -> usize {
+        let mut at = 0;
+        while at < size
+            && let Some(window) = bytes[at..].first_chunk()
+            && let Some(found) = self.find(window).filter(|found| at + usize::from(found.len) <= size)
+        {
+            out.push(found.insn(window, addr + at as u64));
+            at += usize::from(found.len);
         }
-        Some(insn)
+        at
+    }
+
+    /// The first instruction, if it is frequent and has a whole window.
+    pub fn first(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
+        let window = bytes.first_chunk()?;
+        Some(self.find(window)?.insn(window, addr))
+    }
+
+    #[inline(always)]
+    fn find(&self, bytes: &Window) -> Option<Found> {
+        let prefix = PREFIXES.iter().position(|&prefix| prefix == bytes[0]).map_or(0, |index| index + 1);
+        let word = word_at(bytes, u8::from(prefix > 0));
+        let (has_rex, is_wide) = (word & 0xf0 == 0x40, word & 0xf8 == 0x48);
+        let word = select_unpredictable(has_rex, word >> 8, word);
+        let is_escaped = word as u8 == 0x0f;
+        let [opcode, modrm, sib, ..] = select_unpredictable(is_escaped, word >> 8, word).to_le_bytes();
+        let encoding = self.0[Key { prefix, is_wide, is_escaped, opcode, operand: modrm }.index()]?;
+        let operand = select_unpredictable(encoding.has_operand, Operand::of(modrm, sib), Operand::NONE);
+        let operand_end = u8::from(prefix > 0) + u8::from(has_rex) + u8::from(is_escaped) + 1 + operand.size;
+        Some(Found { encoding, operand, operand_end, len: operand_end + encoding.tail, is_lea: word as u8 == LEA })
     }
 }
 
+#[derive(Clone, Copy)]
+struct Found {
+    encoding: Encoding,
+    operand: Operand,
+    operand_end: u8,
+    len: u8,
+    is_lea: bool,
+}
+
+impl Found {
+    #[inline(always)]
+    fn insn(self, bytes: &Window, addr: Addr) -> Insn {
+        let Self { encoding: encoding @ Encoding { opcode, flow, role, flags, .. }, operand, operand_end, len, .. } =
+            self;
+        let (mut insn, tail) =
+            (Insn { opcode, len, flow, role, flags, ..Insn::trap(addr) }, word_at(bytes, operand_end));
+        let is_direct = insn.destination().is_some();
+        let distance = select_unpredictable(encoding.tail == 1, (tail as i8).into(), (tail as i32).into());
+        insn.target = select_unpredictable(is_direct, insn.end().offset(distance), Addr(0));
+        insn.field = select_unpredictable(is_direct, len.saturating_sub(4), 0);
+        if operand.has_displacement | (encoding.immediate != Immediate::Never) {
+            let displacement = i64::from(word_at(bytes, operand_end.wrapping_sub(4)) as i32);
+            insn.immediate = encoding.immediate.address_in(tail);
+            if operand.is_relative {
+                insn.reference = if self.is_lea { Reference::Address } else { Reference::Access };
+                (insn.target, insn.field) = (insn.end().offset(displacement), operand_end - 4);
+            } else if operand.has_displacement & may_be_an_address(displacement as u64) {
+                (insn.target, insn.reference) = (Addr(displacement as u64), Reference::Displacement);
+            }
+        }
+        insn
+    }
+}
+
+#[inline(always)]
+fn word_at(bytes: &Window, at: u8) -> u64 {
+    bytes[usize::from(at & 15)..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word))
+}
+
 /// A register or a place in memory.
+#[derive(Clone, Copy)]
+#[repr(align(4))]
 struct Operand {
     size: u8,
     /// Whether it ends with four bytes of displacement, and whether that is from the next instruction.
@@ -177,14 +232,27 @@ struct Operand {
 }
 
 impl Operand {
+    const NONE: Self = Self { size: 0, has_displacement: false, is_relative: false };
+
     /// From its first two bytes.
     #[inline(always)]
     fn of(modrm: u8, sib: u8) -> Self {
+        static ALL: [[Operand; 2]; 256] = {
+            let (mut all, mut modrm) = ([[Operand::NONE; 2]; 256], 0);
+            while modrm < all.len() {
+                all[modrm] = [Operand::new(modrm as u8, false), Operand::new(modrm as u8, true)];
+                modrm += 1;
+            }
+            all
+        };
+        ALL[usize::from(modrm)][usize::from(sib & 7 == 5)]
+    }
+
+    const fn new(modrm: u8, may_lack_a_base: bool) -> Self {
         let (mode, is_relative) = (modrm >> 6, modrm & 0xc7 == 5);
-        let has_sib = (mode != 3) & (modrm & 7 == 4);
-        let has_displacement = (mode == 2) | is_relative | (modrm & 0xc7 == 4) & (sib & 7 == 5);
-        let size = 1 + u8::from(has_sib) + u8::from(mode == 1) + 4 * u8::from(has_displacement);
-        Self { size, has_displacement, is_relative }
+        let has_sib = mode != 3 && modrm & 7 == 4;
+        let has_displacement = mode == 2 || is_relative || mode == 0 && has_sib && may_lack_a_base;
+        Self { size: 1 + has_sib as u8 + (mode == 1) as u8 + 4 * has_displacement as u8, has_displacement, is_relative }
     }
 }
 
@@ -199,13 +267,14 @@ mod tests {
         const TAILS: [[u8; 4]; 4] = [[0x24, 1, 0, 0], [0x25, 0x34, 0x12, 1], [0x85; 4], [0xf0, 0x90, 0xff, 0xa5]];
         let prefixes = [None].into_iter().chain(PREFIXES.map(Some));
         let extensions = || [None].into_iter().chain((0x40..0x50).map(Some));
-        let heads = prefixes.flat_map(|prefix| extensions().flat_map(move |rex| [[prefix, rex, None], [prefix, rex, Some(0x0f)]]));
+        let heads = prefixes
+            .flat_map(|prefix| extensions().flat_map(move |rex| [[prefix, rex, None], [prefix, rex, Some(0x0f)]]));
         let mut known = 0;
         for head in heads.map(|head| Vec::from_iter(head.into_iter().flatten())) {
             for (start, tail) in (0..=u16::MAX).flat_map(|start| TAILS.map(|tail| (start.to_le_bytes(), tail))) {
                 let (mut window, mut bytes) = (Window::default(), head.iter().chain(&start).chain(tail.iter().cycle()));
                 window.fill_with(|| *bytes.next().unwrap());
-                if let Some(insn) = ENCODINGS.decode(&window, ADDR) {
+                if let Some(insn) = ENCODINGS.first(&window, ADDR) {
                     assert_eq!(Some(insn), decode::instructions(&window, ADDR).next(), "{window:02x?}");
                     known += 1;
                 }

@@ -65,14 +65,16 @@ pub(crate) struct Carried {
     pub staleness: Staleness,
 }
 
+type Tallies = BTreeMap<Kind, Tally>;
+
 /// An old function, and what it has become.
 struct Version<'a> {
     old: &'a FunctionProfile,
     new: Option<Shape>,
 }
 
-/// None if the build is of another program.
-pub(crate) fn carry_over(build: &Build, is_same_build: bool, program: &Program, scale: &Scale) -> Option<Carried> {
+/// None if the build is of another program. Tallies that need no change are taken out of `build`.
+pub(crate) fn carry_over(build: &mut Build, is_same_build: bool, program: &Program, scale: &Scale) -> Option<Carried> {
     let counterparts = Counterparts::find(build, program, is_same_build);
     let versions = build.functions.par_iter().map(|(&addr, old)| {
         let id = counterparts.of(addr).and_then(|addr| program.function_starting_at(addr));
@@ -93,14 +95,18 @@ pub(crate) fn carry_over(build: &Build, is_same_build: bool, program: &Program, 
     }
     let carried: Vec<_> = versions.into_par_iter().map(|version| carrier.carry(version)).collect();
     let (mut functions, mut staleness) = (Vec::new(), Staleness::default());
-    for (function, own) in carried {
-        functions.extend(function);
+    let lore = carrier.lore;
+    for ((function, own), old) in carried.into_iter().zip(build.functions.values_mut()) {
+        functions.extend(function.map(|(shape, changed)| FunctionProfile {
+            shape,
+            tallies: changed.unwrap_or_else(|| std::mem::take(&mut old.tallies)),
+        }));
         staleness.add(own);
     }
     // Samples miss many callees anyway, and get theirs when they become counts.
     let with_a_past = functions.len();
     for kind in [Kind::Counts, Kind::Branches, Kind::Prior].into_iter().filter(|_| !is_same_build) {
-        newcomers::add(program, kind, &carrier.lore, &mut functions);
+        newcomers::add(program, kind, &lore, &mut functions);
     }
     staleness.new_functions = (functions.len() - with_a_past) as u64;
     Some(Carried { functions, staleness })
@@ -179,7 +185,8 @@ impl Carrier<'_> {
         sightings.collect::<Vec<_>>().into_iter().for_each(|sightings| self.lore.learn(sightings));
     }
 
-    fn carry(&self, Version { old, new }: Version) -> (Option<FunctionProfile>, Staleness) {
+    /// The new shape, with its tallies unless they are the old ones.
+    fn carry(&self, Version { old, new }: Version) -> (Option<(Shape, Option<Tallies>)>, Staleness) {
         let ran = |site: &&CallSite| old.tallies.values().any(|tally| tally.blocks[site.block as usize] > 0);
         let (weight, sites) = (self.scale.of(old), old.shape.calls.iter().filter(ran).count() as u64);
         let mut staleness = Staleness::default();
@@ -201,21 +208,18 @@ impl Carrier<'_> {
                 &mut staleness.functions.inferred
             } = 1;
             staleness.call_sites.exact = sites;
-            self.keep(old, &shape)
+            (!self.is_same_build).then(|| self.keep(old, &shape))
         } else {
             let (tallies, paired) = self.fit(old, &shape);
             let found = paired.iter().map(|(site, _)| site).copied().filter(ran).count() as u64;
             (staleness.weight.inferred, staleness.functions.inferred) = (weight, 1);
             staleness.call_sites = Split { exact: 0, inferred: found, lost: sites - found };
-            tallies
+            Some(tallies)
         };
-        (Some(FunctionProfile { shape, tallies }), staleness)
+        (Some((shape, tallies)), staleness)
     }
 
-    fn keep(&self, old: &FunctionProfile, shape: &Shape) -> BTreeMap<Kind, Tally> {
-        if self.is_same_build {
-            return old.tallies.clone();
-        }
+    fn keep(&self, old: &FunctionProfile, shape: &Shape) -> Tallies {
         let sites: Vec<_> = old.shape.calls.iter().zip(&shape.calls).collect();
         let tallies = old.tallies.iter().map(|(&kind, before)| {
             let tally = Tally { blocks: before.blocks.clone(), edges: before.edges.clone(), ..Tally::default() };
@@ -225,11 +229,7 @@ impl Carrier<'_> {
     }
 
     /// Returns the paired call sites too.
-    fn fit<'s>(
-        &self,
-        old: &'s FunctionProfile,
-        shape: &'s Shape,
-    ) -> (BTreeMap<Kind, Tally>, Vec<(&'s CallSite, &'s CallSite)>) {
+    fn fit<'s>(&self, old: &'s FunctionProfile, shape: &'s Shape) -> (Tallies, Vec<(&'s CallSite, &'s CallSite)>) {
         let (graph, new) = (self.old_graph(&old.shape), Graph::new(shape, Some));
         let origins = blocks::pair(&graph, &new);
         let sites = paired_calls(&old.shape, shape, &origins);

@@ -26,6 +26,8 @@ pub(super) type HasRoom<'h> = &'h dyn Fn(&Insn) -> bool;
 struct Account {
     size: f64,
     saved: f64,
+    /// Whether a block was left out that another [`Limit`] might let in.
+    is_limited: bool,
 }
 
 pub(super) struct Site<'s, 'b> {
@@ -74,7 +76,7 @@ impl<'s, 'b> Site<'s, 'b> {
     }
 
     /// None if it does not pay for itself.
-    fn profit(&self, Account { size, saved }: Account) -> Option<f64> {
+    fn profit(&self, Account { size, saved, .. }: Account) -> Option<f64> {
         Some(saved - self.inliner.price * (size - CALL_SIZE)).filter(|&profit| saved > 0.0 && profit >= 0.0)
     }
 
@@ -86,8 +88,13 @@ impl<'s, 'b> Site<'s, 'b> {
             self.draft.nodes.truncate(nodes);
             return None;
         }
-        self.account = Account { size: self.account.size + account.size, saved: self.account.saved + account.saved };
+        self.charge(account);
         Some(first)
+    }
+
+    fn charge(&mut self, account: Account) {
+        self.account.size += account.size;
+        self.account.saved += account.saved;
     }
 
     fn inline(&mut self, callee: Addr, count: u64) -> Option<NodeId> {
@@ -100,18 +107,23 @@ impl<'s, 'b> Site<'s, 'b> {
         };
         let may_have_frame = self.inliner.may_afford_a_frame(count) && (self.has_room)(&call);
         let is_allowed = |limit: &Limit| (may_have_frame || !limit.with_frame) && fits(entry, *limit, 0.0);
-        let mut limits = TUNING.inline_limits.into_iter().filter(is_allowed);
-        let mut profit_under = |limit| {
+        let (mut limits, mut best) = (TUNING.inline_limits.into_iter().filter(is_allowed).peekable(), None);
+        while let Some(limit) = limits.next() {
             let nodes = self.draft.nodes.len();
-            let (_, account) = self.apart(under(limit));
+            let (first, account) = self.apart(under(limit));
+            let better = self.profit(account).filter(|&profit| best.is_none_or(|(most, _)| profit > most));
+            let is_last = !account.is_limited || limits.peek().is_none();
+            if is_last && better.is_some() {
+                self.charge(account);
+                return Some(first);
+            }
             self.draft.nodes.truncate(nodes);
-            Some((self.profit(account)?, limit))
-        };
-        let best = match limits.clone().count() {
-            0 | 1 => limits.next()?,
-            _ => limits.filter_map(&mut profit_under).reduce(|best, next| if next.0 > best.0 { next } else { best })?.1,
-        };
-        self.if_worthwhile(under(best))
+            best = better.map(|profit| (profit, limit)).or(best);
+            if is_last {
+                break;
+            }
+        }
+        self.if_worthwhile(under(best?.1))
     }
 
     fn add(&mut self, node: Node<'b>) -> NodeId {
@@ -182,11 +194,11 @@ impl<'s, 'b> Site<'s, 'b> {
         let is_tail_call = !from.function.contains(to) && depth == 0;
         let is_the_same = |node: &Node| (node.at, node.depth) == (to, depth);
         let known = self.inlined.iter().copied().find(|&id| is_the_same(&self.draft.nodes[id]));
-        let fits = |leaf: &&Leaf| {
-            let has_room = self.inlined.len() < MOST_NODES && fits(leaf, self.limit, self.account.size);
-            count > 0 && has_room && is_the_same(&leaf.node)
-        };
-        let id = match (known, self.inliner.leaves.get(&to).filter(fits)) {
+        let is_wanted = |leaf: &&Leaf| known.is_none() && count > 0 && is_the_same(&leaf.node);
+        let wanted = self.inliner.leaves.get(&to).filter(is_wanted).filter(|_| self.inlined.len() < MOST_NODES);
+        let fitting = wanted.filter(|leaf| fits(leaf, self.limit, self.account.size));
+        self.account.is_limited |= wanted.is_some() && fitting.is_none();
+        let id = match (known, fitting) {
             (Some(id), _) => id,
             (None, Some(leaf)) if is_tail_call => self.copy(leaf, count as f64 / leaf.node.count.max(1) as f64),
             (None, Some(leaf)) => self.copy(leaf, scale),
