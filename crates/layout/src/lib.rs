@@ -10,7 +10,7 @@ mod greedy;
 mod queue;
 mod sampled;
 
-pub use blocks::{edge_score, order_blocks, order_blocks_roughly};
+pub use blocks::{edge_score, order_blocks};
 pub use flow::{Flow, FlowBlock, FlowEdge, infer_flow};
 pub use functions::order_functions;
 pub use sampled::{Estimate, LikelyEdge, SampledBlock, expected_flow, fit_samples};

@@ -15,8 +15,6 @@ pub(crate) struct Tuning {
     /// less likely to run than the never-run code that calls it.
     pub most_retargeted: usize,
     pub untrained_decay: u128,
-    /// A function with no block that runs this often is not worth the search for its best order.
-    pub rare_runs: f64,
     /// How often a function must be entered to be aligned.
     pub aligned_entries: f64,
     pub entry_align: u8,
@@ -51,7 +49,6 @@ pub(crate) const TUNING: Tuning = Tuning {
     guard_share: 0.6,
     most_retargeted: 20_000,
     untrained_decay: 8,
-    rare_runs: 1e-7,
     aligned_entries: 1e-6,
     entry_align: 32,
     aligned_trips: 1e-5,

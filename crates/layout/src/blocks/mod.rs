@@ -55,15 +55,6 @@ pub fn order_blocks(nodes: &[Node], edges: &[Edge]) -> Vec<u32> {
     concatenate(&chains, edges)
 }
 
-/// As [`order_blocks`], in a fraction of the time: the heaviest edges fall through, however long that makes the others.
-pub fn order_blocks_roughly(nodes: &[Node], edges: &[Edge]) -> Vec<u32> {
-    if nodes.len() <= 2 {
-        return (0..nodes.len() as u32).collect();
-    }
-    let edges = distinct_edges(edges);
-    concatenate(&Chains::new(nodes, &raised_counts(nodes, &edges)), edges)
-}
-
 #[derive(Clone, Copy, Default)]
 struct Degree {
     successors: u32,

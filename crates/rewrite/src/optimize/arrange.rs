@@ -1,6 +1,6 @@
 //! The order and the alignment of a function's nodes.
 
-use hotfold_layout::{Edge, order_blocks, order_blocks_roughly};
+use hotfold_layout::{Edge, order_blocks};
 use hotfold_records::Tallied;
 
 use crate::draft::{Draft, NodeId};
@@ -29,9 +29,7 @@ pub(super) fn arrange(draft: &mut Draft, mut edges: Vec<Edge>, heat: &Heat) -> V
         let links = node.end.links().filter_map(|link| Some((link.to.node()?.0, link.count)));
         edges.extend(links.map(|(to, count)| Edge { from, to, count, can_fall_through: true }));
     }
-    let is_rare = nodes.iter().all(|node| (node.count as f64) < heat.per_instruction(TUNING.rare_runs));
-    let order = if is_rare { order_blocks_roughly(&nodes, &edges) } else { order_blocks(&nodes, &edges) };
-    let order: Vec<_> = order.into_iter().map(NodeId).collect();
+    let order: Vec<_> = order_blocks(&nodes, &edges).into_iter().map(NodeId).collect();
     align_loops(draft, &order, &edges, heat);
     let entry = &mut draft.nodes[order[0]];
     if entry.count as f64 >= heat.per_instruction(TUNING.aligned_entries) {
