@@ -2,10 +2,11 @@
 
 Whole runs taken in turn compare badly there. So all builds run at once on one core, each paused while another has its
 slice, and all see the same drift. Equal files can differ by 3% through where they lie in the page cache, so each round
-runs fresh copies.
+runs fresh copies. A file's name and its turn may matter too, so each round draws those anew.
 """
 
 import os
+import random
 import select
 import shutil
 import signal
@@ -16,14 +17,14 @@ import tempfile
 from pathlib import Path
 
 SLICE_SECONDS = 0.04  # long against refilling the caches, short against the drift
+LONGEST_NAME = 100
 
 
-def one_round(command: list[str], files: list[str], first: int) -> list[float]:
+def one_round(command: list[str], files: list[str]) -> list[float]:
     """The CPU seconds that the command takes with each file as its last argument."""
     running = {}
-    for step in range(len(files)):
-        index = (first + step) % len(files)
-        process = subprocess.Popen([*command, files[index]], stdout=subprocess.PIPE, start_new_session=True)
+    for index, file in enumerate(files):
+        process = subprocess.Popen([*command, file], stdout=subprocess.PIPE, start_new_session=True)
         os.killpg(process.pid, signal.SIGSTOP)
         os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
         running[index] = process, os.pidfd_open(process.pid)
@@ -53,10 +54,11 @@ def one_round(command: list[str], files: list[str], first: int) -> list[float]:
 class Race:
     def __init__(self, command: list[str], files: dict[str, Path], rounds: int) -> None:
         self.rounds = []
-        for turn in range(rounds):
+        for _ in range(rounds):
+            names, prefix = random.sample(list(files), len(files)), "x" * random.randrange(LONGEST_NAME)
             with tempfile.TemporaryDirectory() as scratch:
-                copies = [str(shutil.copy(file, f"{scratch}/{name}")) for name, file in files.items()]
-                self.rounds.append(dict(zip(files, one_round(command, copies, turn), strict=True)))
+                copies = [str(shutil.copy(files[name], f"{scratch}/{prefix}{turn}")) for turn, name in enumerate(names)]
+                self.rounds.append(dict(zip(names, one_round(command, copies), strict=True)))
 
     def speed(self, name: str, over: str) -> str:
         """The median of the ratios of each round; a dash if either did not run."""

@@ -219,3 +219,21 @@ pub(super) fn fingerprint(insn: &Insn, bytes: &[u8]) -> u64 {
         _ => xxh3_64(&bytes[..insn.field.into()]),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Random;
+
+    use super::*;
+
+    #[test]
+    fn the_short_cut_changes_nothing_wherever_the_bytes_end() {
+        let mut random = Random::new(1);
+        for size in (0..80).cycle().take(40_000) {
+            let bytes: Vec<_> = (0..size).map(|_| random.below(256) as u8).collect();
+            let (addr, mut all) = (Addr(0x40_0000), Vec::new());
+            decode_all(&bytes, addr, &mut all);
+            assert_eq!(all, Vec::from_iter(instructions(&bytes, addr)), "{bytes:02x?}");
+        }
+    }
+}
