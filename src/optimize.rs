@@ -33,7 +33,11 @@ impl Optimize {
 
     fn plan(&self, analyzed: &Analyzed, progress: &dyn Progress) -> Result<Plan> {
         match self.layout {
-            Layout::Profiled(ref profiles) => Ok(plan_for(profiles, &self.input, analyzed, progress)?.0),
+            Layout::Profiled(ref profiles) => {
+                let (plan, counts) = plan_for(profiles, &self.input, analyzed, progress)?;
+                rayon::spawn(move || drop(counts));
+                Ok(plan)
+            }
             Layout::Scrambled { seed, trap_old } => {
                 progress.phase("scramble");
                 analyzed.scramble(Scramble { seed, trap_old }).with_context(|| self.input.display().to_string())

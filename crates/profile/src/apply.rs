@@ -3,6 +3,7 @@
 use hotfold_base::hex;
 use hotfold_program::Program;
 use hotfold_records::Stats;
+use rayon::prelude::*;
 
 use crate::matching::{Scale, carry_over};
 use crate::{Build, Error, FunctionProfile, Kind, Profile, Staleness};
@@ -30,7 +31,7 @@ impl Profile {
             return Err(Error::Empty);
         }
         // The kinds differ in their units, so each counts for as much as any other.
-        let total = |kind| self.functions().map(|function| function.weight(kind)).sum::<u128>();
+        let total = |kind| self.builds.values().map(|build| weight(build, kind)).sum::<u128>();
         let scale = Scale(self.kinds().into_iter().map(|kind| (kind, (total(kind).max(1) as f64).recip())).collect());
         let wanted = program.image.identity().into_owned();
         let mut matched = Matched {
@@ -48,6 +49,7 @@ impl Profile {
             matched.functions.append(&mut carried.functions);
             matched.staleness.add(carried.staleness);
             matched.origins.push(origin);
+            rayon::spawn(move || drop(build));
         }
         if matched.origins.is_empty() {
             return Err(Error::OtherProgram { found: matched.unrelated, wanted });
@@ -67,9 +69,13 @@ impl Profile {
 
 impl Origin {
     fn of(build_id: Vec<u8>, build: &Build) -> Self {
-        let weight = |kind| (kind, build.functions.values().map(|function| function.weight(kind)).sum());
-        Self { build_id, weights: Kind::among(|| build.functions.values()).into_iter().map(weight).collect() }
+        let kinds = Kind::among(|| build.functions.values());
+        Self { build_id, weights: kinds.into_iter().map(|kind| (kind, weight(build, kind))).collect() }
     }
+}
+
+fn weight(build: &Build, kind: Kind) -> u128 {
+    build.functions.par_iter().map(|(_, function)| function.weight(kind)).sum()
 }
 
 impl Matched {

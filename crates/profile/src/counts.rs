@@ -35,8 +35,8 @@ impl Profile {
         let sites = build.functions.values().flat_map(|function| &function.shape.calls);
         let mut callees: Vec<Addr> = sites.filter_map(|site| site.callee).collect();
         callees.par_sort_unstable();
-        let described = file.description.functions.iter().filter_map(|function| function.name().ok());
-        let names = described.chain(file.description.other_names.iter().copied());
+        let described = file.description.functions.par_iter().filter_map(|function| function.name().ok());
+        let names = described.chain(file.description.other_names.par_iter().copied());
         let names = names.filter(|(addr, name)| !name.is_empty() && callees.binary_search(addr).is_ok());
         build.names = names.map(|(addr, name)| (addr, name.into())).collect();
         Ok(Self { builds: [(file.description.build_id.to_vec(), build)].into() })

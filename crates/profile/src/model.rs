@@ -122,6 +122,9 @@ impl Profile {
 
     /// Makes it count as `factor` copies of itself.
     pub fn multiply(&mut self, factor: u64) {
+        if factor == 1 {
+            return;
+        }
         let functions = self.builds.values_mut().flat_map(|build| build.functions.values_mut());
         let tallies = functions.flat_map(|function| &mut function.tallies);
         for (_, tally) in tallies.filter(|(kind, _)| **kind != Kind::Prior) {

@@ -28,7 +28,7 @@ pub(crate) fn declared<'a>(program: &Program<'a>, symbols: &[&Symbol<'a>]) -> Ve
         functions.get(next).is_none_or(|function| !function.span.overlaps(span))
     };
     let mut spans: Vec<_> =
-        symbols.iter().map(|symbol| symbol.span()).filter(|&span| is_code(span) && is_free(span)).collect();
+        symbols.par_iter().map(|symbol| symbol.span()).filter(|&span| is_code(span) && is_free(span)).collect();
     // Of nested symbols the outermost is the function, and the others are entries into it.
     spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
     spans.dedup_by(|inner, outer| outer.covers(*inner));

@@ -51,13 +51,14 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn analyze(image: &'a Image<'a>) -> Result<Self, Error> {
-        let (symbols, dynamic_symbols) = (image.symbols(), image.dynamic_symbols());
+        let ((symbols, dynamic_symbols), program) =
+            rayon::join(|| (image.symbols(), image.dynamic_symbols()), || Self::empty(image));
         let named: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_function()).collect();
-        let mut program = Self::empty(image)?;
+        let mut program = program?;
         program.imports = imports::find(image, program.isa, &program.relocations, &dynamic_symbols);
-        program.mentions = mention::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
-
-        let declared = discover::declared(&program, &named);
+        let mentions = || mention::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
+        let (mentions, declared) = rayon::join(mentions, || discover::declared(&program, &named));
+        program.mentions = mentions;
         program.note_declared_starts(&declared);
         program.add_functions(declared);
         let runtimes = Runtime::find(image, &dynamic_symbols);

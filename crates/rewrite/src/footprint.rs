@@ -36,19 +36,21 @@ impl Plan {
             profile.par_iter().map(|function| Places::new(function, model_of(function), &fragments, &counts)).unzip();
         let mut inlined = inlined.concat();
         inlined.par_sort_unstable();
-        let before: Vec<_> = functions.iter().flat_map(|function| function.ran().map(|[old, _]| old)).collect();
-        after.extend(
-            functions.iter().flat_map(Places::ran).filter(|[old, new]| by_block || old == new).map(|[_, new]| new),
-        );
-        after.par_sort_unstable();
-        let scores: Vec<_> = functions.par_iter().map(|function| function.scores(&inlined)).collect();
+        let spans = || {
+            let ran = || functions.iter().flat_map(Places::ran);
+            after.extend(ran().filter(|[old, new]| by_block || old == new).map(|[_, new]| new));
+            after.sort_unstable();
+            (Vec::from_iter(ran().map(|[old, _]| old)), counts.encode())
+        };
+        let ((before, encoded), scores): (_, Vec<_>) =
+            rayon::join(spans, || functions.par_iter().map(|function| function.scores(&inlined)).collect());
         let [old_score, new_score, best] = std::array::from_fn(|at| scores.iter().map(|score| score[at]).sum::<f64>());
 
         for (side, spans, score) in [("before", before, old_score), ("after", after, new_score)] {
             UNITS.into_iter().for_each(|(key, size)| self.stats.add(format!("{key}.{side}"), touched(&spans, size)));
             self.stats.add(format!("layout_score.{side}"), format!("{:.6}", score / best.max(1.0)));
         }
-        self.block_counts = counts.encode();
+        self.block_counts = encoded;
     }
 }
 

@@ -43,12 +43,12 @@ impl Plan {
 
         placement.own_tables = own_tables::add(program, &self.pieces, &placement, &mut read_only)?;
 
-        let (code, tables) =
-            rayon::join(|| placement.link(&self.pieces), || self.add_tables(program, &placement, &mut read_only));
-        tables?;
         let patches = self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(program, edit)?)));
-        let (copies, patches) =
-            rayon::join(|| self.copied_functions(program, &placement), || patches.collect::<Vec<_>>());
+        let (tables, (code, copies, patches)) = rayon::join(
+            || self.add_tables(program, &placement, &mut read_only),
+            || (placement.link(&self.pieces), self.copied_functions(program, &placement), patches.collect::<Vec<_>>()),
+        );
+        tables?;
         let additions = Additions {
             code: code?,
             read_only,

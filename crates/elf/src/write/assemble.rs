@@ -22,10 +22,17 @@ pub(super) mod field {
 
 pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Result<Vec<u8>, Error> {
     let mut output = Output::new(image, extension, additions);
-    output.copy_contents()?;
+    let mut bytes = std::mem::take(&mut output.bytes);
+    let loaded = &image.bytes[..loaded_end(image) as usize];
+    let (entries, ()) = rayon::join(
+        || sections::entries(&output),
+        || copy(loaded, &mut bytes[extension.headroom.file_shift() as usize..]),
+    );
+    output.bytes = bytes;
+    output.put_changes()?;
     output.write_dynamic()?;
     output.write_build_id()?;
-    let table = sections::append(&mut output)?;
+    let table = sections::append(entries, &mut output.bytes)?;
 
     let segments = output.segments();
     let mut headers = image.bytes[..FILE_HEADER_SIZE as usize].to_vec();
@@ -122,10 +129,8 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn copy_contents(&mut self) -> Result<(), Malformed> {
+    fn put_changes(&mut self) -> Result<(), Malformed> {
         let Self { image, extension, additions, .. } = *self;
-        let loaded = &image.bytes[..loaded_end(image) as usize];
-        copy(loaded, &mut self.bytes[extension.headroom.file_shift() as usize..]);
         if let Headroom::Slide { slid, vacated, .. } = &extension.headroom {
             self.put(vacated.start, &vec![0; vacated.len() as usize])?;
             for section in slid.iter().map(|&index| &image.sections[index]) {

@@ -24,7 +24,7 @@ pub(super) struct SectionTable {
     pub names_index: u16,
 }
 
-struct Entry<'a> {
+pub(super) struct Entry<'a> {
     name: Cow<'a, [u8]>,
     header: Section<'a>,
     /// The index that it had in the input.
@@ -39,10 +39,10 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Appends the unloaded sections and the section headers.
+/// The sections of the output. Finding them needs none of its bytes.
 ///
 /// New loaded sections follow the input's, whose indices `.dynsym` holds and which therefore must not change.
-pub(super) fn append(output: &mut Output) -> Result<SectionTable, Error> {
+pub(super) fn entries<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
     let image = output.image;
     let loaded_count = image.sections.iter().rposition(Section::is_loaded).map_or(1, |last| last + 1);
     let mut entries: Vec<_> = (0..loaded_count).map(|index| kept(output, index)).collect();
@@ -77,7 +77,7 @@ pub(super) fn append(output: &mut Output) -> Result<SectionTable, Error> {
             }
         }
     }
-    write_headers(entries, &mut output.bytes)
+    entries
 }
 
 /// Whether a section is written afresh, or would describe code that has changed.
@@ -149,7 +149,8 @@ fn string_table() -> Section<'static> {
     Section { kind: abi::SHT_STRTAB, align: 1, ..Section::default() }
 }
 
-fn write_headers(mut entries: Vec<Entry>, file: &mut Vec<u8>) -> Result<SectionTable, Error> {
+/// Appends the unloaded sections and the section headers.
+pub(super) fn append(mut entries: Vec<Entry>, file: &mut Vec<u8>) -> Result<SectionTable, Error> {
     let names_index = entries.len();
     entries.push(Entry::new(".shstrtab", string_table(), None));
     let count = u16::try_from(entries.len()).ok().filter(|&count| count < abi::SHN_LORESERVE);

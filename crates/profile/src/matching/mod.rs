@@ -90,7 +90,7 @@ pub(crate) fn carry_over(build: &mut Build, is_same_build: bool, program: &Progr
     let mut carrier = Carrier { counterparts: &counterparts, is_same_build, scale, lore: Lore::default() };
     let has_changed =
         |version: &Version| version.new.as_ref().is_some_and(|new| !has_same_graph(&version.old.shape, new));
-    if !is_same_build || versions.iter().any(has_changed) {
+    if !is_same_build || versions.par_iter().any(has_changed) {
         carrier.learn(build);
     }
     let carried: Vec<_> = versions.into_par_iter().map(|version| carrier.carry(version)).collect();

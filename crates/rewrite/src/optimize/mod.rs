@@ -62,8 +62,8 @@ impl Plan {
         let ran =
             profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
         let ran: Vec<_> = ran.collect();
-        let (twins, models) = pooling::pool(program, &ran);
-        let (heat, all) = (Heat::new(profile), ran.iter().map(|it| it.1).chain(models.iter().map(|it| &*it.1)));
+        let ((twins, models), heat) = rayon::join(|| pooling::pool(program, &ran), || Heat::new(profile));
+        let all = ran.iter().map(|it| it.1).chain(models.iter().map(|it| &*it.1));
         let price = heat.per_instruction(TUNING.inline_price);
         let mut inliner = Inliner::new(program, targets(program, all), price);
         inliner.learn(
