@@ -74,7 +74,15 @@ fn record(kernel: &Path, functions: &[&str]) -> PathBuf {
     let mut writer = Writer::new(File::create(&path).unwrap(), attr).unwrap();
     let (pid, start, name) = (Mapping::KERNEL, RANDOM_TEXT, "[kernel.kallsyms]_stext".into());
     writer
-        .existing_mapping(&Mapping { pid, start, length: 1 << 20, file_offset: start, path: name, build_id })
+        .existing_mapping(&Mapping {
+            pid,
+            start,
+            length: 1 << 20,
+            file_offset: start,
+            path: name,
+            build_id,
+            inode: None,
+        })
         .unwrap();
     for function in functions {
         // The marker, the tracing site and what follows them.

@@ -71,7 +71,15 @@ fn branch_stacks_give_the_counts_of_instrumentation() {
         let (start, length, file_offset) = (segment.address(), segment.size(), segment.file_range().0);
         let build_id = elf.parsed().build_id().unwrap().unwrap().to_vec();
         writer
-            .existing_mapping(&Mapping { pid: 1, start, length, file_offset, path: "/renamed".into(), build_id })
+            .existing_mapping(&Mapping {
+                pid: 1,
+                start,
+                length,
+                file_offset,
+                path: "/renamed".into(),
+                build_id,
+                inode: None,
+            })
             .unwrap();
     }
     for stack in taken_branches(&program).chunks(STACK_DEPTH) {

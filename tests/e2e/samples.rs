@@ -1,14 +1,17 @@
 //! Recordings, by `hotfold record` and by perf, and what `optimize` makes of them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::kit::{Elf, Program, Trial, compile, inspect, number, read, read_text, scratch, write};
+use crate::kit::{Elf, Program, Trial, compile, inspect, number, read, read_text, scratch, skip, write};
 
 pub fn tests() -> Vec<Trial> {
     tests![
         record_follows_threads_forks_and_execs,
         record_attaches_to_a_process_and_keeps_its_samples_on_an_interrupt,
+        record_takes_several_processes_with_the_children_that_they_have,
+        record_takes_a_control_group_and_whoever_joins_it,
         record_says_what_went_wrong,
         perf_reads_what_record_writes,
         every_form_of_perf_data_gives_the_samples_that_perf_reports,
@@ -39,6 +42,10 @@ fn samples_by_perf(function: &str, recording: &Path) -> u64 {
     let script = cmd!["perf", "script", "--hide-call-graph", "-F", "event,ip,sym", "-i", recording].succeeds().stdout;
     script.lines().filter(|line| line.ends_with(&format!(" {function}")) && !line.contains("page-faults")).count()
         as u64
+}
+
+fn has_samples(program: &Program, recording: &Path) -> bool {
+    cmd!["perf", "script", "-F", "ip,dso", "-i", recording].succeeds().stdout.contains(program.file.to_str().unwrap())
 }
 
 fn record_follows_threads_forks_and_execs() {
@@ -81,6 +88,69 @@ fn record_attaches_to_a_process_and_keeps_its_samples_on_an_interrupt() {
     hotfold!["record", "--pid", pid, "--seconds", "0.1", "-o", recording].succeeds();
 }
 
+fn record_takes_several_processes_with_the_children_that_they_have() {
+    let programs = [compile("busy.c", "pie"), compile("busy.c", "nopie")];
+    let subjects = programs.each_ref().map(|program| program.command(&["60000", "fork"]).spawn());
+    let [first, second] = subjects.each_ref().map(|subject| subject.child.id());
+    let children = |pid| read_text(format!("/proc/{pid}/task/{pid}/children"));
+    wait_until(|| !children(first).is_empty() && !children(second).is_empty());
+    // One worker is also named itself, and must not count twice.
+    let (recording, list) = (scratch("perf.data"), format!("{second},{}", children(second)));
+    let outcome = hotfold!["record", "-o", recording, "--seconds", "0.4", "--pid", first.to_string(), list].run();
+    cmd!["sh", "-c", format!("kill {} {}", children(first), children(second))].succeeds();
+    assert!(outcome.status.success(), "{outcome}");
+    assert!(programs.iter().all(|program| has_samples(program, &recording)));
+    let times = cmd!["perf", "script", "-F", "tid,time", "-i", recording].succeeds().stdout;
+    for worker in times.lines().filter_map(|line| line.split_whitespace().next()).collect::<BTreeSet<_>>() {
+        let fields = times.lines().filter_map(|line| line.trim().strip_prefix(worker)?.trim().strip_suffix(':'));
+        let seconds: Vec<f64> = fields.map(|time| time.parse().unwrap()).collect();
+        let span = seconds[seconds.len() - 1] - seconds[0];
+        assert!(seconds.len() as f64 <= 1100.0 * span + 5.0, "{} samples in {span} s", seconds.len());
+    }
+}
+
+/// A control group of the test's own.
+struct Cgroup(PathBuf);
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir(self.0.join("inner")).and_then(|()| std::fs::remove_dir(&self.0));
+    }
+}
+
+/// The kernel samples a group of version 2 as a whole. In the `pids` hierarchy, each process is attached by itself.
+fn record_takes_a_control_group_and_whoever_joins_it() {
+    let programs = ["pie", "nopie", "static"].map(|variant| compile("busy.c", variant));
+    let roots = ["", "unified", "pids"].map(|root| Path::new("/sys/fs/cgroup").join(root));
+    let groups = roots.iter().filter(|root| root.join("cgroup.procs").exists());
+    let groups = groups.map(|root| Cgroup(root.join(format!("hotfold-test-{}", std::process::id()))));
+    let groups: Vec<_> = groups.filter(|group| std::fs::create_dir_all(group.0.join("inner")).is_ok()).collect();
+    if groups.is_empty() {
+        skip("this user cannot make a control group");
+    }
+    for (group, index) in groups.iter().zip(0..) {
+        let [member, joiner, _outsider] = programs.each_ref().map(|program| program.command(&["60000"]).spawn());
+        let join = |file, pid: u32| std::fs::write(group.0.join(file), pid.to_string()).unwrap();
+        join("inner/cgroup.procs", member.child.id());
+        let recording = scratch(format!("{index}/perf.data"));
+        let recorder = hotfold!["record", "--cgroup", group.0, "-o", recording].spawn();
+        let has_written = |program: &Program| {
+            let path = program.file.as_os_str().as_encoded_bytes();
+            let files = std::fs::read_dir(format!("/proc/{}/fd", recorder.child.id())).unwrap().flatten();
+            let files = files.map(|entry| entry.path()).filter(|file| file.is_file());
+            files.filter_map(|file| std::fs::read(file).ok()).any(|bytes| {
+                bytes.windows(path.len()).position(|window| window == path).is_some_and(|at| bytes.len() > at + 8000)
+            })
+        };
+        wait_until(|| has_written(&programs[0]));
+        join("cgroup.procs", joiner.child.id());
+        wait_until(|| has_written(&programs[1]));
+        cmd!["sh", "-c", format!("kill -INT {}", recorder.child.id())].succeeds();
+        assert!(recorder.wait().status.success());
+        assert_eq!(programs.each_ref().map(|program| has_samples(program, &recording)), [true, true, false]);
+    }
+}
+
 fn wait_until(is_done: impl Fn() -> bool) {
     let mut tries = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(10))).take(3000);
     assert!(tries.any(|()| is_done()), "waited in vain");
@@ -90,6 +160,11 @@ fn record_says_what_went_wrong() {
     let recording = scratch("perf.data");
     hotfold!["record", "-o", recording, "--", "no-such-command"].fails_with("cannot run no-such-command");
     hotfold!["record", "-o", recording, "--pid", "2147483647"].fails_with("no process 2147483647");
+    hotfold!["record", "-o", recording, "--cgroup", "absent.service"].fails_with("no such control group");
+    let idle = cmd!["sleep", "60"].spawn();
+    let pid = idle.child.id().to_string();
+    wait_until(|| read_text(format!("/proc/{pid}/stat")).contains("(sleep) S"));
+    hotfold!["record", "-o", recording, "--pid", pid, "--seconds", "0.05"].fails_with("there were no samples");
     assert!(!recording.exists());
     hotfold!["record", "-o", recording, "--", "false"].fails_with("the command failed");
 }

@@ -15,7 +15,7 @@ pub mod yaml;
 
 pub use error::ReadError;
 pub use input::{Format, Input};
-pub use recording::{Origin, Recording, SampledFile, parse_build_id};
+pub use recording::{Inode, Origin, Recording, SampledFile, parse_build_id};
 pub use tally::{Counter, OUTSIDE, Tally};
 
 /// A profile in any of the formats.

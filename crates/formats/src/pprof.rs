@@ -153,7 +153,8 @@ impl Profile<'_> {
         for message in self.all(MAPPING) {
             let [id, start, limit, offset, path, build_id] = numbers(message)?;
             let (path, build_id) = (self.string(path)?, parse_build_id(&self.string(build_id)?).unwrap_or_default());
-            let [mapped, linked] = [Origin::File, Origin::Linked].map(|origin| files.intern(&path, &build_id, origin));
+            let [mapped, linked] =
+                [Origin::File, Origin::Linked].map(|origin| files.intern(&path, &build_id, None, origin));
             // Some exporters leave the range open, having turned the addresses into offsets themselves.
             if start > 0 {
                 files.list[mapped].mappings.insert((offset, limit.wrapping_sub(start)));

@@ -54,5 +54,5 @@ fn parse_location(word: &str, files: &mut Files) -> Option<Location> {
     if build_id == "X" || address == 0 || address == u64::MAX {
         return Some(None);
     }
-    Some(Some((files.intern("", &parse_build_id(build_id)?, Origin::Linked), Addr(address))))
+    Some(Some((files.intern("", &parse_build_id(build_id)?, None, Origin::Linked), Addr(address))))
 }

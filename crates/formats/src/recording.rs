@@ -30,12 +30,26 @@ pub enum Origin {
     Symbol(String),
 }
 
+/// Which file was mapped, on the machine that was recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inode {
+    /// Major and minor number.
+    pub device: (u32, u32),
+    pub number: u64,
+    /// Tells files apart that had the same number one after the other. Zero if unknown.
+    pub generation: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SampledFile {
     /// On the machine that was recorded.
     pub path: String,
     /// Empty if the recording does not tell. Old versions of perf pad a short one with zeros.
     pub build_id: Vec<u8>,
+    /// A mapping comes with a build id or with this, never both.
+    pub inode: Option<Inode>,
+    /// The first few processes that mapped it. While one runs, `/proc/PID/root` leads to the files of its container.
+    pub pids: Vec<u32>,
     pub origin: Origin,
     /// The offset and length of each executable mapping, which hint at the file's identity when it has no build id.
     pub mappings: BTreeSet<(u64, u64)>,
@@ -70,14 +84,14 @@ pub(crate) type Location = Option<(usize, Addr)>;
 #[derive(Default)]
 pub(crate) struct Files {
     pub list: Vec<SampledFile>,
-    index: FxHashMap<(String, Vec<u8>, Origin), usize>,
+    index: FxHashMap<(String, Vec<u8>, Option<Inode>, Origin), usize>,
 }
 
 impl Files {
-    pub fn intern(&mut self, path: &str, build_id: &[u8], origin: Origin) -> usize {
-        *self.index.entry((path.to_owned(), build_id.to_vec(), origin)).or_insert_with_key(|key| {
-            let (path, build_id, origin) = key.clone();
-            self.list.push(SampledFile { path, build_id, origin, ..SampledFile::default() });
+    pub fn intern(&mut self, path: &str, build_id: &[u8], inode: Option<Inode>, origin: Origin) -> usize {
+        *self.index.entry((path.to_owned(), build_id.to_vec(), inode, origin)).or_insert_with_key(|key| {
+            let (path, build_id, inode, origin) = key.clone();
+            self.list.push(SampledFile { path, build_id, inode, origin, ..SampledFile::default() });
             self.list.len() - 1
         })
     }

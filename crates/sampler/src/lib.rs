@@ -4,8 +4,9 @@
 mod linux;
 mod source;
 
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
@@ -14,8 +15,11 @@ pub use source::Source;
 pub enum Target {
     /// A command to start, with every process and thread that it starts in turn.
     Command(Box<Command>),
-    /// A running process, likewise.
-    Process(u32),
+    /// Running processes, with the descendants that they have and will have. The target ends when the named ones have.
+    Processes(Vec<u32>),
+    /// Whatever runs in a control group or below it, until the group is removed. The path is the group's directory, or
+    /// its place in the hierarchy.
+    Cgroup(PathBuf),
 }
 
 pub struct Options<'a> {
@@ -37,6 +41,8 @@ pub struct Outcome {
     pub samples: u64,
     /// Records that did not fit the kernel's buffers.
     pub lost: u64,
+    /// Processes of the target that this user may not sample.
+    pub forbidden: Vec<u32>,
     pub end: End,
 }
 
@@ -71,6 +77,12 @@ pub enum Error {
     Unsupported(io::Error),
     #[error("there is no process {0}")]
     NoProcess(u32),
+    #[error("{}: there is no such control group; /proc/PID/cgroup names that of a process", .0.display())]
+    NoCgroup(PathBuf),
+    #[error(
+        "each thread takes a descriptor on each processor, and there are too few; raise `ulimit -Hn`, or use --cgroup"
+    )]
+    TooManyThreads,
     #[error("cannot run {command}: {cause}")]
     Spawn { command: String, cause: io::Error },
     #[error("cannot map a sample buffer ({0}); raise kernel.perf_event_mlock_kb or `ulimit -l`")]
@@ -87,5 +99,16 @@ pub fn record(target: Target, options: &Options, out: impl Write + Seek) -> Resu
     {
         drop((target, options, out));
         Err(Error::NotLinux)
+    }
+}
+
+/// The generation of a file's inode, which tells it from earlier files of the same number, where the system keeps one.
+pub fn generation_of(file: &File) -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    return linux::generation_of(file);
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = file;
+        None
     }
 }

@@ -10,10 +10,18 @@ use crate::Error;
 
 /// Above this value of `kernel.perf_event_paranoid`, users cannot sample even their own programs.
 const MAX_USABLE_PARANOIA: i32 = 2;
+/// AMD's event for retired taken branches, the only one that the kernel accepts with BRS.
+const AMD_TAKEN_BRANCHES: u64 = 0xc4;
+/// About how many a busy core retires. BRS takes no frequency, so its period is derived from this.
+const TAKEN_BRANCHES_PER_SECOND: u64 = 400_000_000;
+/// The kernel wants a period above the depth of BRS, and throttles one that is not far above.
+const MIN_BRANCH_PERIOD: u64 = 4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     BranchStacks,
+    /// AMD's BRS, on Zen 3: the 16 taken branches that follow an overflow of their counter.
+    BranchSampling,
     Cycles,
     Timer,
 }
@@ -21,7 +29,7 @@ pub enum Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::BranchStacks => "the processor's branch records",
+            Self::BranchStacks | Self::BranchSampling => "the processor's branch records",
             Self::Cycles => "the cycle counter (this machine has no branch records)",
             Self::Timer => "the timer (this machine has no hardware counters)",
         })
@@ -29,7 +37,7 @@ impl fmt::Display for Source {
 }
 
 impl Source {
-    const BEST_FIRST: [Self; 3] = [Self::BranchStacks, Self::Cycles, Self::Timer];
+    const BEST_FIRST: [Self; 4] = [Self::BranchStacks, Self::BranchSampling, Self::Cycles, Self::Timer];
 
     /// It is of user code, unless `extra_flags` exclude that.
     fn attr(self, frequency: u32, extra_flags: u64) -> Attr {
@@ -42,20 +50,33 @@ impl Source {
             kind: event::HARDWARE,
             config: event::CYCLES,
             period: frequency.into(),
-            sample_type: sample::IP | sample::TID | sample::TIME,
+            sample_type: sample::IP | sample::TID | sample::TIME | sample::PERIOD,
             flags: scope | flag::EXCLUDE_HYPERVISOR | flag::FREQUENCY | flag::SAMPLE_ID_ALL | extra_flags,
             ..Attr::default()
         };
+        let with_stacks = Attr {
+            sample_type: cycles.sample_type | sample::BRANCH_STACK,
+            branch_sample_type: branches | branch::ANY,
+            ..cycles
+        };
         match self {
-            Self::BranchStacks => Attr {
-                sample_type: cycles.sample_type | sample::BRANCH_STACK,
-                branch_sample_type: branches | branch::ANY,
-                ..cycles
+            Self::BranchStacks => with_stacks,
+            Self::BranchSampling => Attr {
+                kind: event::RAW,
+                config: AMD_TAKEN_BRANCHES,
+                period: prime_from((TAKEN_BRANCHES_PER_SECOND / cycles.period.max(1)).max(MIN_BRANCH_PERIOD)),
+                flags: cycles.flags & !flag::FREQUENCY,
+                ..with_stacks
             },
             Self::Cycles => cycles,
             Self::Timer => Attr { kind: event::SOFTWARE, config: event::CPU_CLOCK, ..cycles },
         }
     }
+}
+
+/// A period that shares a factor with a loop's number of branches would always interrupt the same few.
+fn prime_from(least: u64) -> u64 {
+    (least..).find(|&number| (2..=number.isqrt()).all(|factor| number % factor != 0)).unwrap_or(least)
 }
 
 /// Offers each source to `open`, best first, and returns the first that it accepts, or else the last refusal.
@@ -101,6 +122,19 @@ mod tests {
         assert_eq!(chosen(|_| true), (Source::BranchStacks, true));
         assert_eq!(chosen(|attr| attr.sample_type & sample::BRANCH_STACK == 0), (Source::Cycles, true));
         assert_eq!(chosen(|attr| attr.kind == event::SOFTWARE), (Source::Timer, true));
+    }
+
+    /// The conditions are those of `amd_brs_hw_config` in Linux's `arch/x86/events/amd/brs.c`.
+    #[test]
+    fn zen_3_gets_branch_records_on_its_own_terms() {
+        let zen_3 = |attr: &Attr| {
+            attr.sample_type & sample::BRANCH_STACK == 0
+                || (attr.kind, attr.config, attr.flags & flag::FREQUENCY) == (event::RAW, 0xc4, 0)
+                    && attr.period > 16
+                    && attr.branch_sample_type & !(branch::USER | branch::KERNEL) == branch::ANY
+        };
+        assert_eq!(chosen(zen_3), (Source::BranchSampling, true));
+        assert!(zen_3(&Source::BranchSampling.attr(u32::MAX, flag::EXCLUDE_USER)));
     }
 
     #[test]

@@ -103,6 +103,7 @@ pub mod event {
     pub const SOFTWARE: u32 = 1;
     pub const TRACEPOINT: u32 = 2;
     pub const CACHE: u32 = 3;
+    pub const RAW: u32 = 4;
     pub const BREAKPOINT: u32 = 5;
 
     pub const CYCLES: u64 = 0;

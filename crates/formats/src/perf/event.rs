@@ -5,6 +5,7 @@ use hotfold_base::{Malformed, Reader};
 use super::abi::{MAX_BUILD_ID_SIZE, branch, misc, read, record, sample};
 use super::attr::{Attr, Attrs, Fitness, Stack};
 use super::container::Header;
+use crate::Inode;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
@@ -63,6 +64,7 @@ pub struct Mapping {
     pub path: String,
     /// Empty if unknown.
     pub build_id: Vec<u8>,
+    pub inode: Option<Inode>,
 }
 
 impl Mapping {
@@ -99,15 +101,22 @@ pub(super) fn decode(header: Header, body: &[u8], attrs: &Attrs) -> Result<Optio
 fn decode_mapping(reader: &mut Reader, kind: u32, flags: u16) -> Result<Mapping, Malformed> {
     let (pid, _thread) = (reader.u32()?, reader.u32()?);
     let (start, length, file_offset) = (reader.u64()?, reader.u64()?, reader.u64()?);
-    let mut build_id = Vec::new();
+    let (mut build_id, mut inode) = (Vec::new(), None);
     if kind == record::MMAP2 {
         let identity: [u8; 4 + MAX_BUILD_ID_SIZE] = reader.array()?;
         let _protection_and_flags = reader.u64()?;
-        if flags & misc::MMAP_BUILD_ID != 0 {
-            build_id.extend(identity[4..].iter().take(identity[0].into()));
+        let mut fields = Reader::new(&identity);
+        let (device, number, generation) = ((fields.u32()?, fields.u32()?), fields.u64()?, fields.u64()?);
+        // While one recorder asks for build ids, the kernel leaves the flag set in the records of others, whose
+        // fields still hold an inode. So the fields must also have the form of a build id: a size, and zeros after.
+        let id = identity[4..].split_at_checked(device.0 as usize);
+        match id.filter(|(id, padding)| !id.is_empty() && padding.iter().all(|&byte| byte == 0)) {
+            Some((id, _)) if flags & misc::MMAP_BUILD_ID != 0 => build_id.extend(id),
+            _ => inode = (number != 0).then_some(Inode { device, number, generation }),
         }
     }
-    Ok(Mapping { pid, start, length, file_offset, path: String::from_utf8_lossy(reader.c_string()?).into(), build_id })
+    let path = String::from_utf8_lossy(reader.c_string()?).into();
+    Ok(Mapping { pid, start, length, file_offset, path, build_id, inode })
 }
 
 /// Takes `count` items of `N` words each.

@@ -9,6 +9,8 @@ use super::{Event, Fitness, Mapping, Sample, Stack};
 use crate::recording::{Files, KERNEL_PATH, Location};
 use crate::{Origin, Recording};
 
+const PIDS_KEPT: usize = 8;
+
 #[derive(Default)]
 pub(super) struct Replay {
     processes: Processes,
@@ -30,7 +32,7 @@ impl Replay {
     }
 
     fn map(&mut self, mapping: &Mapping) {
-        let Mapping { pid, start, length, file_offset, path, build_id } = mapping;
+        let Mapping { pid, start, length, file_offset, path, build_id, inode } = mapping;
         // Anonymous memory hides nothing: over a file's code, it is that code, moved to huge pages.
         if *length == 0 || ["//anon", "/anon_hugepage", "/dev/zero"].iter().any(|prefix| path.starts_with(prefix)) {
             return;
@@ -42,7 +44,11 @@ impl Replay {
             Some(symbol) => (KERNEL_PATH, Origin::Symbol(symbol.into()), file_offset.wrapping_neg()),
         };
         let is_file = origin == Origin::File;
-        let file = self.files.intern(path, build_id, origin);
+        let file = self.files.intern(path, build_id, *inode, origin);
+        let pids = &mut self.files.list[file].pids;
+        if pids.len() < PIDS_KEPT && !pids.contains(pid) {
+            pids.push(*pid);
+        }
         self.files.list[file].mappings.extend(is_file.then_some((*file_offset, *length)));
         self.processes.map(*pid, Region { span: Span::sized(Addr(*start), *length), file, shift });
     }

@@ -6,6 +6,7 @@ use hotfold_base::Writer as _;
 
 use super::abi::{self, MAX_BUILD_ID_SIZE, RECORD_HEADER_SIZE, flag, misc, record, sample};
 use super::{Attr, Mapping};
+use crate::Inode;
 
 const ATTR_ENTRY_SIZE: u64 = Attr::SIZE as u64 + 16;
 const DATA_START: u64 = abi::FILE_HEADER_SIZE + ATTR_ENTRY_SIZE;
@@ -44,8 +45,13 @@ impl<W: Write + Seek> Writer<W> {
         let mut body = [mapping.pid; 2].map(u32::to_le_bytes).concat();
         [mapping.start, mapping.length, mapping.file_offset].into_iter().for_each(|field| body.u64(field));
         let (build_id, size) = padded(&mapping.build_id);
-        body.u32(size);
-        body.extend(build_id);
+        match mapping.inode.filter(|_| size == 0) {
+            Some(Inode { device: (major, minor), number, generation }) => {
+                [major, minor].into_iter().for_each(|field| body.u32(field));
+                [number, generation].into_iter().for_each(|field| body.u64(field));
+            }
+            None => body.extend(size.to_le_bytes().into_iter().chain(build_id)),
+        }
         body.u32(READ_AND_EXECUTE);
         body.u32(PRIVATE);
         body.extend(path_field(&mapping.path));

@@ -15,7 +15,7 @@ pub(super) fn mapping() -> Option<Mapping> {
         (address_of(&symbols, "_text").or(address_of(&symbols, "_stext"))?, address_of(&symbols, "_etext")?);
     let build_id = fs::read("/sys/kernel/notes").ok().and_then(|notes| build_id(&notes)).unwrap_or_default();
     let length = end.checked_sub(start)?;
-    Some(Mapping { pid: Mapping::KERNEL, start, length, file_offset: start, path: PATH.into(), build_id })
+    Some(Mapping { pid: Mapping::KERNEL, start, length, file_offset: start, path: PATH.into(), build_id, inode: None })
 }
 
 fn address_of(symbols: &str, name: &str) -> Option<u64> {

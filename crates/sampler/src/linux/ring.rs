@@ -1,7 +1,8 @@
 //! Events, and the ring buffer through which the kernel hands over their records.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
 
@@ -13,6 +14,7 @@ const MIN_BUFFER_SIZE: usize = 32 << 10;
 /// Where `data_head` and `data_tail` lie in the control page.
 const HEAD_OFFSET: usize = 1024;
 const TAIL_OFFSET: usize = 1032;
+const OPEN_CGROUP: libc::c_ulong = 1 << 2;
 const OPEN_CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
 const IOCTL_SET_OUTPUT: libc::Ioctl = 0x2405;
 
@@ -20,12 +22,29 @@ fn checked(result: i64) -> io::Result<i64> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-pub(super) fn open_event(attr: &Attr, thread: u32, processor: u32) -> io::Result<OwnedFd> {
+/// What an event watches.
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'a> {
+    Machine,
+    Thread(u32),
+    /// The open directory of a control group.
+    Cgroup(BorrowedFd<'a>),
+}
+
+impl Scope<'_> {
+    pub const THIS_THREAD: Self = Self::Thread(0);
+}
+
+pub(super) fn open_event(attr: &Attr, scope: Scope, processor: u32) -> io::Result<OwnedFd> {
+    let (subject, flags) = match scope {
+        Scope::Machine => (-1, OPEN_CLOSE_ON_EXEC),
+        Scope::Thread(thread) => (thread as i32, OPEN_CLOSE_ON_EXEC),
+        Scope::Cgroup(directory) => (directory.as_raw_fd(), OPEN_CLOSE_ON_EXEC | OPEN_CGROUP),
+    };
     let mut attr = attr.to_bytes();
     // SAFETY: the kernel touches no more of `attr` than the size stated in it, and the descriptor is new.
     unsafe {
-        let event =
-            libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), thread, processor, -1, OPEN_CLOSE_ON_EXEC);
+        let event = libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), subject, processor, -1, flags);
         Ok(OwnedFd::from_raw_fd(checked(event)? as i32))
     }
 }
@@ -41,6 +60,13 @@ pub(super) fn allow_many_descriptors() {
     }
 }
 
+pub(crate) fn generation_of(file: &File) -> Option<u64> {
+    let mut generation: libc::c_long = 0;
+    // SAFETY: the request writes at most a `long`.
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
+    (result == 0).then_some(u64::from(generation as u32))
+}
+
 /// The buffer that all events on one processor share: a control page, then `size` bytes of records.
 pub(super) struct Ring {
     base: *mut u8,
@@ -50,11 +76,10 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// `events` must not be empty.
-    pub fn new(events: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn new(event: OwnedFd) -> io::Result<Self> {
         // SAFETY: it takes no pointers.
         let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let owner = events[0].as_raw_fd();
+        let owner = event.as_raw_fd();
         let mut size = BUFFER_SIZE.max(page_size);
         let base = loop {
             let protection = libc::PROT_READ | libc::PROT_WRITE;
@@ -66,12 +91,15 @@ impl Ring {
                 Err(error) => return Err(error),
             }
         };
-        let ring = Self { base, page_size, size, events };
-        for event in &ring.events[1..] {
-            // SAFETY: this request takes a descriptor, not a pointer.
-            checked(unsafe { libc::ioctl(event.as_raw_fd(), IOCTL_SET_OUTPUT, owner) }.into())?;
-        }
-        Ok(ring)
+        Ok(Self { base, page_size, size, events: vec![event] })
+    }
+
+    /// Makes another event of the same processor write here.
+    pub fn add(&mut self, event: OwnedFd) -> io::Result<()> {
+        // SAFETY: this request takes a descriptor, not a pointer.
+        checked(unsafe { libc::ioctl(event.as_raw_fd(), IOCTL_SET_OUTPUT, self.events[0].as_raw_fd()) }.into())?;
+        self.events.push(event);
+        Ok(())
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
