@@ -1,5 +1,7 @@
 use hotfold_base::{Addr, Span};
 
+use crate::FlagUse;
+
 /// One decoded instruction of any machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Insn {
@@ -15,8 +17,6 @@ pub struct Insn {
     pub flags: FlagUse,
     /// The offset of the field that holds `target`, where fields are whole bytes.
     pub field: u8,
-    /// A hash of the operation's name. Profiles store it, so it must never change.
-    pub opcode: u16,
 }
 
 /// Where control goes next.
@@ -62,31 +62,11 @@ pub enum Role {
     Commits,
 }
 
-/// What an instruction does with the flags that a counter would change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlagUse {
-    Ignores,
-    Reads,
-    /// Sets them all, and reads none.
-    Overwrites,
-}
-
 impl Insn {
     /// Stands for one byte of padding that is no instruction.
     pub fn trap(addr: Addr) -> Self {
-        let (reference, role, flags) = (Reference::None, Role::Plain, FlagUse::Ignores);
-        Self {
-            addr,
-            target: Addr(0),
-            immediate: 0,
-            len: 1,
-            flow: Flow::Trap,
-            reference,
-            role,
-            flags,
-            field: 0,
-            opcode: 0,
-        }
+        let (reference, role, flags) = (Reference::None, Role::Plain, FlagUse::NONE);
+        Self { addr, target: Addr(0), immediate: 0, len: 1, flow: Flow::Trap, reference, role, flags, field: 0 }
     }
 
     #[inline]

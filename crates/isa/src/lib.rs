@@ -7,8 +7,11 @@ mod aarch64;
 pub mod check;
 mod code;
 mod effect;
+pub mod effects;
+mod flags;
 mod framing;
 mod insn;
+mod locations;
 pub mod routine;
 mod short_reach;
 mod shortcuts;
@@ -19,9 +22,11 @@ use std::ops::RangeInclusive;
 
 pub use code::{Code, Field, Fixup, OutOfReach, Target};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
+pub use flags::{Flag, FlagUse, Flags};
 pub use framing::{Framing, StackUse};
 use hotfold_base::{Addr, Machine};
-pub use insn::{FlagUse, Flow, Insn, Reference, Role};
+pub use insn::{Flow, Insn, Reference, Role};
+pub use locations::Locations;
 pub use short_reach::{Detour, Lookup, ShortReach};
 pub use shortcuts::Shortcuts;
 
@@ -62,6 +67,8 @@ pub struct Conventions {
     /// The registers that the ABI lets a callee overwrite. Compilers keep values in them across some calls all the
     /// same, so this may make an analysis more precise but never proves a register free.
     pub scratch: RegSet,
+    /// The registers that import stubs overwrite, and that compilers therefore keep no value in across a call.
+    pub veneer_registers: RegSet,
     /// The stack pointer, and the link register where there is one. Code that uses neither can be inlined.
     pub linkage: RegSet,
 }
@@ -82,6 +89,9 @@ pub trait Isa: Sync {
 
     /// What `insn` does to the general registers. Far slower than decoding.
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect;
+
+    /// A hash of the name of the operation that `bytes` start with. Profiles store it, so it must never change.
+    fn opcode(&self, bytes: &[u8]) -> u16;
 
     /// A hash of `insn` without the addresses in it. Profiles store it, so it must never change.
     fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64;

@@ -31,7 +31,8 @@ pub(crate) struct Traits {
     pub has_indirect_jump: bool,
     /// It jumps to an address that it did not compute: a tail call, or a computed goto.
     pub has_pointer_jump: bool,
-    pub reads_flags_after_call: bool,
+    /// A flag or a veneer register may be live at its start, after one of its calls, or at the target of a jump.
+    pub has_marked_join: bool,
     /// Its last instruction lets control run on into the bytes after it.
     pub runs_off_its_end: bool,
 }

@@ -11,6 +11,8 @@ pub struct Import<'a> {
     pub slot: Addr,
     /// Empty if a resolver of this file chooses the function.
     pub name: &'a [u8],
+    /// Whether the loader may bind it to a function of this same file.
+    pub may_be_own: bool,
 }
 
 const NEVER_RETURN: [&str; 24] = [
@@ -68,11 +70,12 @@ pub(crate) fn find<'a>(
         imports.extend(insns.iter().enumerate().filter(|(_, insn)| insn.role != Role::Nop).filter_map(
             |(index, insn)| {
                 let slot = isa.import_slot(&insns[index..], &bytes[(insn.addr - span.start) as usize..])?;
-                let name = match Span::sized(slot, 1).select(relocations, |relocation| relocation.at).first()?.kind {
-                    RelocationKind::Slot(index) => symbols.get(index as usize)?.name,
-                    _ => &[],
+                let symbol = match Span::sized(slot, 1).select(relocations, |relocation| relocation.at).first()?.kind {
+                    RelocationKind::Slot(index) => Some(symbols.get(index as usize)?),
+                    _ => None,
                 };
-                Some(Import { stub: insn.addr, slot, name })
+                let name = symbol.map_or(&[][..], |symbol| symbol.name);
+                Some(Import { stub: insn.addr, slot, name, may_be_own: symbol.is_none_or(Symbol::is_located) })
             },
         ));
     }

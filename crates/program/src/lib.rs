@@ -4,13 +4,14 @@
 //! are then recovered on demand, by [`Program::body`], from any thread.
 
 mod body;
+mod code_bits;
 mod discover;
-mod flags;
 mod function;
 mod groups;
 mod imports;
 mod keyed;
 mod labels;
+mod liveness;
 mod mention;
 mod pins;
 mod program;
@@ -18,15 +19,14 @@ mod registers;
 mod reservations;
 mod scan;
 mod shape;
-mod starts;
 mod tables;
 mod twins;
 mod vtables;
 
 pub use body::{Block, BlockId, Body, Exit};
-pub use flags::FlagLiveness;
 pub use function::{Function, FunctionId, Pin};
 pub use imports::Import;
+pub use liveness::Liveness;
 pub use mention::{Mention, MentionKind};
 pub use program::{Program, Revise};
 pub use tables::{Format, Lookup, Switches, Table};

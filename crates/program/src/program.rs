@@ -5,9 +5,9 @@ use hotfold_isa::{Insn, Isa, Role};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use crate::code_bits::CodeBits;
 use crate::groups::Groups;
 use crate::keyed::{self, Runtime};
-use crate::starts::InsnStarts;
 use crate::{
     Function, FunctionId, Import, Mention, MentionKind, Pin, discover, imports, labels, mention, pins, scan, tables,
 };
@@ -34,7 +34,11 @@ pub struct Program<'a> {
     /// For those two lists, whose addresses change only in `add_mentions` and `insert_functions`.
     function_directory: Directory,
     mention_directory: Directory,
-    pub(crate) starts: InsnStarts,
+    /// Where an instruction of a known function starts.
+    pub(crate) starts: CodeBits,
+    /// Where a straight line of code reads a flag or a veneer register that it has not set.
+    pub(crate) needs_a_value: CodeBits,
+    pub(crate) veneer_registers: hotfold_isa::RegSet,
     /// The addresses of the USDT probes, ascending.
     probes: Vec<Addr>,
     revise: Option<Revise>,
@@ -45,8 +49,7 @@ pub struct Program<'a> {
     pub(crate) table_spans: Vec<(Span, Addr)>,
     /// Sorted.
     pub(crate) lookups: Vec<crate::Lookup>,
-    /// Found only if a far jump needs to know.
-    pub(crate) dead_after_calls: std::sync::OnceLock<hotfold_isa::RegSet>,
+    pub(crate) liveness: std::sync::OnceLock<crate::Liveness>,
 }
 
 impl<'a> Program<'a> {
@@ -77,6 +80,7 @@ impl<'a> Program<'a> {
         let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
         keyed::pin(&mut program, &runtimes, &located);
         crate::vtables::classify(&mut program, &dynamic_symbols);
+        program.liveness();
         Ok(program)
     }
 
@@ -118,7 +122,9 @@ impl<'a> Program<'a> {
             mentions: Vec::new(),
             function_directory: Directory::default(),
             mention_directory: Directory::default(),
-            starts: InsnStarts::new(&code),
+            starts: CodeBits::new(&code),
+            needs_a_value: CodeBits::new(&code),
+            veneer_registers: isa.conventions().veneer_registers,
             probes,
             revise: None,
             code,
@@ -128,7 +134,7 @@ impl<'a> Program<'a> {
             dead_ends: FxHashSet::default(),
             table_spans: Vec::new(),
             lookups: Vec::new(),
-            dead_after_calls: Default::default(),
+            liveness: Default::default(),
         })
     }
 

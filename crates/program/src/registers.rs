@@ -1,10 +1,10 @@
 //! Which registers the code at an address may read before it writes them.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Detour, Flow, Insn, Reg, RegSet};
+use hotfold_isa::{Detour, Flow, Reg, RegSet};
 use rustc_hash::FxHashMap;
 
-use crate::{Function, Program};
+use crate::Program;
 
 /// How many instructions a search for any dead register looks at.
 const PROOF_BUDGET: usize = 256;
@@ -34,23 +34,9 @@ impl Program<'_> {
         self.detour(through).filter(|_| self.may_read([addr], RegSet::of(through), Blind::Trust).is_empty())
     }
 
-    /// The register of a linker's veneers, if no caller in this file expects it to survive a call. Callers in other
-    /// files cannot: the procedure linkage table overwrites it.
-    fn dead_after_calls(&self) -> RegSet {
-        *self.dead_after_calls.get_or_init(|| {
-            let register =
-                self.isa.short_reach().map_or(RegSet::default(), |reach| RegSet::of(reach.veneer_register()));
-            let keeps_it = |function: &Function| {
-                let insns = self.decode(function.span);
-                let reads_it = |insn: &Insn| {
-                    insn.continues() && self.isa.effect(insn, self.image.bytes_from(insn.addr)).reads.overlaps(register)
-                };
-                let returns = insns.iter().filter(|insn| insn.is_call() && !self.dead_ends.contains(&insn.target));
-                let returns = returns.map(Insn::end).filter(|&addr| function.span.contains(addr));
-                insns.iter().any(reads_it) && !self.may_read(returns, register, Blind::Trust).is_empty()
-            };
-            if self.functions.iter().any(keeps_it) { RegSet::default() } else { register }
-        })
+    /// The veneer registers that nothing reads after the return at `addr`.
+    fn dead_at_boundaries(&self, addr: Addr) -> RegSet {
+        self.veneer_registers.without(self.liveness().after_return(self, addr).registers)
     }
 
     /// Where both jumps and returns are guarded, a far jump can be neither.
@@ -94,7 +80,7 @@ impl Program<'_> {
                 (Flow::Call | Flow::IndirectCall, Blind::Trust) if !self.dead_ends.contains(&insn.target) => {
                     pending.push((insn.end(), open.without(conventions.scratch)));
                 }
-                (Flow::Return, Blind::Doubt) => read = read.with(open.without(self.dead_after_calls())),
+                (Flow::Return, Blind::Doubt) => read = read.with(open.without(self.dead_at_boundaries(insn.addr))),
                 (Flow::Invalid, _) | (_, Blind::Doubt) => read = read.with(open),
                 (_, Blind::Trust) => {}
             }

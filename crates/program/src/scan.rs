@@ -2,15 +2,15 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::Lsda;
-use hotfold_isa::{FlagUse, Flow, Insn, Reference};
+use hotfold_isa::{Flow, Insn, Reference};
 
 use crate::function::Traits;
-use crate::{Function, Mention, MentionKind, Pin, Program, keyed};
+use crate::{Function, Mention, MentionKind, Pin, Program, keyed, liveness};
 
 /// Scans `function`, which need not be among the program's yet, and returns what it mentions.
 pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mention> {
     let insns = program.decode(function.span);
-    program.starts.mark(&insns);
+    program.starts.mark(insns.iter().map(|insn| insn.addr));
     let notable = notable(&insns);
     let mut mentions = mentions(program, function.span, &notable);
     if notable.iter().any(|insn| insn.flow == Flow::Invalid) {
@@ -20,6 +20,7 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Mentio
     } else {
         function.traits = traits(function.span, &insns, &notable);
     }
+    function.traits.has_marked_join = liveness::mark_straight_lines(program, &insns);
     for insn in &notable {
         match insn.destination().filter(|&target| function.span.contains(target)) {
             Some(target) if !program.starts.contains(target) => function.pin(Pin::OverlappingInstructions),
@@ -109,25 +110,9 @@ fn traits(span: Span, insns: &[Insn], notable: &[Insn]) -> Traits {
         never_returns: !notable.iter().any(leaves) && last.is_some_and(|last| last.is_call() || !last.continues()),
         has_indirect_jump: notable.iter().any(|insn| insn.flow == Flow::IndirectJump),
         has_pointer_jump: false,
-        reads_flags_after_call: (1..insns.len()).any(|next| insns[next - 1].is_call() && reads_flags(insns, next)),
+        has_marked_join: false,
         runs_off_its_end: last.is_none_or(Insn::continues),
     }
-}
-
-/// Whether the path that starts at `index` and takes no branch reads the flags before it sets them.
-fn reads_flags(insns: &[Insn], mut index: usize) -> bool {
-    const LOOKAHEAD: usize = 64;
-    for _ in 0..LOOKAHEAD {
-        match insns.get(index) {
-            Some(insn) if insn.flags != FlagUse::Ignores => return insn.flags == FlagUse::Reads,
-            Some(insn) if insn.flow == Flow::Jump => {
-                index = insns.binary_search_by_key(&insn.target, |insn| insn.addr).unwrap_or(insns.len());
-            }
-            Some(insn) if insn.continues() && !insn.is_call() => index += 1,
-            _ => break,
-        }
-    }
-    false
 }
 
 fn unwind_data(program: &Program, function: &Function, mentions: &mut Vec<Mention>) -> Result<(), Pin> {

@@ -3,7 +3,7 @@
 //! It follows direct control flow for a limited distance, and assumes the best of calls and indirect jumps.
 
 use hotfold_base::Addr;
-use hotfold_isa::{FlagUse, Flow, Insn};
+use hotfold_isa::{Flow, Insn};
 
 use crate::{Error, Files, Rule, require};
 
@@ -25,10 +25,10 @@ impl Flags {
     /// Steps over a copy of `insn`.
     pub fn pass(&mut self, insn: &Insn) -> Result<(), Error> {
         let Some(stub) = self.changed_by else { return Ok(()) };
-        if insn.flags == FlagUse::Overwrites || !matches!(insn.flow, Flow::Next | Flow::Branch | Flow::Jump) {
+        if !insn.flags.overwrites.is_empty() || !matches!(insn.flow, Flow::Next | Flow::Branch | Flow::Jump) {
             self.changed_by = None;
         }
-        require(insn.flags != FlagUse::Reads, stub, Rule::LiveFlags(insn.addr))
+        require(insn.flags.reads.is_empty(), stub, Rule::LiveFlags(insn.addr))
     }
 
     /// Follows control that may go to the original's `target` instead.

@@ -4,8 +4,9 @@
 use hotfold_base::Addr;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::flags::flag_use;
 use super::word::{PAGE, Word, ZR, is};
-use crate::{FlagUse, Flow, Insn, Reference, Role};
+use crate::{Flow, Insn, Reference, Role};
 
 /// The bits of an `add`, a load or a store that hold the low part of an address.
 const PAGE_OFFSET_BITS: u32 = 0xfff << 10;
@@ -30,8 +31,7 @@ pub(super) fn instruction(bytes: &[u8], addr: Addr) -> Insn {
         _ => (Reference::None, Addr(0)),
     };
     let (len, role) = (bytes.len().min(4) as u8, if flow == Flow::Next { role(word) } else { Role::Plain });
-    let (flags, opcode) = (flag_use(word), opcode(word, flow));
-    Insn { addr, target, immediate: 0, len, flow, reference, role, flags, field: 0, opcode }
+    Insn { addr, target, immediate: 0, len, flow, reference, role, flags: flag_use(word), field: 0 }
 }
 
 fn flow(word: Word) -> Flow {
@@ -110,32 +110,9 @@ fn role(word: Word) -> Role {
     }
 }
 
-/// Counters leave the flags alone here, so this serves only to pair a branch with its comparison. An instruction
-/// that may change the flags in any other way than a plain comparison counts as reading them.
-fn flag_use(word: Word) -> FlagUse {
-    // adds and subs, ands and bics, then fcmp.
-    if is!(word, "..11 0001 0" | "..10 1011" | ".111 0010 0" | ".110 1010" | "0001 1110 ..1. .... 0010 00") {
-        return FlagUse::Overwrites;
-    }
-    // b.cond; with carry, conditional comparisons and selections; their floating-point kin and fjcvtzs.
-    let reads = is!(
-        word,
-        "0101 0100" | "...1 1010 .00" | "...1 1010 010" | "0001 1110 ..1. .... .... .1" | "0001 1110 0111 1110 0000 00"
-    );
-    // subps; moves to and from nzcv; changes of the processor's state; memory copies; SVE.
-    let other = is!(
-        word,
-        "1011 1010 110"
-            | "1101 0101 00.1 1011 0100 0010 000"
-            | "1101 0101 0000 0... 0100"
-            | "..01 1.01 ..0. .... .... 01"
-            | "...0 010"
-    );
-    if reads || other { FlagUse::Reads } else { FlagUse::Ignores }
-}
-
 /// The bits that choose the operation stand in for its name.
-fn opcode(word: Word, flow: Flow) -> u16 {
+pub(super) fn opcode(word: Word) -> u16 {
+    let flow = flow(word);
     let mask = match word.bits(25, 4) {
         // A branch may be inverted by any change to the source, so all count as one operation.
         _ if flow == Flow::Branch => 0,
@@ -153,7 +130,7 @@ fn opcode(word: Word, flow: Flow) -> u16 {
 pub(super) fn fingerprint(insn: &Insn, bytes: &[u8]) -> u64 {
     let word = Word::read(bytes);
     let kept = match insn.reference {
-        _ if insn.destination().is_some() => return insn.opcode.into(),
+        _ if insn.destination().is_some() => return opcode(word).into(),
         _ if is!(word, "...1 0000") => word.0 & 0x9f00_001f,
         _ if is!(word, "..01 1.00") => word.0 & 0xff00_001f,
         // Which of these complete an address cannot always be seen, so none of their numbers count.

@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::decode::opcode;
 use super::word::{SP, Word, is};
 use crate::{Flow, Insn, Reference};
 
@@ -18,7 +19,7 @@ pub(super) fn gist(insn: &Insn, bytes: &[u8]) -> Option<u64> {
         () if insn.flow == Flow::Branch => return condition(word),
         // Copies of a register; and the page of an address, whose other half says what is done with it.
         () if is!(word, ".010 1010 000. .... 0000 0011 111") || insn.reference == Reference::Page => return None,
-        () if insn.flow != Flow::Next || insn.reference != Reference::None => return Some(insn.opcode.into()),
+        () if insn.flow != Flow::Next || insn.reference != Reference::None => return Some(opcode(word).into()),
         () if is!(word, ".... 1.0" | "1.01 0001 0") && on_the_stack => return None,
         () if is!(word, "...1 0010 1") => RD,
         () if is!(word, "..10 1.0") => RD | RN | RA,

@@ -8,6 +8,7 @@ mod decode;
 mod effect;
 mod emit;
 mod erratum;
+mod flags;
 mod gist;
 mod reach;
 mod routine;
@@ -39,6 +40,8 @@ static CONVENTIONS: Conventions = Conventions {
     entry_frame_size: 0,
     // x0 to x18, and x30.
     scratch: RegSet(0x4007_ffff),
+    // x16 and x17.
+    veneer_registers: RegSet(0x3_0000),
     // x30 and sp.
     linkage: RegSet(0xc000_0000),
 };
@@ -54,6 +57,10 @@ impl Isa for Aarch64 {
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
         effect::effect(insn, bytes)
+    }
+
+    fn opcode(&self, bytes: &[u8]) -> u16 {
+        decode::opcode(word::Word::read(bytes))
     }
 
     fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64 {

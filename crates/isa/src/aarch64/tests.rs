@@ -3,8 +3,8 @@ use hotfold_base::{Addr, Random};
 use super::{Aarch64, Checker};
 use crate::check::{Branch, Check, Far, Loaded};
 use crate::{
-    Code, CounterStyle, Detour, FlagUse, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach, Shortcuts,
-    Target,
+    Code, CounterStyle, Detour, Flag, FlagUse, Flags, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach,
+    Shortcuts, Target,
 };
 
 const OLD: Addr = Addr(0x40_1234);
@@ -114,14 +114,17 @@ fn the_erratum_needs_the_end_of_a_page() {
 
 #[test]
 fn flag_readers_are_told_from_their_neighbours() {
+    let (none, all) = (Flags::NONE, super::flags::NZCV);
     let uses = [
-        (0x1e7e_0020, FlagUse::Reads),   // fjcvtzs w0, d1
-        (0x1e7e_1001, FlagUse::Ignores), // fmov d1, #-1.0
-        (0xd53b_4200, FlagUse::Reads),   // mrs x0, nzcv
-        (0xd53b_d040, FlagUse::Ignores), // mrs x0, tpidr_el0
+        (0x1e7e_0020, none, all),                                   // fjcvtzs w0, d1
+        (0x1e7e_1001, none, none),                                  // fmov d1, #-1.0
+        (0xd53b_4200, all, none),                                   // mrs x0, nzcv
+        (0xd53b_d040, none, none),                                  // mrs x0, tpidr_el0
+        (0x9a82_8020, Flags::of(&[Flag::Carry, Flag::Zero]), none), // csel x0, x1, x2, hi
+        (0xba02_0020, Flags::of(&[Flag::Carry]), all),              // adcs x0, x1, x2
     ];
-    for (word, flags) in uses {
-        assert_eq!(decode(word).flags, flags, "{word:#x}");
+    for (word, reads, overwrites) in uses {
+        assert_eq!(decode(word).flags, FlagUse { reads, overwrites }, "{word:#x}");
     }
 }
 

@@ -3,14 +3,12 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use hotfold_base::Addr;
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::flags::{self, flag_use};
 use super::frequent::{ENCODINGS, Window};
 use crate::{FlagUse, Flow, Insn, Reference, Role};
-
-/// The flags that `inc` changes. It keeps the carry.
-const COUNTER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
 
 /// No program is linked below this, so a smaller constant is not an address.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
@@ -32,12 +30,10 @@ struct Facts {
 
 impl Facts {
     fn of_encoding(code: Code) -> Self {
-        use Mnemonic::{Rcl, Rcr, Rol, Ror};
         let mut raw = Instruction::default();
         raw.set_code(code);
-        let is_counted =
-            is_shift(&raw) || raw.is_string_instruction() || matches!(raw.mnemonic(), Rcl | Rcr | Rol | Ror);
-        let is_plain = raw.flow_control() == FlowControl::Next && flow(&raw) == Flow::Next && !is_counted;
+        let is_plain =
+            raw.flow_control() == FlowControl::Next && flow(&raw) == Flow::Next && !flags::depends_on_operands(&raw);
         Self {
             opcode: xxh3_64(format!("{:?}", raw.mnemonic()).as_bytes()) as u16,
             role: role(&raw),
@@ -109,8 +105,6 @@ fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
         role: facts.role,
         flags,
         field: 0,
-        // A branch may be inverted by any change to the source, so all count as one operation.
-        opcode: if flow == Flow::Branch { table[Code::Je_rel8_64 as usize].opcode } else { facts.opcode },
     };
     if insn.destination().is_some() {
         insn.target = Addr(raw.near_branch_target());
@@ -162,21 +156,6 @@ fn role(raw: &Instruction) -> Role {
     }
 }
 
-fn flag_use(raw: &Instruction) -> FlagUse {
-    if raw.rflags_read() & COUNTER_FLAGS != 0 {
-        return FlagUse::Reads;
-    }
-    // With a count of zero, a shift or a repeated comparison leaves the flags alone.
-    let counted = || raw.op_register(raw.op_count().saturating_sub(1)) == Register::CL && is_shift(raw);
-    let sets_all = raw.rflags_modified() & COUNTER_FLAGS == COUNTER_FLAGS && raw.flow_control() == FlowControl::Next;
-    if sets_all && !raw.is_string_instruction() && !counted() { FlagUse::Overwrites } else { FlagUse::Ignores }
-}
-
-fn is_shift(raw: &Instruction) -> bool {
-    use Mnemonic::{Sal, Sar, Shl, Shld, Shr, Shrd};
-    matches!(raw.mnemonic(), Sal | Sar | Shl | Shld | Shr | Shrd)
-}
-
 /// How an operation's constant may be an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Immediate {
@@ -210,11 +189,20 @@ impl Immediate {
     }
 }
 
+pub(super) fn opcode(bytes: &[u8]) -> u16 {
+    opcode_of(&decoder(bytes, Addr(0)).decode())
+}
+
+pub(super) fn opcode_of(raw: &Instruction) -> u16 {
+    // A branch may be inverted by any change to the source, so all count as one operation.
+    FACTS[if flow(raw) == Flow::Branch { Code::Je_rel8_64 } else { raw.code() } as usize].opcode
+}
+
 pub(super) fn fingerprint(insn: &Insn, bytes: &[u8]) -> u64 {
     let holds_address =
         insn.destination().is_some() || insn.immediate != 0 || insn.reference == Reference::Displacement;
     match insn.reference {
-        _ if holds_address => insn.opcode.into(),
+        _ if holds_address => opcode(bytes).into(),
         Reference::None => xxh3_64(bytes),
         _ => xxh3_64(&bytes[..insn.field.into()]),
     }

@@ -65,7 +65,6 @@ pub(super) struct Encodings(Box<[Option<Encoding>; Key::COUNT]>);
 #[derive(Clone, Copy)]
 #[repr(align(8))]
 struct Encoding {
-    opcode: u16,
     flow: Flow,
     role: Role,
     flags: FlagUse,
@@ -134,9 +133,9 @@ impl Encoding {
         let other = Key { operand: key.operand ^ WITH_DISPLACEMENT, ..key }.sample().0;
         let has_operand = decode::typical(&other).is_none_or(|other| other.0.len != insn.len);
         let is_odd = TRANSACTIONS.contains(&(key.opcode, key.operand)) || key.prefix > 0 && insn.flow != Flow::Next;
-        let Insn { opcode, flow, role, flags, .. } = insn;
+        let Insn { flow, role, flags, .. } = insn;
         let tail = insn.len - opcode_end - u8::from(has_operand);
-        (!is_odd).then_some(Self { opcode, flow, role, flags, immediate, has_operand, tail })
+        (!is_odd).then_some(Self { flow, role, flags, immediate, has_operand, tail })
     }
 }
 
@@ -194,10 +193,8 @@ struct Found {
 impl Found {
     #[inline(always)]
     fn insn(self, bytes: &Window, addr: Addr) -> Insn {
-        let Self { encoding: encoding @ Encoding { opcode, flow, role, flags, .. }, operand, operand_end, len, .. } =
-            self;
-        let (mut insn, tail) =
-            (Insn { opcode, len, flow, role, flags, ..Insn::trap(addr) }, word_at(bytes, operand_end));
+        let Self { encoding: encoding @ Encoding { flow, role, flags, .. }, operand, operand_end, len, .. } = self;
+        let (mut insn, tail) = (Insn { len, flow, role, flags, ..Insn::trap(addr) }, word_at(bytes, operand_end));
         let is_direct = insn.destination().is_some();
         let distance = select_unpredictable(encoding.tail == 1, (tail as i8).into(), (tail as i32).into());
         insn.target = select_unpredictable(is_direct, insn.end().offset(distance), Addr(0));

@@ -9,7 +9,7 @@ use crate::{Flow, Insn, Reference};
 pub(super) fn gist(insn: &Insn, bytes: &[u8]) -> Option<u64> {
     match insn.flow {
         Flow::Branch => return emit::condition(bytes).map(|code| u64::from(code) + 2),
-        Flow::Call | Flow::Return => return Some(insn.opcode.into()),
+        Flow::Call | Flow::Return => return Some(decode::opcode(bytes).into()),
         _ => {}
     }
     let raw = decode::decoder(bytes, insn.addr).decode();
@@ -25,7 +25,8 @@ pub(super) fn gist(insn: &Insn, bytes: &[u8]) -> Option<u64> {
         _ => {}
     }
     let field = if is_data && !is_fixed { raw.memory_displacement64() } else { 0 };
-    let form = u64::from(insn.opcode) << 2 | u64::from(is_data) << 1 | u64::from(raw.op0_kind() == OpKind::Memory);
+    let form =
+        u64::from(decode::opcode_of(&raw)) << 2 | u64::from(is_data) << 1 | u64::from(raw.op0_kind() == OpKind::Memory);
     let constant = constant.filter(|_| insn.immediate == 0).unwrap_or(0);
     Some(xxh3_64([form, field, constant].map(u64::to_le_bytes).as_flattened()))
 }

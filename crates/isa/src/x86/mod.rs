@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod effect;
 mod emit;
+mod flags;
 mod framing;
 mod frequent;
 mod gist;
@@ -33,6 +34,7 @@ static CONVENTIONS: Conventions = Conventions {
     entry_frame_size: 8,
     // rax, rcx, rdx, rsi, rdi and r8 to r11.
     scratch: RegSet(0b1111_1100_0111),
+    veneer_registers: RegSet(0),
     linkage: RegSet(1 << 4),
 };
 
@@ -47,6 +49,10 @@ impl Isa for X86 {
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
         effect::effect(insn, bytes)
+    }
+
+    fn opcode(&self, bytes: &[u8]) -> u16 {
+        decode::opcode(bytes)
     }
 
     fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> u64 {

@@ -30,13 +30,15 @@ impl Idiom {
         program.isa.branch(body.bytes_of(branch), 0, false, Target::Local(0), &mut code);
         let condition = hash(&code.bytes);
         let test = before.last().map_or(0, |test| program.isa.fingerprint(test, body.bytes_of(test)));
-        let outline =
-            |insns: &mut dyn Iterator<Item = &Insn>, length| insns.take(length).fold(0, |sum, i| hash((sum, i.opcode)));
+        let opcode = |insn: &Insn| program.isa.opcode(body.bytes_of(insn));
+        let outline = |insns: &mut dyn Iterator<Item = &Insn>, length| {
+            insns.take(length).fold(0, |sum, i| hash((sum, opcode(i))))
+        };
         let leading = |length| outline(&mut before.iter().rev(), length);
         let following = |length| [next, taken].map(|block| outline(&mut body.insns_of(block).iter(), length));
         let callee = |insn: &Insn| (insn.flow == Flow::Call).then_some(insn.target);
         let callees = [next, taken].map(|block| body.insns_of(block).iter().find_map(callee));
-        let constant = before.last().map(|test| (test.opcode, test.len, body.bytes_of(test).last().copied()));
+        let constant = before.last().map(|test| (opcode(test), test.len, body.bytes_of(test).last().copied()));
         Self([
             hash((taken > block, body.next(BlockId(taken.0.saturating_sub(1))).is_some())),
             hash((condition, leading(1), taken > block)),

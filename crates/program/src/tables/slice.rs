@@ -207,7 +207,7 @@ impl Slicer<'_> {
                 (Operation::Compare { value, size, with }, Some(inclusive)) if checked.is_none() => {
                     checked = Some((value, size, usize::try_from(with).ok()?.checked_add(inclusive.into())?));
                 }
-                (_, Some(_)) if checked.is_none() && self.graph.body.insns[at].flags != FlagUse::Ignores => {
+                (_, Some(_)) if checked.is_none() && self.graph.body.insns[at].flags != FlagUse::NONE => {
                     return None;
                 }
                 _ if checked.is_some_and(|(value, ..)| !self.keeps(at, value)) => return None,

@@ -17,7 +17,7 @@ use std::cell::LazyCell;
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Role};
-use hotfold_program::{BlockId, Body, FlagLiveness, FunctionId, Program};
+use hotfold_program::{BlockId, Body, FunctionId, Program};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -40,7 +40,7 @@ pub(crate) struct Inliner<'p> {
 
 impl<'p> Inliner<'p> {
     pub fn new(program: &'p Program<'p>, mut targets: FxHashMap<Addr, Targets>, price: f64) -> Self {
-        if FlagLiveness::new(program).may_pass_through_pointers() {
+        if !program.liveness().through_pointers().flags.is_empty() {
             targets.clear();
         }
         Self { program, leaves: FxHashMap::default(), targets, price }

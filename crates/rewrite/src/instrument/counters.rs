@@ -5,7 +5,7 @@
 //! or kill can give a count to a block that never ran.
 
 use hotfold_isa::{CounterStyle, Flow, Insn};
-use hotfold_program::{BlockId, Body, Exit, FlagLiveness, Program};
+use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::counts::Counter;
 use hotfold_records::{EdgeKind, Shape};
 
@@ -33,9 +33,9 @@ pub(super) enum Probes {
 impl Probes {
     /// A probe changes the flags. It makes a call, which at a tail call would take the link register while the
     /// return address is in it.
-    pub fn choose(program: &Program, flags: &FlagLiveness) -> Self {
+    pub fn choose(program: &Program) -> Self {
         match program.isa.conventions().link_register {
-            _ if flags.may_pass_through_pointers() => Self::None,
+            _ if !program.liveness().through_pointers().flags.is_empty() => Self::None,
             None => Self::TailCallsToo,
             Some(_) => Self::Calls,
         }
@@ -52,15 +52,10 @@ struct Copied {
 }
 
 impl<'b> Counted<'b> {
-    pub fn new(
-        body: &'b Body,
-        shape: &Shape,
-        fates: &[Fate],
-        flags: &FlagLiveness,
-        probes: Probes,
-        atomic: bool,
-    ) -> Self {
-        let (draft, flags_are_live) = (Draft::new(body), flags.live_in(body));
+    pub fn new(body: &'b Body, shape: &Shape, fates: &[Fate], program: &Program, probes: Probes, atomic: bool) -> Self {
+        let (draft, live) = (Draft::new(body), program.liveness().in_body(program, body));
+        let flags_are_live =
+            body.blocks.iter().map(|block| !live[block.insns.start as usize].flags.is_empty()).collect();
         let mut counted = Self {
             draft,
             order: Vec::new(),

@@ -7,7 +7,7 @@ mod script;
 mod startup;
 
 use hotfold_base::{Addr, Malformed};
-use hotfold_program::{FlagLiveness, FunctionId, Program};
+use hotfold_program::{FunctionId, Program};
 use hotfold_records::counts::{Described, Description};
 use rayon::prelude::*;
 
@@ -41,9 +41,8 @@ struct Instrumented {
 
 impl Plan {
     pub fn instrument(program: &Program, options: &Instrumentation) -> Result<Self, Error> {
-        let flags = FlagLiveness::new(program);
         let movable = program.function_ids().filter(|&id| program.functions[id].pin.is_none());
-        let functions: Vec<_> = movable.map(|id| instrument(program, &flags, id, options.atomic)).collect();
+        let functions: Vec<_> = movable.map(|id| instrument(program, id, options.atomic)).collect();
         let functions = functions.into_iter().collect::<Result<Vec<_>, _>>()?;
         let runtime = describe(program, &functions, options);
 
@@ -59,17 +58,12 @@ impl Plan {
     }
 }
 
-fn instrument(
-    program: &Program,
-    flags: &FlagLiveness,
-    id: FunctionId,
-    atomic: bool,
-) -> Result<Instrumented, Malformed> {
+fn instrument(program: &Program, id: FunctionId, atomic: bool) -> Result<Instrumented, Malformed> {
     let (body, frame) = (program.body(id), OldFrame::read(program, id)?);
     let is_copied: Vec<_> = body.blocks.iter().map(|block| block.is_certain).collect();
     let reach = Reach::new(program, program.code_size() * MOST_GROWTH);
     let (shape, redirects) = (program.shape(&body), Redirects::plan(program, &body, &is_copied, reach, true));
-    let counted = Counted::new(&body, &shape, &redirects.fates, flags, Probes::choose(program, flags), atomic);
+    let counted = Counted::new(&body, &shape, &redirects.fates, program, Probes::choose(program), atomic);
     Ok(Instrumented {
         piece: Piece { align: 16, ..assemble(program, &counted.draft, frame.as_ref(), &counted.order)? },
         edits: redirects.edits(),

@@ -123,7 +123,9 @@ fn follows_array(kernel: &Kernel, old: &Insn, arrays: &Arrays) -> Result<Option<
         moves.next().map(|&(array, new)| (target, array.start, new.start))
     };
     let Some((target, from, to)) = operands(old).find_map(near) else { return Ok(None) };
-    let new = kernel.files.new_insn(old.addr).filter(|new| (new.len, new.opcode) == (old.len, old.opcode));
+    let [old_opcode, new_opcode] =
+        [kernel.files.input, kernel.files.output].map(|image| kernel.files.isa.opcode(image.bytes_from(old.addr)));
+    let new = kernel.files.new_insn(old.addr).filter(|new| (new.len, new_opcode) == (old.len, old_opcode));
     let expected = to.offset(target.relative_to(from));
     // An address below an array may be that of another variable.
     if target < from && (new == Some(*old) || kernel.overwriter(old.addr).is_some()) {
