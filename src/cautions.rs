@@ -1,17 +1,16 @@
 //! What an input has that its output cannot keep, or keeps with a catch.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use hotfold_elf::{Image, Section};
 
-use crate::files::{Input, SET_ID_BITS};
+use crate::files::{Input, nameless_file_for};
 
 /// The warnings about `output`, which has been written.
 pub(crate) fn all(input: &Input, image: &Image, output: &Path) -> Vec<String> {
     let cautions = match image.is_kernel() {
         true => vec![kernel_relocations(image), kernel_debug_information(image)],
-        false => vec![trailer(image), set_id(input, output), capabilities(input), integrity_check(input, image)],
+        false => vec![trailer(image), privileges(input, output), signature(input), integrity_check(input, image)],
     };
     cautions.into_iter().flatten().map(|caution| format!("{}: {caution}", output.display())).collect()
 }
@@ -43,17 +42,13 @@ fn trailer(image: &Image) -> Option<String> {
     })
 }
 
-fn set_id(input: &Input, output: &Path) -> Option<String> {
-    let is_kept = std::fs::metadata(output).ok()?.mode() & SET_ID_BITS != 0;
-    (input.metadata.mode() & SET_ID_BITS != 0).then(|| match is_kept {
-        true => "it is set-uid or set-gid, like the input, and has the input's owner".into(),
-        false => "the set-uid and set-gid bits are left off, since it cannot be given the input's owner".into(),
-    })
+fn signature(input: &Input) -> Option<String> {
+    input.attributes().has_signature().then(|| "it lacks the input's IMA signature".into())
 }
 
-fn capabilities(input: &Input) -> Option<String> {
-    let has_any = rustix::fs::getxattr(&input.path, "security.capability", &mut [0; 64]).is_ok();
-    has_any.then(|| "it lacks the input's file capabilities; see them with getcap, and grant them with setcap".into())
+fn privileges(input: &Input, output: &Path) -> Option<String> {
+    let lost = input.attributes().give_to(&nameless_file_for(output).ok()?).ok()?;
+    (!lost.is_empty()).then(|| format!("it lacks the input's {}", lost.join(" and ")))
 }
 
 /// Certified modules keep a hash of their whole file, or of a whole segment, which any rewrite changes.

@@ -12,7 +12,9 @@ use hotfold_elf::{Image, Note, abi};
 use hotfold_records::{Claims, Stats, Tallied};
 
 use crate::Progress;
-use crate::files::{Input, cannot_write, directory_of, write_atomically};
+use crate::attributes::Attributes;
+use crate::files::{Input, cannot_write, directory_of};
+use crate::pending::Pending;
 
 const LINK_SECTION: &str = ".gnu_debuglink";
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
@@ -117,7 +119,7 @@ pub(crate) struct Companion {
 impl Companion {
     pub fn write(&self) -> Result<()> {
         std::fs::create_dir_all(directory_of(&self.path)).with_context(|| cannot_write(&self.path))?;
-        write_atomically(&self.path, &self.bytes, &self.model)
+        Pending::holding(&self.path, &self.bytes, &Attributes::permissions(&self.model))?.commit().map(drop)
     }
 }
 

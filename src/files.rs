@@ -1,19 +1,14 @@
-//! Inputs are mapped and never written. Outputs appear whole or not at all.
+//! Inputs, which are mapped and never written, and the paths of outputs.
 
-use std::fs::{File, Metadata, Permissions};
-use std::io::{self, Seek, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfold_elf::Image;
 use hotfold_records::Claims;
 use memmap2::Mmap;
-use rustix::fs::{AtFlags, CWD, linkat};
-use tempfile::NamedTempFile;
 
-pub(crate) const SET_ID_BITS: u32 = 0o6000;
+use crate::attributes::Attributes;
 
 pub(crate) struct Input {
     pub path: PathBuf,
@@ -71,6 +66,10 @@ impl Input {
         Image::parse(self.bytes()).with_context(|| self.name())
     }
 
+    pub fn attributes(&self) -> Attributes {
+        Attributes::of(&self.path, &self.metadata)
+    }
+
     /// For the front of a message.
     pub fn name(&self) -> String {
         self.path.display().to_string()
@@ -87,53 +86,16 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
     if std::fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         bail!("{}: not a regular file; name a file for the output", path.display());
     }
-    tempfile::tempfile_in(directory_of(&behind_links(path))).map(drop).with_context(|| cannot_write(path))
+    nameless_file_for(path).map(drop)
 }
 
-/// Writes a file with the mode of `model`.
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8], model: &Metadata) -> Result<()> {
-    Staged::write(path, bytes, model)?.commit()
-}
-
-/// A file that is written, and lacks only its name. Until then it has none at all, so not even a kill leaves it behind.
-pub(crate) struct Staged<'a> {
-    path: &'a Path,
-    model: &'a Metadata,
-    file: File,
-}
-
-impl<'a> Staged<'a> {
-    pub fn write(path: &'a Path, bytes: &[u8], model: &'a Metadata) -> Result<Self> {
-        let file = tempfile::tempfile_in(directory_of(&behind_links(path)));
-        let file = file.and_then(|mut file| file.write_all(bytes).map(|()| file));
-        Ok(Self { path, model, file: file.with_context(|| cannot_write(path))? })
-    }
-
-    /// A set-id bit lends out its owner's rights, so it goes only with that owner.
-    pub fn commit(self) -> Result<()> {
-        let (mode, Self { path, model, file }) = (self.model.mode(), self);
-        let file = named(file, directory_of(&behind_links(path))).with_context(|| cannot_write(path))?;
-        let may_lend = mode & SET_ID_BITS != 0 && fchown(&file, Some(model.uid()), Some(model.gid())).is_ok();
-        let permissions = Permissions::from_mode(if may_lend { mode } else { mode & !SET_ID_BITS });
-        file.as_file().set_permissions(permissions).with_context(|| cannot_write(path))?;
-        file.persist(behind_links(path)).map(drop).map_err(|failure| failure.error).with_context(|| cannot_write(path))
-    }
-}
-
-/// Gives a nameless file a temporary name. Where the system cannot do that, it is copied.
-fn named(mut file: File, directory: &Path) -> io::Result<NamedTempFile> {
-    let (mut builder, descriptor) = (tempfile::Builder::new(), format!("/proc/self/fd/{}", file.as_raw_fd()));
-    let link = |path: &Path| linkat(CWD, &descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW).map_err(io::Error::from);
-    if let Ok(linked) = builder.prefix(".hotfold-").make_in(directory, link) {
-        return Ok(NamedTempFile::from_parts(file, linked.into_temp_path()));
-    }
-    let mut copy = builder.tempfile_in(directory)?;
-    file.rewind()?;
-    io::copy(&mut file, copy.as_file_mut()).map(|_| copy)
+/// A new file in the directory that an output at `path` goes to.
+pub(crate) fn nameless_file_for(path: &Path) -> Result<File> {
+    tempfile::tempfile_in(directory_of(&behind_links(path))).with_context(|| cannot_write(path))
 }
 
 /// A library is mostly named through a link, and its other names must lead to the new file too.
-fn behind_links(path: &Path) -> PathBuf {
+pub(crate) fn behind_links(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.into())
 }
 

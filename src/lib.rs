@@ -25,6 +25,7 @@
 //! An error's message names the file, the cause and the way out; print it with `{:#}`.
 
 mod analyzed;
+mod attributes;
 mod cautions;
 mod compare;
 mod convert;

@@ -1,18 +1,24 @@
-//! A data file that is written bit by bit, and still appears whole or not at all.
+//! The writer of every output file. An output appears whole or not at all.
 
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::NamedTempFile;
 
-use crate::files::{cannot_write, directory_of};
+use crate::attributes::Attributes;
+use crate::files::{behind_links, cannot_write, directory_of, nameless_file_for};
 
+/// A file that is being written. It has no name until it is finished, so not even a kill leaves it behind.
 pub(crate) struct Pending<'a> {
     path: &'a Path,
-    file: BufWriter<NamedTempFile>,
+    file: BufWriter<File>,
+    /// Without these, the umask decides the mode.
+    attributes: Option<&'a Attributes>,
 }
 
 impl<'a> Pending<'a> {
@@ -25,11 +31,16 @@ impl<'a> Pending<'a> {
         Ok(())
     }
 
+    /// An empty data file.
     pub fn create(path: &'a Path) -> Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        let file =
-            builder.prefix(".hotfold-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(path));
-        Ok(Self { path, file: BufWriter::new(file.with_context(|| cannot_write(path))?) })
+        Ok(Self { path, file: BufWriter::new(nameless_file_for(path)?), attributes: None })
+    }
+
+    /// A file that holds `bytes`, and will get as many of `attributes` as the user may give it.
+    pub fn holding(path: &'a Path, bytes: &[u8], attributes: &'a Attributes) -> Result<Self> {
+        let mut pending = Self { attributes: Some(attributes), ..Self::create(path)? };
+        pending.file.write_all(bytes).with_context(|| cannot_write(path))?;
+        Ok(pending)
     }
 
     pub fn writer(&mut self) -> &mut (impl Write + Seek + use<>) {
@@ -38,7 +49,30 @@ impl<'a> Pending<'a> {
 
     /// Gives the file its name, if it was `written` without an error, and returns its size.
     pub fn finish(self, written: io::Result<()>) -> Result<u64> {
-        let finished = written.and_then(|()| Ok(self.file.into_inner()?.persist(self.path)?.metadata()?.len()));
-        finished.with_context(|| cannot_write(self.path))
+        written.with_context(|| cannot_write(self.path))?;
+        self.commit()
     }
+
+    /// Gives the file its name, and returns its size.
+    pub fn commit(self) -> Result<u64> {
+        let target = behind_links(self.path);
+        let committed = || -> io::Result<u64> {
+            let file = named(self.file.into_inner()?, directory_of(&target))?;
+            self.attributes.map(|attributes| attributes.give_to(file.as_file())).transpose()?;
+            Ok(file.persist(&target)?.metadata()?.len())
+        };
+        committed().with_context(|| cannot_write(self.path))
+    }
+}
+
+/// Gives a nameless file a temporary name. Where the system cannot do that, it is copied.
+fn named(mut file: File, directory: &Path) -> io::Result<NamedTempFile> {
+    let (mut builder, descriptor) = (tempfile::Builder::new(), format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let link = |path: &Path| linkat(CWD, &descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW).map_err(io::Error::from);
+    if let Ok(linked) = builder.prefix(".hotfold-").make_in(directory, link) {
+        return Ok(NamedTempFile::from_parts(file, linked.into_temp_path()));
+    }
+    let mut copy = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+    file.rewind()?;
+    io::copy(&mut file, copy.as_file_mut()).map(|_| copy)
 }

@@ -9,7 +9,8 @@ use hotfold_rewrite::Plan;
 
 use crate::analyzed::Analyzed;
 use crate::debug::{self, Companion, Described};
-use crate::files::{Input, Staged, check_output};
+use crate::files::{Input, check_output};
+use crate::pending::Pending;
 use crate::{Keep, Progress, cautions};
 
 /// What a rewrite did.
@@ -51,15 +52,16 @@ pub(crate) fn rewrite(
 
     progress.phase("verify");
     let verify = || anyhow::Ok(hotfold_verify::verify(&image, &Image::parse(&bytes)?)?);
-    let (checked, staged) = rayon::join(verify, || Staged::write(output, &bytes, &input.metadata));
+    let attributes = input.attributes();
+    let (checked, pending) = rayon::join(verify, || Pending::holding(output, &bytes, &attributes));
     checked.with_context(|| {
         format!("{}: nothing was written, since the result failed its check; this is a bug in hotfold", input.name())
     })?;
 
     progress.phase("write");
-    let staged = staged?;
+    let pending = pending?;
     companions.iter().try_for_each(Companion::write)?;
-    staged.commit()?;
+    pending.commit()?;
     cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })
 }

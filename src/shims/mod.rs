@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use self::merge::MergedProfile;
-use crate::files::{Input, cannot_write, check_output, write_atomically};
+use crate::files::{Input, cannot_write, check_output};
+use crate::pending::Pending;
 
 /// The names under which hotfold acts as one of BOLT's tools.
 pub const NAMES: [&str; 3] = ["llvm-bolt", "perf2bolt", "merge-fdata"];
@@ -44,7 +45,7 @@ pub fn prepare_counts(program: &Path, file: &Path, append_pid: bool) -> Result<P
     let path = PathBuf::from(path);
     // BOLT's program would overwrite it, where hotfold's would refuse another build's file.
     if path.is_file() {
-        crate::pending::Pending::check_spares(&path, &program.path)?;
+        Pending::check_spares(&path, &program.path)?;
         remove_if_present(&path)?;
     }
     Ok(path)
@@ -55,7 +56,7 @@ pub fn copy_unchanged(input: &Path, output: &Path) -> Result<()> {
     let input = Input::open(input)?;
     input.image()?;
     check_output(output)?;
-    write_atomically(output, input.bytes(), &input.metadata)
+    Pending::holding(output, input.bytes(), &input.attributes())?.commit().map(drop)
 }
 
 fn remove_if_present(path: &Path) -> Result<()> {

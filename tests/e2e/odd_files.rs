@@ -56,7 +56,7 @@ fn set_uid_bits() {
     let program = compile("small.c", "");
     fs::set_permissions(&program.file, Permissions::from_mode(0o6755)).unwrap();
     let mode = |program: &Program| program.file.metadata().unwrap().permissions().mode() & 0o7777;
-    assert_eq!(mode(&assert_warns(&program, "set-uid")), 0o6755);
+    assert_eq!(mode(&program.rewrite("instrument", &[])), 0o6755);
 }
 
 fn file_capabilities() {
@@ -64,7 +64,8 @@ fn file_capabilities() {
     if !cmd!["setcap", "cap_net_raw=p", program.file].run().status.success() {
         skip("file capabilities cannot be set here");
     }
-    assert_warns(&program, "setcap");
+    let output = program.rewrite("instrument", &[]);
+    assert!(cmd!["getcap", output.file].succeeds().stdout.ends_with(" cap_net_raw=p\n"));
 }
 
 /// Libraries are mostly named through links, which must go on working.

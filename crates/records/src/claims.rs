@@ -324,7 +324,9 @@ impl<'a> Claims<'a> {
 
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(bytes);
-        let kind_bits = if read_preamble(&mut reader, MAGIC, VERSION)? < 2 { 2 } else { 3 };
+        if read_preamble(&mut reader, MAGIC, VERSION)? < VERSION {
+            return Err(Malformed("the claims have a version that no release wrote").into());
+        }
         let original_id = reader.blob()?;
         let mut end = Addr(0);
         let fragments = reader.list(|reader| {
@@ -335,12 +337,12 @@ impl<'a> Claims<'a> {
         let (mut end, mut known) = (Addr(0), Vec::new());
         let edits = reader.list(|reader| {
             let (at, packed) = (Span::sized(end, reader.uleb()?).end, reader.uleb()?);
-            let original = match ((packed >> kind_bits) as usize).checked_sub(1) {
+            let original = match ((packed >> 3) as usize).checked_sub(1) {
                 Some(index) => *known.get(index).ok_or(Malformed("an edit repeats one that is not there"))?,
                 None => reader.blob().inspect(|&bytes| known.push(bytes))?,
             };
             end = Span::sized(at, original.len() as u64).end;
-            let kind = match packed % (1 << kind_bits) {
+            let kind = match packed & 7 {
                 0 => EditKind::Redirect,
                 1 => EditKind::Label,
                 2 => EditKind::Trap,
@@ -388,18 +390,6 @@ mod tests {
 
         assert_eq!(Claims::parse(&record.encode()), Ok(record.clone()));
         assert_eq!(record.fragments[0].claims(), Ok(claims));
-    }
-
-    #[test]
-    fn the_first_version_is_still_read() {
-        let record =
-            Claims::parse(b"HFCLAIMS\x01\0\0\0\x02id\x01\x40\x05\x10\x05\x83\x0f\x03\xc2\x0d\x02\x10\0\x01a\x02\x06")
-                .unwrap();
-        let copy = |start, end, of| Claim::new(Span::new(Addr(start), Addr(end)), ClaimKind::Copy, Addr(of));
-        let inlined = Claim { inlined_at: Some(Addr(0x13)), ..copy(0x43, 0x45, 0x20) };
-        assert_eq!(record.fragments[0].claims(), Ok(vec![copy(0x40, 0x43, 0x10), inlined]));
-        let edit = |at, kind| Edit { at: Addr(at), kind, original: b"a" };
-        assert_eq!(record.edits, [edit(0x10, EditKind::Redirect), edit(0x13, EditKind::Trap)]);
     }
 
     #[test]
