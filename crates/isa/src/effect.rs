@@ -37,6 +37,11 @@ impl RegSet {
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
+
+    pub fn iter(self) -> impl Iterator<Item = Reg> {
+        let rests = std::iter::successors(Some(self.0), |&bits| Some(bits & bits.wrapping_sub(1)));
+        rests.take_while(|&bits| bits != 0).map(|bits| Reg(bits.trailing_zeros() as u8))
+    }
 }
 
 /// `base + index * scale + offset`. A reference relative to the program counter has only an offset.
@@ -46,6 +51,21 @@ pub struct Memory {
     pub index: Option<Reg>,
     pub scale: u8,
     pub offset: i64,
+}
+
+impl Memory {
+    /// The sum of two addresses, unless it has too many registers.
+    pub(crate) fn plus(self, other: Self) -> Option<Self> {
+        let offset = self.offset.wrapping_add(other.offset);
+        let scaled = if self.index.is_some() { self } else { other };
+        match (self.base, other.base, self.index, other.index) {
+            (Some(base), Some(index), None, None) => {
+                Some(Self { base: Some(base), index: Some(index), scale: 1, offset })
+            }
+            (Some(_), Some(_), ..) | (.., Some(_), Some(_)) => None,
+            _ => Some(Self { base: self.base.or(other.base), offset, ..scaled }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

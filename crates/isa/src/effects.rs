@@ -1,6 +1,7 @@
 //! The one model of an instruction: what it does to registers, flags, memory and control.
 //!
-//! An instruction lifts to a short list of operations in static single assignment form, which run in order.
+//! An instruction lifts to a short list of operations in static single assignment form, which run in order. Its
+//! writes come last, at most one to a location, so every read gives the state before the instruction.
 //!
 //! ```text
 //! add rax, [rbx+8]      v0 = Read(rbx)      v3 = Load(v2, 8 bytes)    Write(zero, Flag(Zero of v4 + v3)), ...
@@ -13,7 +14,7 @@
 
 use hotfold_base::Addr;
 
-use crate::{Extend, Flag, Reg};
+use crate::{Extend, Flag, Flags, Locations, Memory, Reg, RegSet};
 
 /// A part of the processor's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -164,5 +165,77 @@ impl std::ops::Index<Value> for Effects {
     type Output = Op;
     fn index(&self, value: Value) -> &Op {
         &self.ops[usize::from(value.0)]
+    }
+}
+
+impl Effects {
+    /// The general registers and flags on which any result depends, with those that a write may leave as they were.
+    pub fn reads(&self) -> Locations {
+        self.ops.iter().fold(Locations::NONE, |set, op| match *op {
+            Op::Read(location) => set | location.into(),
+            Op::SaveFlags => set | Flags::ALL.into(),
+            _ => set,
+        })
+    }
+
+    /// The general registers and flags that may change.
+    pub fn writes(&self) -> Locations {
+        self.ops.iter().fold(Locations::NONE, |set, op| match *op {
+            Op::Write(location, _) => set | location.into(),
+            Op::RestoreFlags(_) => set | Flags::ALL.into(),
+            _ => set,
+        })
+    }
+
+    /// The value that an [`Op::Write`] gives to `location`.
+    pub fn written(&self, location: Location) -> Option<Value> {
+        self.ops.iter().rev().find_map(|op| match *op {
+            Op::Write(to, value) if to == location => Some(value),
+            _ => None,
+        })
+    }
+
+    /// The constant that is added to the stack pointer; `None` if the stack pointer changes in another way.
+    pub fn stack_step(&self, stack_pointer: Reg) -> Option<i64> {
+        let Some(value) = self.written(Location::Reg(stack_pointer)) else { return Some(0) };
+        let sum = self.sum(value)?;
+        (sum.base == Some(stack_pointer) && sum.index.is_none()).then_some(sum.offset)
+    }
+
+    /// The address and size of each load and store, and whether it is a store. Leaves out those whose address is no
+    /// [`sum`](Self::sum), and whatever an [`Op::Perform`] touches.
+    pub fn accesses(&self) -> impl Iterator<Item = (Memory, u16, bool)> {
+        self.ops.iter().filter_map(|op| match *op {
+            Op::Load { address, size } => Some((self.sum(address)?, size, false)),
+            Op::Store { address, size, .. } => Some((self.sum(address)?, size, true)),
+            _ => None,
+        })
+    }
+
+    /// `value` as `base + index * scale + offset`, in terms of the registers before the instruction.
+    pub fn sum(&self, value: Value) -> Option<Memory> {
+        const ZERO: Memory = Memory { base: None, index: None, scale: 1, offset: 0 };
+        match self[value] {
+            Op::Constant(number) | Op::Address(Addr(number)) => Some(Memory { offset: number as i64, ..ZERO }),
+            Op::Read(Location::Reg(reg)) => Some(Memory { base: Some(reg), ..ZERO }),
+            Op::Binary(Binary::ShiftLeft, index, count) => match (self[index], self[count]) {
+                (Op::Read(Location::Reg(reg)), Op::Constant(count @ ..8)) => {
+                    Some(Memory { index: Some(reg), scale: 1 << count, ..ZERO })
+                }
+                _ => None,
+            },
+            Op::Binary(Binary::Add, left, right) => self.sum(left)?.plus(self.sum(right)?),
+            _ => None,
+        }
+    }
+}
+
+impl From<Location> for Locations {
+    fn from(location: Location) -> Self {
+        match location {
+            Location::Reg(reg) => RegSet::of(reg).into(),
+            Location::Flag(flag) => Flags::of(&[flag]).into(),
+            Location::Rest => Self::NONE,
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! The algorithms that use them are written once, elsewhere.
 
 mod aarch64;
+mod builder;
 pub mod check;
 mod code;
 mod effect;
@@ -22,6 +23,7 @@ use std::ops::RangeInclusive;
 
 pub use code::{Code, Field, Fixup, OutOfReach, Target};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
+use effects::Effects;
 pub use flags::{Flag, FlagUse, Flags};
 pub use framing::{Framing, StackUse};
 use hotfold_base::{Addr, Machine};
@@ -86,6 +88,10 @@ pub trait Isa: Sync {
 
     /// Decodes all of `bytes`, which are loaded at `addr`. What is no instruction comes out as [`Flow::Invalid`].
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>);
+
+    /// Lifts the instruction that `bytes` start with into `out` (cleared first). False if it is no instruction that can
+    /// be moved.
+    fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool;
 
     /// What `insn` does to the general registers. Far slower than decoding.
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect;

@@ -10,6 +10,7 @@ mod emit;
 mod erratum;
 mod flags;
 mod gist;
+mod lift;
 mod reach;
 mod routine;
 mod shortcuts;
@@ -20,6 +21,7 @@ mod word;
 pub(crate) use check::Checker;
 use hotfold_base::Addr;
 
+use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
     Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
@@ -53,6 +55,10 @@ impl Isa for Aarch64 {
 
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
         decode::decode(bytes, addr, out);
+    }
+
+    fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
+        lift::lift(bytes, addr, out)
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {

@@ -123,7 +123,7 @@ pub(super) fn may_be_an_address(displacement: u64) -> bool {
     displacement as i64 >= LOWEST_ADDRESS as i64 || KERNEL_ADDRESSES.contains(&displacement)
 }
 
-fn flow(raw: &Instruction) -> Flow {
+pub(super) fn flow(raw: &Instruction) -> Flow {
     if raw.memory_base() == Register::EIP {
         return Flow::Invalid;
     }

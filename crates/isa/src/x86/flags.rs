@@ -16,6 +16,12 @@ pub(super) fn flag_use(raw: &Instruction) -> FlagUse {
     FlagUse { reads: from_bits(raw.rflags_read()), overwrites: if may_keep_them { Flags::NONE } else { overwrites } }
 }
 
+/// The flags that may get a new value. The kernel restores them all after a system call or a trap.
+pub(super) fn changed(raw: &Instruction) -> Flags {
+    let are_restored = raw.mnemonic() == Mnemonic::Syscall || raw.flow_control() == FlowControl::Interrupt;
+    if are_restored { Flags::NONE } else { from_bits(raw.rflags_modified()) }
+}
+
 /// Whether the use of the flags differs between instructions of this one's encoding.
 pub(super) fn depends_on_operands(raw: &Instruction) -> bool {
     is_shift(raw) || raw.is_string_instruction()

@@ -8,12 +8,14 @@ mod flags;
 mod framing;
 mod frequent;
 mod gist;
+mod lift;
 mod routine;
 mod shortcuts;
 
 pub(crate) use check::Checker;
 use hotfold_base::Addr;
 
+use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
     Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
@@ -45,6 +47,10 @@ impl Isa for X86 {
 
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
         decode::decode_all(bytes, addr, out);
+    }
+
+    fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
+        lift::lift(bytes, addr, out)
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {

@@ -1,0 +1,51 @@
+//! Lifts x86-64. `integer` and `control` model the usual instructions exactly, and `opaque` takes all others.
+
+mod control;
+mod integer;
+mod opaque;
+mod operands;
+
+use hotfold_base::Addr;
+use iced_x86::{Instruction, Mnemonic};
+
+use super::decode::{decoder, flow};
+use crate::Flow;
+use crate::builder::Builder;
+use crate::effects::{Control, Effects};
+
+struct Lifter<'a> {
+    raw: &'a Instruction,
+    b: Builder<'a>,
+}
+
+pub(super) fn lift(bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
+    let raw = decoder(bytes, addr).decode();
+    let mut lifter = Lifter { raw: &raw, b: Builder::new(out) };
+    let control = match flow(&raw) {
+        Flow::Invalid => return false,
+        Flow::Next => {
+            if !does_nothing(&raw) && !lifter.integer() {
+                lifter.opaque();
+            }
+            Control::Next
+        }
+        Flow::Trap => {
+            lifter.opaque();
+            Control::Trap
+        }
+        Flow::Branch => lifter.branch(),
+        Flow::Jump | Flow::IndirectJump => lifter.jump(),
+        Flow::Call | Flow::IndirectCall => lifter.call(),
+        Flow::Return => lifter.ret(),
+    };
+    lifter.b.finish(raw.len() as u8, control);
+    true
+}
+
+fn does_nothing(raw: &Instruction) -> bool {
+    use Mnemonic::{Endbr32, Endbr64, Nop, Prefetch, Prefetchnta, Prefetcht0, Prefetcht1, Prefetcht2, Prefetchw};
+    matches!(
+        raw.mnemonic(),
+        Nop | Endbr32 | Endbr64 | Prefetch | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw
+    )
+}
