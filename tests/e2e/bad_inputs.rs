@@ -26,8 +26,7 @@ pub fn tests() -> Vec<Trial> {
 fn assert_refused(command: Cmd, causes: &[&str]) {
     let folder = scratch("out/program").with_file_name("");
     let outcome = command.fails_with(causes[0]);
-    let message = outcome.stderr.to_lowercase();
-    assert!(causes.iter().all(|cause| message.contains(&cause.to_lowercase())), "no {causes:?} in {outcome}");
+    assert!(causes.iter().all(|cause| outcome.complains_of(cause)), "no {causes:?} in {outcome}");
     let left: Vec<_> = folder.read_dir().unwrap().collect();
     assert!(left.is_empty(), "{left:?} is left by {outcome}");
 }
@@ -113,7 +112,7 @@ fn a_profile_of_another_program() {
     let (counts, fdata) = (other.train(&[]), scratch("other.fdata"));
     hotfold!["convert", other.file, "-p", counts, "-o", fdata, "--format", "fdata"].succeeds();
     for profile in [counts, fdata] {
-        assert_profile_refused(&program, &profile, &["another"]);
+        assert_profile_refused(&program, &profile, &["another program"]);
     }
 }
 

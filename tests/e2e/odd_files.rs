@@ -96,7 +96,7 @@ fn a_file_that_patchelf_edited() {
 fn a_file_of_debug_information() {
     let program = compile("small.c", "-g");
     cmd!["objcopy", "--only-keep-debug", program.file].succeeds();
-    scramble(&program, &program.sibling("out")).fails_with("debug");
+    scramble(&program, &program.sibling("out")).fails_with("only debug information");
 }
 
 /// The loader writes into the old instruction, and would not into a copy.

@@ -69,7 +69,7 @@ fn pass_verify_only_against_their_input() {
     let (program, other) = (compile("small.c", ""), compile("small.c", "-DFACTOR=5"));
     for output in [program.rewrite("instrument", &[]), program.tuned(&[])] {
         hotfold!["verify", program.file, output.file].succeeds();
-        hotfold!["verify", other.file, output.file].fails_with("small");
+        hotfold!["verify", other.file, output.file].fails_with("made from another file");
     }
 }
 

@@ -16,6 +16,10 @@ const VARIANTS: [&str; 8] = [
     "clang lld shared",
 ];
 
+/// The tools that refuse or break a variant as it is linked. Any other failure on an original fails the test.
+const FAILS_ON_ORIGINAL: [(&str, &str); 3] =
+    [("llvm-strip", "gcc bfd static"), ("patchelf", "gcc bfd static"), ("patchelf", "clang lld static-pie")];
+
 pub fn tests() -> Vec<Trial> {
     let test = |variant: &'static str| {
         let words: Vec<_> = variant.split(' ').filter(|word| !word.starts_with('-')).collect();
@@ -38,6 +42,7 @@ fn check(variant: &str) {
     for (name, tool) in TOOLS {
         let works = |program: Program| program.command(&["judge"]).run().stdout == expected.stdout;
         if !edited(&original, name, tool).is_ok_and(works) {
+            assert!(FAILS_ON_ORIGINAL.contains(&(name, variant)), "{name} fails on the original");
             continue;
         }
         let [_, optimized_after] = [&instrumented, &optimized].map(|output| {

@@ -86,7 +86,7 @@ impl Cmd {
     #[track_caller]
     pub fn fails_with(self, cause: &str) -> Outcome {
         let outcome = self.run();
-        let named = outcome.stderr.to_lowercase().contains(&cause.to_lowercase());
+        let named = outcome.complains_of(cause);
         assert!(outcome.status.code() == Some(1) && named, "expected a failure that says {cause:?} from {outcome}");
         outcome
     }
@@ -135,6 +135,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Whether standard error holds `cause`, in any letter case. The test's directory does not count: it is named after
+    /// the test, and so tends to hold the very word.
+    pub fn complains_of(&self, cause: &str) -> bool {
+        let directory = scratch("");
+        let plain = |text: &str| text.replace(directory.to_str().unwrap().trim_end_matches('/'), "").to_lowercase();
+        plain(&self.stderr).contains(&plain(cause))
+    }
+
     /// Both streams, for messages that may go to either.
     pub fn text(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
