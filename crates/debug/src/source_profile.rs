@@ -8,6 +8,10 @@
 //! ```
 //!
 //! Lines count from the one that declares their function. A line's count is that of its busiest instruction.
+//!
+//! A discriminator normally packs a base number and a duplication factor, and the profile has the base. With
+//! `-enable-fs-discriminator` it is flow-sensitive: the base is its low byte, each later pass over the machine code has
+//! bits of its own to tell its copies of a line apart, and the profile has all of it.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -21,6 +25,17 @@ use hotfold_records::{CallKind, Tallied};
 use crate::dwarf::{self, Bytes, Declaration, LineTable, Row, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
 use crate::sections::Sections;
+
+/// LLVM defines this symbol once a pass has added bits to a discriminator.
+const FLOW_SENSITIVE_MARK: &[u8] = b"__llvm_fs_discriminator__";
+
+#[derive(Clone, Copy)]
+enum Discriminators {
+    Packed,
+    FlowSensitive,
+    /// gcc numbers them in a way that means nothing to clang.
+    Foreign,
+}
 
 /// A line within its function, and a discriminator.
 type Place = (u16, u32);
@@ -51,13 +66,19 @@ pub fn source_profile(stored: &[Unloaded], image: &Image, functions: &[Tallied])
         dwarf::headers(&dwarf)?.into_iter().map(|header| Ok(dwarf.unit(header)?)).collect::<Result<_>>()?;
     let units: Vec<_> = parsed.iter().map(|unit: &gimli::Unit<Bytes>| unit.unit_ref(&dwarf)).collect();
     let (mut profile, mut names) = (BTreeMap::<String, Function>::new(), BTreeMap::new());
+    let is_flow_sensitive = image.symbols().iter().any(|symbol| symbol.name == FLOW_SENSITIVE_MARK);
     for &unit in &units {
         let tree = Tree::read(unit)?;
         let Some(lines) = LineTable::read(&sections, unit, is_code)? else { continue };
         let producer = attributes(unit, tree.0[0].start)?.into_iter().find(|it| it.name() == DW_AT_producer);
         let producer = producer.and_then(|producer| unit.attr_string(producer.value()).ok());
         let is_gcc = producer.is_some_and(|name| name.starts_with(b"GNU"));
-        let reader = UnitReader { units: &units, unit, tree: &tree, is_gcc };
+        let discriminators = match is_gcc {
+            true => Discriminators::Foreign,
+            false if is_flow_sensitive || has_unpacked_discriminator(unit)? => Discriminators::FlowSensitive,
+            false => Discriminators::Packed,
+        };
+        let reader = UnitReader { units: &units, unit, tree: &tree, discriminators };
         for index in tree.functions() {
             let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
             code.retain(|span| is_code(span.start));
@@ -85,6 +106,17 @@ pub fn source_profile(stored: &[Unloaded], image: &Image, functions: &[Tallied])
     Ok(text)
 }
 
+/// Tells a flow-sensitive unit whose mark is missing. Its first discriminator on a line is 1, which packing never yields.
+fn has_unpacked_discriminator(unit: Unit) -> Result<bool> {
+    let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return Ok(false) };
+    while let Some((_, row)) = rows.next_row()? {
+        if row.discriminator() == 1 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Sorted by address. `code` is that of the whole function.
 fn points(parts: &[&Tallied], lines: &LineTable, code: &[Span]) -> Vec<Point> {
     let mut points = Vec::new();
@@ -97,14 +129,12 @@ fn points(parts: &[&Tallied], lines: &LineTable, code: &[Span]) -> Vec<Point> {
             points.extend(rows.map(|row| Point { row, count, callee: None, is_taken: false }));
         }
         // A direct call runs as often as its block, and so may have no count of its own.
-        let direct = shape.calls.iter().zip(0..).filter(|(site, _)| site.kind != CallKind::Branch);
+        let direct = shape.calls.iter().filter(|site| site.kind != CallKind::Branch);
         let direct =
-            direct.filter_map(|(site, index)| Some(((index, site.callee?), *tally.blocks.get(site.block as usize)?)));
+            direct.filter_map(|site| Some(((site.offset, site.callee?), *tally.blocks.get(site.block as usize)?)));
         let calls: BTreeMap<_, _> = direct.chain(tally.calls.iter().map(|(&call, &count)| (call, count))).collect();
-        for ((site, callee), count) in calls {
-            let Some(addr) = shape.calls.get(site as usize).map(|site| shape.addr + site.offset.into()) else {
-                continue;
-            };
+        for ((offset, callee), count) in calls {
+            let addr = shape.addr + offset.into();
             let is_call = callee == code[0].start || !code.iter().any(|span| span.contains(callee));
             let row = lines.row_at(addr).filter(|_| is_call && count > 0);
             points.extend(row.map(|row| Point { row: row.at(addr), count, callee: Some(callee), is_taken: false }));
@@ -119,7 +149,7 @@ struct UnitReader<'r, 'a> {
     units: &'r [Unit<'a>],
     unit: Unit<'a>,
     tree: &'r Tree<'a>,
-    is_gcc: bool,
+    discriminators: Discriminators,
 }
 
 impl UnitReader<'_, '_> {
@@ -172,9 +202,15 @@ impl UnitReader<'_, '_> {
 
     /// Also says how many runs of the source one run of the code stands for, as it does in an unrolled loop.
     fn place(&self, line: u32, first: u32, discriminator: u32) -> (Place, u64) {
-        // gcc numbers its discriminators in a way that means nothing to clang.
-        let (base, rest) = component(if self.is_gcc { 0 } else { discriminator });
-        ((line.wrapping_sub(first) as u16, base), component(rest).0.max(1).into())
+        let (number, copies) = match self.discriminators {
+            Discriminators::Packed => {
+                let (base, rest) = component(discriminator);
+                (base, component(rest).0.max(1))
+            }
+            Discriminators::FlowSensitive => (discriminator, 1),
+            Discriminators::Foreign => (0, 1),
+        };
+        ((line.wrapping_sub(first) as u16, number), copies.into())
     }
 
     /// The name that the compiler knows a function by, and the line that declares it.

@@ -1,10 +1,18 @@
 //! What perf makes of an output, and clang of a profile that hotfold exports.
 
+use std::collections::BTreeSet;
+
 use super::{debuggee, shipped};
-use crate::kit::{Program, Trial, compile, read_text, scratch, test_file, write};
+use crate::kit::{Cmd, Program, Trial, compile, read_text, scratch, test_file, write};
 
 pub fn tests() -> Vec<Trial> {
-    tests![perf_names_functions_and_callers, clang_lays_out_a_branch_by_the_exported_profile, no_call_site_is_stale]
+    tests![
+        perf_names_functions_and_callers,
+        clang_promotes_an_indirect_call_by_the_exported_profile,
+        flow_sensitive_discriminators_are_exported_whole,
+        clang_lays_out_a_branch_by_the_exported_profile,
+        no_call_site_is_stale
+    ]
 }
 
 /// One line for each function or chain of callers, after its share.
@@ -72,4 +80,41 @@ fn clang_lays_out_a_branch_by_the_exported_profile() {
     let bare = debuggee("");
     hotfold!["convert", bare.file, "-p", bare.train(&["train"]), "--format", "llvm-sample", "-o", profile]
         .fails_with("-g");
+}
+
+fn clang_on_indirect(options: &[&str]) -> Cmd {
+    cmd!["clang-22", test_file("programs/indirect.c")].args(FOR_PROFILING).args(options)
+}
+
+/// Builds and trains the program, and returns the text of `app.prof`.
+fn export(options: &[&str]) -> String {
+    clang_on_indirect(options).args(["-o", "app"]).succeeds();
+    let counts = Program::existing(scratch("app")).train(&[]);
+    hotfold!["convert", "app", "-p", counts, "--format", "llvm-sample", "-o", "app.prof"].succeeds();
+    read_text(scratch("app.prof"))
+}
+
+fn clang_promotes_an_indirect_call_by_the_exported_profile() {
+    let text = export(&[]);
+    assert!(text.contains(" 2: 10000 often:9000 seldom:1000\n") && text.contains(" 4: 1 seldom:1\n"), "{text}");
+    let said = clang_on_indirect(&["-c", "-fprofile-sample-use=app.prof", "-Rpass=pgo-icall-prom"]).succeeds().stderr;
+    assert!(said.contains("Promote indirect call to often with count 9000 out of 10000"), "{said}");
+}
+
+fn flow_sensitive_discriminators_are_exported_whole() {
+    const FLOW_SENSITIVE: [&str; 2] = ["-mllvm", "-enable-fs-discriminator"];
+    let text = export(&FLOW_SENSITIVE);
+    let rows = cmd!["llvm-dwarfdump-22", "--debug-line", "app"].succeeds().stdout;
+    let rows = rows.lines().filter(|row| row.starts_with("0x")).map(|row| row.split_whitespace().collect::<Vec<_>>());
+    // Line 10 is the third of `unrolled`, and the sixth column has the discriminator.
+    let expected: BTreeSet<u32> = rows.filter(|row| row[1] == "10").map(|row| row[5].parse().unwrap()).collect();
+    let lines = text.split_once("\nunrolled:").unwrap().1.lines().filter_map(|line| line.strip_prefix(" 3"));
+    let exported: BTreeSet<u32> = lines
+        .map(|line| line.split(':').next().unwrap().strip_prefix('.').map_or(0, |it| it.parse().unwrap()))
+        .collect();
+    assert!(expected.last() > Some(&0xff) && exported == expected, "{expected:?} in {text}");
+
+    let options = ["-c", "-fprofile-sample-use=app.prof", "-Rpass=pgo-icall-prom", "-mllvm", "-profile-isfs"];
+    let said = clang_on_indirect(&options).args(FLOW_SENSITIVE).succeeds().stderr;
+    assert!(said.contains("Promote indirect call to often"), "{said}");
 }
