@@ -11,6 +11,9 @@ pub trait Progress: Sync {
         work();
     }
 
+    /// A sentence for the summary with which the command ends.
+    fn summarize(&self, _sentence: &str) {}
+
     /// Something is amiss, and the command goes on.
     fn warn(&self, message: &str);
 }

@@ -22,7 +22,7 @@ pub struct ProfileArgs {
     #[arg(short, long, value_name = "PROFILE", num_args = 1..)]
     profile: Vec<PathBuf>,
     /// A copy of the binary that was recorded, or a directory of them, if that was another build or an optimized one
-    /// and is no longer at its path or in perf's cache; may be repeated
+    /// and is no longer at its path or in perf's cache, or if the recording has no build id for it; may be repeated
     #[arg(long, value_name = "FILE", requires = "profile")]
     profiled_binary: Vec<PathBuf>,
     /// Fail if more of the profile than this had to be inferred or was lost, because the code has changed

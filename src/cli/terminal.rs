@@ -19,6 +19,8 @@ pub struct Terminal {
     /// Draws nothing unless standard error is a terminal.
     bar: ProgressBar,
     phases: Mutex<Vec<(&'static str, Instant)>>,
+    /// Said last, if the command succeeds.
+    closing: Mutex<Vec<String>>,
 }
 
 /// The phases of a rewrite, in order. Any other phase counts as the planning one.
@@ -32,7 +34,7 @@ impl Terminal {
         if let Ok(style) = ProgressStyle::with_template("{spinner} [{bar:20}] {msg} ({elapsed})") {
             bar.set_style(style.progress_chars("=> "));
         }
-        Self { quiet, timings, started: Instant::now(), bar, phases: Mutex::default() }
+        Self { quiet, timings, started: Instant::now(), bar, phases: Mutex::default(), closing: Mutex::default() }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -66,6 +68,9 @@ impl Terminal {
 
     pub fn finish(&self, result: Result<()>) -> ExitCode {
         self.bar.finish_and_clear();
+        if let (Ok(()), Ok(closing)) = (&result, self.closing.lock()) {
+            closing.iter().for_each(|sentence| self.say(&format!("  {sentence}")));
+        }
         if self.timings {
             self.print_timings();
         }
@@ -107,6 +112,12 @@ impl Progress for Terminal {
 
     fn suspended(&self, work: &mut dyn FnMut()) {
         self.bar.suspend(work);
+    }
+
+    fn summarize(&self, sentence: &str) {
+        if let Ok(mut closing) = self.closing.lock() {
+            closing.push(sentence.into());
+        }
     }
 
     fn warn(&self, message: &str) {

@@ -33,12 +33,14 @@ pub(super) struct Addresses<'a> {
     pub priors: Vec<Prior>,
     /// What has turned out to be about other builds.
     others: Profile,
+    /// How many recorded samples those builds have in their functions.
+    placed: u128,
 }
 
 impl<'a> Addresses<'a> {
     pub fn new(binary: &'a Path, program: &'a Program<'a>, progress: &'a dyn Progress) -> Self {
         let (recorded, from_bolt, priors, others) = Default::default();
-        Self { binary, program, progress, names: OnceCell::new(), recorded, from_bolt, priors, others }
+        Self { binary, program, progress, names: OnceCell::new(), recorded, from_bolt, priors, others, placed: 0 }
     }
 
     fn names(&self) -> &Names<'a> {
@@ -75,7 +77,8 @@ impl<'a> Addresses<'a> {
         let program = Analyzed::new(&image).with_context(|| file.name())?.program;
         let mut build = Addresses::new(&file.path, &program, self.progress);
         fill(&mut build)?;
-        build.attribute(&mut self.others)
+        self.placed += build.attribute(&mut self.others)?;
+        Ok(())
     }
 
     fn of_bolt(&self, source: &Source, resolved: Resolved) -> Result<Tally> {
@@ -102,17 +105,24 @@ impl<'a> Addresses<'a> {
         Ok((share > NOTABLE_MISFIT).then(|| format!("{misfit}; is it the build that was profiled?")))
     }
 
-    pub fn attribute(self, profile: &mut Profile) -> Result<()> {
-        for (tally, listing) in [(&self.recorded, Listing::Taken), (&self.from_bolt, Listing::Edges)] {
-            if !tally.is_empty()
-                && let Some(warning) =
-                    self.check(profile.add_addresses(self.program, tally, listing), "on instructions")?
-            {
-                self.progress.warn(&warning);
-            }
-        }
+    /// Returns how many of the recorded samples, on this build and the others, lie in a function.
+    pub fn attribute(self, profile: &mut Profile) -> Result<u128> {
+        let samples = |profile: &Profile| profile.functions().map(|it| it.weight(Kind::Samples)).sum::<u128>();
+        let before = samples(profile);
+        self.add_tally(profile, &self.recorded, Listing::Taken)?;
+        let placed = self.placed + samples(profile) - before;
+        self.add_tally(profile, &self.from_bolt, Listing::Edges)?;
         self.priors.iter().for_each(|prior| profile.add_prior(self.program, prior));
         profile.merge(self.others);
+        Ok(placed)
+    }
+
+    fn add_tally(&self, profile: &mut Profile, tally: &Tally, listing: Listing) -> Result<()> {
+        if !tally.is_empty()
+            && let Some(warning) = self.check(profile.add_addresses(self.program, tally, listing), "on instructions")?
+        {
+            self.progress.warn(&warning);
+        }
         Ok(())
     }
 }

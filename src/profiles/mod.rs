@@ -2,6 +2,7 @@
 
 mod addresses;
 mod deployed;
+mod evidence;
 mod recordings;
 pub(crate) mod sources;
 
@@ -9,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hotfold_base::hex;
-use hotfold_formats::Foreign;
 use hotfold_formats::fdata::Fdata;
+use hotfold_formats::{DropReason, Dropped, Foreign};
 use hotfold_profile::{Emphasis, Kind, Matched, Profile, Thinness};
 use hotfold_program::Program;
+use indicatif::HumanCount;
 use rayon::prelude::*;
 
 use self::addresses::Addresses;
@@ -87,8 +89,13 @@ impl Profiles {
             }
         }
         add_undated(&undated, &recordings.unused().collect::<Vec<_>>(), &mut addresses, &mut loaded)?;
+        let (mut dropped, samples) = (std::mem::take(&mut recordings.dropped), recordings.samples);
         recordings.attribute(&mut addresses).with_context(|| self.names())?;
-        addresses.attribute(&mut loaded.profile).with_context(|| self.names())?;
+        let placed = addresses.attribute(&mut loaded.profile).with_context(|| self.names())?;
+        dropped.add(DropReason::NoFunction, samples.saturating_sub(placed).try_into().unwrap_or(u64::MAX));
+        if !dropped.is_empty() {
+            progress.summarize(&describe(&dropped));
+        }
         Ok(loaded)
     }
 
@@ -128,6 +135,11 @@ impl Profiles {
             paths => paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "),
         }
     }
+}
+
+fn describe(dropped: &Dropped) -> String {
+    let reasons = dropped.sorted().into_iter().map(|(reason, count)| format!("{} {reason}", HumanCount(count)));
+    format!("Samples left out: {}.", reasons.collect::<Vec<_>>().join(", "))
 }
 
 /// .fdata does not say which build it is about. It is taken for that of the one binary which no recording accounts for.

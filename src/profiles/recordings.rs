@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hotfold_base::hex;
-use hotfold_formats::{Recording, SampledFile, Tally};
+use hotfold_formats::{DropReason, Dropped, Recording, SampledFile, Tally};
 use hotfold_profile::{Kind, Prior, translation};
 use hotfold_program::Program;
 use hotfold_records::{BlockCounts, Claims};
@@ -20,11 +20,15 @@ const LISTED_FILES: usize = 6;
 
 pub(super) struct Recordings<'a> {
     finder: Finder<'a>,
+    pub dropped: Dropped,
+    /// The plain samples in the files that were found. Both count with the weights of their recordings.
+    pub samples: u128,
 }
 
 impl<'a> Recordings<'a> {
     pub fn new(target: &Addresses<'a>, binaries: &[PathBuf]) -> Result<Self> {
-        Ok(Self { finder: Finder::new(target.binary, target.program.image, binaries)? })
+        let finder = Finder::new(target.binary, target.program.image, binaries)?;
+        Ok(Self { finder, dropped: Dropped::default(), samples: 0 })
     }
 
     /// Returns the kinds of tallies that it holds.
@@ -32,11 +36,17 @@ impl<'a> Recordings<'a> {
         let warn = |warning: &str| target.progress.warn(&format!("{}: {warning}", source.name()));
         recording.warnings.iter().for_each(|warning| warn(warning));
         let (mut kinds, mut missing) = (Vec::new(), Vec::new());
-        for file in &recording.files {
-            let Some((found, tally)) = self.finder.find(file) else {
-                missing.extend(self.finder.is_namesake(file).then_some(file));
+        let (lifetime, weighted) = (source.lifetime(), |count: u64| count.saturating_mul(source.weight));
+        recording.dropped.iter().for_each(|(reason, count)| self.dropped.add(reason, weighted(count)));
+        for (file, found) in recording.files.iter().zip(self.finder.find(&recording.files, lifetime)) {
+            let Some((found, tally)) = found else {
+                let is_namesake = self.finder.is_namesake(file);
+                let reason = if is_namesake { DropReason::UnknownBuild } else { DropReason::OtherFile };
+                self.dropped.add(reason, weighted(file.sample_count));
+                missing.extend(is_namesake.then_some(file));
                 continue;
             };
+            self.samples += u128::from(weighted(file.tally.samples.total()));
             let sum = match found {
                 Found::Target => &mut target.recorded,
                 Found::Deployed(index) => &mut self.finder.deployed[index].tally,
@@ -44,9 +54,19 @@ impl<'a> Recordings<'a> {
             kinds.extend(add_weighted(sum, tally, source.weight));
         }
         if kinds.is_empty() {
+            if let Some(file) = missing.iter().find(|file| !self.finder.has_true_build_id(file, lifetime)) {
+                bail!(
+                    "it has no samples of {} for certain: {} of them are in {}, but the recording lacks that file's \
+                     build id, and no file here is known to be the one that ran; name a copy of the one that did with \
+                     --profiled-binary",
+                    target.binary.display(),
+                    file.sample_count,
+                    file.path.escape_debug()
+                );
+            }
             let build_id =
                 target.program.image.build_id().map(|id| format!(" (build id {})", hex(id))).unwrap_or_default();
-            bail!("it has no samples of {}{build_id}; {}", target.binary.display(), describe(&recording.files));
+            bail!("it has no samples of {}{build_id}; {}", target.binary.display(), describe(recording));
         }
         for file in missing {
             let (count, file) = (file.sample_count, name(file));
@@ -112,7 +132,13 @@ fn name(file: &SampledFile) -> String {
 }
 
 /// What a recording does hold.
-fn describe(files: &[SampledFile]) -> String {
+fn describe(Recording { files, dropped, .. }: &Recording) -> String {
+    if let Some((_, count)) = dropped.iter().find(|&(reason, _)| reason == DropReason::NoFile && files.is_empty()) {
+        return format!(
+            "it does not say which files its {count} samples are in, as when --overwrite has overwritten that; record \
+             with a larger buffer (-m), or with -p while the program runs on"
+        );
+    }
     if files.is_empty() {
         return "it has none of any file, so record while the program is busy".into();
     }

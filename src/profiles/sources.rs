@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hotfold_formats::Foreign;
+use hotfold_formats::{Foreign, perf};
 use hotfold_profile::{Error, Profile};
 use hotfold_records::counts;
 
-use crate::files::Input;
+use super::evidence::Lifetime;
+use crate::files::{Input, directory_of};
 
 const STANDARD_INPUT: &str = "-";
 /// Directories are searched this deep, which ends a loop of links.
@@ -55,9 +56,9 @@ fn split_weight(argument: &Path) -> Result<(&Path, u64)> {
     }
 }
 
-/// Leaves out hidden files, such as those that are still being copied.
+/// Leaves out hidden files, such as those that are still being copied. A recording that is a directory counts as a file.
 pub(crate) fn collect_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    if !path.is_dir() {
+    if !path.is_dir() || perf::is_recording_directory(path) {
         files.push(path.into());
         return Ok(());
     }
@@ -77,9 +78,29 @@ impl Source {
         if self.path == Path::new(STANDARD_INPUT) { "standard input".into() } else { self.path.display().to_string() }
     }
 
+    pub fn lifetime(&self) -> Lifetime {
+        let path = match self.recording_directory() {
+            Some(directory) => directory.join("data"),
+            None if self.path == Path::new(STANDARD_INPUT) => "/dev/stdin".into(),
+            None => self.path.clone(),
+        };
+        path.metadata().ok().filter(|metadata| metadata.is_file()).as_ref().map(Lifetime::of).unwrap_or_default()
+    }
+
+    /// The directory of `perf record --threads` that this is, or is the header of.
+    fn recording_directory(&self) -> Option<&Path> {
+        let directory =
+            if self.path.is_file() && self.path.ends_with("data") { directory_of(&self.path) } else { &self.path };
+        perf::is_recording_directory(directory).then_some(directory)
+    }
+
     pub fn read(&self) -> Result<Content> {
         if self.path == Path::new(STANDARD_INPUT) {
             return read_stream(std::io::stdin()).with_context(|| self.name());
+        }
+        if let Some(directory) = self.recording_directory() {
+            let recording = perf::read_directory(directory).with_context(|| self.name())?;
+            return Ok(Content::Foreign(Foreign::Recording(recording)));
         }
         let mapped = Input::open(&self.path)?;
         // A counts file is large and sparse. Anything else streams, and so never occupies memory as a whole.

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hotfold_profile::Profile;
+use object::Object;
+
 use crate::kit::{Elf, Program, Trial, compile, inspect, number, read, read_text, scratch, skip, write};
 
 pub fn tests() -> Vec<Trial> {
@@ -15,7 +18,9 @@ pub fn tests() -> Vec<Trial> {
         record_says_what_went_wrong,
         perf_reads_what_record_writes,
         every_form_of_perf_data_gives_the_samples_that_perf_reports,
-        a_file_without_a_build_id_is_found_by_name_and_size,
+        a_file_without_a_build_id_is_known_by_its_inode_or_by_the_users_word,
+        samples_of_a_replaced_file_are_not_laid_on_its_successor,
+        the_summary_accounts_for_every_sample,
         a_recording_of_another_program_is_refused_by_name,
         a_short_or_thin_recording_is_used_with_a_warning,
         tune_can_sample,
@@ -78,8 +83,7 @@ fn record_attaches_to_a_process_and_keeps_its_samples_on_an_interrupt() {
     let pid = subject.child.id().to_string();
     wait_until(|| Path::new("/proc").join(&pid).join("task").read_dir().unwrap().count() == 2);
     let recorder = hotfold!["record", "--pid", pid, "-o", recording].spawn();
-    let sizes = || scratch("out").read_dir().unwrap().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()));
-    wait_until(|| sizes().any(|size| size > 5000));
+    wait_until(|| has_recorded(recorder.child.id(), &program));
     cmd!["sh", "-c", format!("kill -INT {}", recorder.child.id())].succeeds();
     let outcome = recorder.wait();
     assert!(outcome.status.success() && outcome.stderr.contains("Sampling the"), "{outcome}");
@@ -134,21 +138,22 @@ fn record_takes_a_control_group_and_whoever_joins_it() {
         join("inner/cgroup.procs", member.child.id());
         let recording = scratch(format!("{index}/perf.data"));
         let recorder = hotfold!["record", "--cgroup", group.0, "-o", recording].spawn();
-        let has_written = |program: &Program| {
-            let path = program.file.as_os_str().as_encoded_bytes();
-            let files = std::fs::read_dir(format!("/proc/{}/fd", recorder.child.id())).unwrap().flatten();
-            let files = files.map(|entry| entry.path()).filter(|file| file.is_file());
-            files.filter_map(|file| std::fs::read(file).ok()).any(|bytes| {
-                bytes.windows(path.len()).position(|window| window == path).is_some_and(|at| bytes.len() > at + 8000)
-            })
-        };
-        wait_until(|| has_written(&programs[0]));
+        wait_until(|| has_recorded(recorder.child.id(), &programs[0]));
         join("cgroup.procs", joiner.child.id());
-        wait_until(|| has_written(&programs[1]));
+        wait_until(|| has_recorded(recorder.child.id(), &programs[1]));
         cmd!["sh", "-c", format!("kill -INT {}", recorder.child.id())].succeeds();
         assert!(recorder.wait().status.success());
         assert_eq!(programs.each_ref().map(|program| has_samples(program, &recording)), [true, true, false]);
     }
+}
+
+/// Whether the recorder's file, which has no name yet, holds the program's mapping and some samples after it.
+fn has_recorded(recorder: u32, program: &Program) -> bool {
+    let path = program.file.as_os_str().as_encoded_bytes();
+    let files = std::fs::read_dir(format!("/proc/{recorder}/fd")).unwrap().flatten().map(|entry| entry.path());
+    files.filter(|file| file.is_file()).filter_map(|file| std::fs::read(file).ok()).any(|bytes| {
+        bytes.windows(path.len()).position(|window| window == path).is_some_and(|at| bytes.len() > at + 8000)
+    })
 }
 
 fn wait_until(is_done: impl Fn() -> bool) {
@@ -179,15 +184,31 @@ fn perf_reads_what_record_writes() {
 fn perf_record(options: &str, program: &Program) -> PathBuf {
     let script = format!("perf record --no-buildid-cache -e cpu-clock:u {options} -- \"$0\" 100 fork");
     cmd!["sh", "-c", script, program.file].succeeds();
-    scratch("perf.data")
+    scratch(if options.contains("--threads") { "threads" } else { "perf.data" })
 }
 
 fn every_form_of_perf_data_gives_the_samples_that_perf_reports() {
     let program = compile("busy.c", "lld -fno-omit-frame-pointer");
-    for options in ["", "-z", "-g", "-e page-faults:u", "--buildid-mmap", "-o - > perf.data"] {
+    for options in [
+        "",
+        "-z",
+        "-g",
+        "-e page-faults:u",
+        "--buildid-mmap",
+        "--overwrite -m 8M --call-graph dwarf,8192",
+        "--threads -o threads",
+        "--threads -z -o threads",
+        "-o - > perf.data",
+    ] {
         let recording = perf_record(options, &program);
         let samples = samples_in("churn", &program, &recording);
         assert!(samples > 0 && samples == samples_by_perf("churn", &recording), "with {options:?}");
+        if recording.is_dir() {
+            assert_eq!(samples_in("churn", &program, &recording.join("data")), samples);
+            std::fs::remove_file(recording.join("data.0")).unwrap();
+            hotfold!["convert", program.file, "-p", recording, "-o", "out"].fails_with("data.0 is missing");
+            std::fs::remove_dir_all(recording).unwrap();
+        }
     }
     let piped = "gzip < perf.data | \"$0\" convert \"$1\" -p - -o piped.profile";
     cmd!["sh", "-c", piped, crate::kit::HOTFOLD, program.file].succeeds();
@@ -197,14 +218,57 @@ fn every_form_of_perf_data_gives_the_samples_that_perf_reports() {
     );
 }
 
-fn a_file_without_a_build_id_is_found_by_name_and_size() {
-    let program = compile("busy.c", "-Wl,--build-id=none");
+fn a_file_without_a_build_id_is_known_by_its_inode_or_by_the_users_word() {
+    let [program, next] = ["", " -O1"].map(|flags| compile("busy.c", &format!("-Wl,--build-id=none{flags}")));
     let recording = record(&program, &["50"]);
-    assert!(samples_in("churn", &program, &recording) > 0);
-    // Or it would be found where it was recorded, and matched as another build.
-    std::fs::remove_file(&program.file).unwrap();
+    let copy = program.sibling("copy");
+    std::fs::copy(&program.file, &copy.file).unwrap();
+    assert!([&program, &copy].iter().all(|program| samples_in("churn", program, &recording) > 0));
+
+    // The same inode, name and number of pages, with other code.
+    cmd!["cp", "--preserve=timestamps", next.file, program.file].succeeds();
+    let convert = |program: &Program| hotfold!["convert", program.file, "-p", recording, "-o", "out"];
+    for program in [&program, &copy] {
+        assert!(convert(program).fails_with("for certain").complains_of("--profiled-binary"));
+    }
+    for program in [&program, &copy] {
+        convert(program).arg("--profiled-binary").arg(&copy.file).succeeds();
+    }
     let larger = compile("busy.c", "static -Wl,--build-id=none");
-    hotfold!["optimize", larger.file, "-p", recording, "-o", scratch("out")].fails_with("no samples of");
+    convert(&larger).arg("--profiled-binary").arg(&larger.file).fails_with("no samples of");
+}
+
+/// perf finds no build id for a file that was replaced before it started, and the wrong one if that happens meanwhile.
+fn samples_of_a_replaced_file_are_not_laid_on_its_successor() {
+    let builds = ["", "-O1"].map(|flags| compile("busy.c", flags));
+    let perf = "perf record --no-buildid-cache -e cpu-clock:u -o perf.data";
+    let before = "./app 60000 & until [ /proc/$!/exe -ef app ]; do sleep 0.01; done; mv next app";
+    let scripts = [
+        format!("{before}; {perf} -p $! -- sleep 0.3; kill $!; wait"),
+        format!("{perf} -- sh -c './app 100; mv next app'"),
+    ];
+    for script in scripts {
+        let script = format!("rm -f app perf.data; cp \"$0\" app; cp \"$1\" next; {script}");
+        cmd!["sh", "-c", script, builds[0].file, builds[1].file].succeeds();
+        let convert = || hotfold!["convert", "app", "-p", "perf.data", "-o", "out"];
+        assert!(convert().fails_with("for certain").complains_of("--profiled-binary"));
+        convert().arg("--profiled-binary").arg(&builds[0].file).succeeds();
+        let profiled: Vec<_> = Profile::from_native(&read(scratch("out"))).unwrap().builds.into_keys().collect();
+        assert_eq!(profiled, [Elf::read(&builds[0].file).parsed().build_id().unwrap().unwrap()]);
+    }
+}
+
+fn the_summary_accounts_for_every_sample() {
+    let program = compile("busy.c", "");
+    let recording = perf_record("-e page-faults/period=1/u", &program);
+    let events = cmd!["perf", "script", "-F", "event", "-i", recording].succeeds().stdout;
+    let said = hotfold!["convert", program.file, "-p", recording, "-o", "out"].succeeds().stderr.replace(',', "");
+    let faults = events.matches("page-faults").count();
+    assert!(faults > 0 && said.contains(&format!(" {faults} of other events")), "{said}");
+    let counts = said.split_once("It holds").unwrap().1.lines().enumerate().flat_map(|(index, line)| {
+        line.split(' ').filter_map(|word| word.parse::<usize>().ok()).take(if index == 0 { 1 } else { usize::MAX })
+    });
+    assert_eq!(counts.sum::<usize>(), events.lines().count(), "{said}");
 }
 
 fn a_recording_of_another_program_is_refused_by_name() {

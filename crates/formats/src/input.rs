@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
@@ -40,31 +41,15 @@ impl<'a> Input<'a> {
                 _ => break,
             };
         }
-        match input.head[..] {
-            [0xef, 0xbb, 0xbf, ..] => {
-                input.consume(3);
-                Self::peek(input)
-            }
-            [0xff, 0xfe, ..] => input.decode_utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => input.decode_utf16(u16::from_be_bytes),
-            _ => Ok(input),
-        }
+        // Bytes without a byte order mark pass through as they are, and so do the binary formats.
+        Self::peek(DecodeReaderBytes::new(input))
     }
 
     fn peek(mut source: impl Read + 'a) -> io::Result<Self> {
         let mut head = Vec::new();
         source.by_ref().take(HEAD_SIZE).read_to_end(&mut head)?;
         let stream = BufReader::with_capacity(BUFFER_SIZE, Cursor::new(head.clone()).chain(source));
-        let mut input = Self { head, stream: Box::new(stream) };
-        input.fill_buf()?;
-        Ok(input)
-    }
-
-    fn decode_utf16(self, unit: fn([u8; 2]) -> u16) -> io::Result<Self> {
-        let bytes = self.into_bytes()?;
-        let units = bytes.as_chunks().0.iter().skip(1).map(|&pair| unit(pair));
-        let text: String = char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-        Self::peek(Cursor::new(text.into_bytes()))
+        Ok(Self { head, stream: Box::new(stream) })
     }
 
     /// The first few kilobytes.

@@ -4,6 +4,7 @@
 
 mod error;
 pub mod fdata;
+mod fitness;
 mod input;
 pub mod perf;
 pub mod pprof;
@@ -15,7 +16,7 @@ pub mod yaml;
 
 pub use error::ReadError;
 pub use input::{Format, Input};
-pub use recording::{Inode, Origin, Recording, SampledFile, parse_build_id};
+pub use recording::{DropReason, Dropped, Inode, Origin, Recording, SampledFile, parse_build_id};
 pub use tally::{Counter, OUTSIDE, Tally};
 
 /// A profile in any of the formats.

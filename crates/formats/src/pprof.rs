@@ -3,8 +3,10 @@
 use hotfold_base::{Addr, Malformed, Reader};
 use rustc_hash::FxHashMap;
 
-use crate::recording::{Files, Location, parse_build_id};
-use crate::{Origin, ReadError, Recording};
+use crate::fitness::Fitness;
+use crate::recording::{Files, Location, Tallies, parse_build_id};
+use crate::tally::Scale;
+use crate::{Dropped, Origin, ReadError, Recording};
 
 // Field numbers of `Profile`.
 const SAMPLE_TYPE: u64 = 1;
@@ -12,11 +14,18 @@ const SAMPLE: u64 = 2;
 const MAPPING: u64 = 3;
 const LOCATION: u64 = 4;
 const STRING: u64 = 6;
+const PERIOD_TYPE: u64 = 11;
 const PERIOD: u64 = 12;
 const LAST_FIELD: u64 = 15;
 
-/// The sample types that stand for processor time, best first.
-const TIME_TYPES: [&str; 7] = ["samples", "sample", "cpu", "cpu-clock", "task-clock", "cycles", "instructions"];
+/// Where a sample's values say how much time it stands for.
+struct Columns {
+    weight: usize,
+    /// How many interrupts that was, if the profile tells.
+    count: Option<usize>,
+    /// Else the weight of one interrupt, if the profile tells that.
+    period: Option<u64>,
+}
 
 #[derive(Clone, Copy)]
 enum Value<'a> {
@@ -85,6 +94,7 @@ pub(crate) fn looks_like(head: &[u8]) -> bool {
 #[derive(Default)]
 struct Profile<'a> {
     messages: [Vec<&'a [u8]>; STRING as usize + 1],
+    period_type: &'a [u8],
     period: u64,
 }
 
@@ -93,29 +103,39 @@ pub fn read(bytes: &[u8]) -> Result<Recording, ReadError> {
     for field in fields(bytes) {
         match field? {
             (field @ ..=STRING, Value::Bytes(message)) => profile.messages[field as usize].push(message),
+            (PERIOD_TYPE, Value::Bytes(message)) => profile.period_type = message,
             (PERIOD, Value::Number(period)) => profile.period = period,
             _ => {}
         }
     }
-    let (column, per_sample) = profile.time_column()?;
+    let columns = profile.time_columns()?;
     let mut files = Files::default();
     let locations = profile.locations(&mut files)?;
     if !profile.all(SAMPLE).is_empty() && locations.values().all(Option::is_none) {
         let problem = "it names functions but no addresses in files; export it without symbolizing or aggregating";
         return Err(ReadError::Unusable(problem.into()));
     }
+    let (mut weights, mut scale, mut least) = (Tallies::default(), Scale::default(), u64::MAX);
     for sample in profile.all(SAMPLE) {
+        let values = repeated(sample, 2)?;
         // A negative value, as in the difference of two profiles, is no evidence.
-        let value = repeated(sample, 2)?.get(column).copied().filter(|&value| value as i64 > 0).unwrap_or(0);
+        let value = |column: usize| values.get(column).copied().filter(|&value| value as i64 > 0);
+        let Some(weight) = value(columns.weight) else { continue };
+        scale.add(columns.count.and_then(value).unwrap_or(0), weight);
+        least = least.min(weight);
         let stack: Vec<_> = repeated(sample, 1)?.iter().map(|id| locations.get(id).copied().flatten()).collect();
-        let count = value.div_ceil(per_sample);
-        files.add_sample(stack.first().copied().flatten(), count);
+        weights.add_sample(stack.first().copied().flatten(), weight);
         // Profilers differ on whether a caller's address is the return address or the byte before it.
         for (&callee, caller) in stack.iter().zip(stack.iter().skip(1)) {
-            files.add_frame(caller.map(|(file, addr)| (file, addr.offset(-1))), callee, count);
+            weights.add_frame(caller.map(|(file, addr)| (file, addr.offset(-1))), callee, weight);
         }
     }
-    Ok(files.into_recording(Vec::new()))
+    if scale.samples == 0 {
+        scale = Scale { samples: 1, weight: columns.period.unwrap_or(least).min(least).into() };
+    }
+    let mut tallies = Tallies::default();
+    tallies.add_rescaled(weights, scale);
+    Ok(files.into_recording(tallies, Dropped::default(), Vec::new()))
 }
 
 impl Profile<'_> {
@@ -128,24 +148,33 @@ impl Profile<'_> {
         Ok(String::from_utf8_lossy(bytes.ok_or(Malformed("a name is missing from the string table"))?).into())
     }
 
-    /// Which of a sample's values measures time, and how much of it makes one sample.
-    fn time_column(&self) -> Result<(usize, u64), ReadError> {
-        let mut types = Vec::new();
-        for message in self.all(SAMPLE_TYPE) {
-            let [name] = numbers(message)?;
-            types.push(self.string(name)?);
-        }
-        // perf_to_profile names its columns after the event: `cycles:u_sample` and `cycles:u_event`.
-        let is =
-            |name: &str, wanted: &str| name == wanted || name.strip_suffix(wanted).is_some_and(|n| n.ends_with('_'));
-        let found =
-            TIME_TYPES.iter().find_map(|wanted| Some((types.iter().position(|name| is(name, wanted))?, wanted)));
-        match found {
-            Some((column, name)) => Ok((column, if name.starts_with("sample") { 1 } else { self.period.max(1) })),
-            None => {
-                Err(ReadError::Unusable(format!("it is a pprof profile of {types:?}; hotfold needs a CPU profile")))
-            }
-        }
+    fn type_name(&self, message: &[u8]) -> Result<String, Malformed> {
+        numbers(message).and_then(|[name]| self.string(name))
+    }
+
+    fn time_columns(&self) -> Result<Columns, ReadError> {
+        let names: Vec<_> = self.all(SAMPLE_TYPE).iter().map(|kind| self.type_name(kind)).collect::<Result<_, _>>()?;
+        let is_bare_count = |name: &str| matches!(name, "samples" | "sample");
+        // A bare count is of the period's event, or else of the event in the next column.
+        let period_event = Some(self.type_name(self.period_type)?).filter(|name| !name.is_empty());
+        let counted = period_event.iter().chain(&names).find(|name| !is_bare_count(name)).map_or("cpu", String::as_str);
+        // Each column's event, and whether it counts interrupts. perf_to_profile has `cycles_sample` and `cycles_event`.
+        let columns: Vec<_> = (names.iter())
+            .map(|name| match name.strip_suffix("_sample") {
+                _ if is_bare_count(name) => (counted, true),
+                Some(event) => (event, true),
+                None => (name.strip_suffix("_event").unwrap_or(name), false),
+            })
+            .collect();
+        let ranked = columns.iter().enumerate().map(|(index, &(event, is_count))| (index, event, is_count));
+        let best = ranked.min_by_key(|&(_, event, is_count)| (std::cmp::Reverse(Fitness::of_name(event)), is_count));
+        let Some((weight, event, _)) = best.filter(|&(_, event, _)| Fitness::of_name(event) > Fitness::Poor) else {
+            return Err(ReadError::Unusable(format!(
+                "it is a pprof profile of {counted:?}; hotfold needs a CPU profile"
+            )));
+        };
+        let count = columns.iter().position(|&column| column == (event, true));
+        Ok(Columns { weight, count, period: Some(self.period).filter(|&period| period > 0) })
     }
 
     fn locations(&self, files: &mut Files) -> Result<FxHashMap<u64, Location>, Malformed> {

@@ -7,40 +7,40 @@ use std::io::BufRead;
 
 use hotfold_base::Addr;
 
-use crate::recording::{Files, Location, parse_build_id};
+use crate::recording::{Files, Location, Tallies, parse_build_id};
 use crate::text::{Fields, for_each_line, hex, unexpected};
-use crate::{Origin, ReadError, Recording};
+use crate::{Dropped, Origin, ReadError, Recording};
 
 pub fn read(source: impl BufRead) -> Result<Recording, ReadError> {
-    let mut files = Files::default();
-    for_each_line(source, |fields| read_record(fields, &mut files))?;
-    Ok(files.into_recording(Vec::new()))
+    let (mut files, mut tallies) = (Files::default(), Tallies::default());
+    for_each_line(source, |fields| read_record(fields, &mut files, &mut tallies))?;
+    Ok(files.into_recording(tallies, Dropped::default(), Vec::new()))
 }
 
-fn read_record(fields: &mut Fields, files: &mut Files) -> Result<(), String> {
+fn read_record(fields: &mut Fields, files: &mut Files, tallies: &mut Tallies) -> Result<(), String> {
     let kind = fields.word("a record type")?;
     let mut address = || fields.parsed("a hexadecimal address", |word| parse_location(word, files));
     match kind {
         b"E" => fields.skip_rest(),
         b"S" => {
             let at = address()?;
-            files.add_sample(at, fields.count("a count")?);
+            tallies.add_sample(at, fields.count("a count")?);
         }
         b"B" => {
             let (from, to) = (address()?, address()?);
-            files.add_branch(from, to, fields.count("a count")?);
+            tallies.add_branch(from, to, fields.count("a count")?);
             fields.count("a number of mispredictions")?;
         }
         b"T" | b"R" => {
             let (from, to, last, count) = (address()?, address()?, address()?, fields.count("a count")?);
-            files.add_branch(from, to, count);
-            files.add_run(to, last, count);
+            tallies.add_branch(from, to, count);
+            tallies.add_run(to, last, count);
         }
         b"F" | b"f" | b"r" => {
             let (first, last, count) = (address()?, address()?, fields.count("a count")?);
-            files.add_run(first, last, count);
+            tallies.add_run(first, last, count);
             if kind != b"F" {
-                files.add_branch(None, first, count);
+                tallies.add_branch(None, first, count);
             }
         }
         _ => return Err(unexpected("a record type (E, S, B, T, R, F, f or r)", kind)),

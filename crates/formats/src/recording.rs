@@ -1,14 +1,17 @@
 //! A recording of any number of programs, sorted by the file that the code came from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use hotfold_base::Addr;
 use rustc_hash::FxHashMap;
 
+use crate::tally::Scale;
 use crate::{OUTSIDE, Tally};
 
 /// perf's name for the kernel. In a mapping, the name of a symbol follows it.
 pub(crate) const KERNEL_PATH: &str = "[kernel.kallsyms]";
+const DELETED: &str = " (deleted)";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Recording {
@@ -16,7 +19,37 @@ pub struct Recording {
     pub files: Vec<SampledFile>,
     /// What its user should know, such as that it was cut short. Each completes "FILE: ...".
     pub warnings: Vec<String>,
+    pub dropped: Dropped,
 }
+
+/// Why samples did not become part of a profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DropReason {
+    OtherFile,
+    UnknownBuild,
+    NoFile,
+    NoFunction,
+    OtherEvent,
+    EmptyBranchStack,
+    Lost,
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OtherFile => "in other files",
+            Self::UnknownBuild => "in builds that were not found",
+            Self::NoFile => "in no file",
+            Self::NoFunction => "in no function",
+            Self::OtherEvent => "of other events",
+            Self::EmptyBranchStack => "with an empty branch stack",
+            Self::Lost => "lost by the recorder",
+        })
+    }
+}
+
+/// The samples that were left out, by reason.
+pub type Dropped = crate::Counter<DropReason>;
 
 /// What the addresses of a tally count from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,22 +79,32 @@ pub struct SampledFile {
     pub path: String,
     /// Empty if the recording does not tell. Old versions of perf pad a short one with zeros.
     pub build_id: Vec<u8>,
-    /// A mapping comes with a build id or with this, never both.
+    /// A mapping comes with a build id or with this. Beside an inode, a build id is from perf's table of paths.
     pub inode: Option<Inode>,
     /// The first few processes that mapped it. While one runs, `/proc/PID/root` leads to the files of its container.
     pub pids: Vec<u32>,
     pub origin: Origin,
     /// The offset and length of each executable mapping, which hint at the file's identity when it has no build id.
     pub mappings: BTreeSet<(u64, u64)>,
-    /// How many samples interrupted its code.
+    /// How many samples interrupted its code, each weighed by its period.
     pub sample_count: u64,
     pub tally: Tally,
 }
 
 impl SampledFile {
+    /// Whether the file had been removed or replaced by the time that its mapping was reported.
+    pub fn is_deleted(&self) -> bool {
+        self.path.ends_with(DELETED)
+    }
+
+    /// The path, without the mark of a deleted file.
+    pub fn plain_path(&self) -> &str {
+        self.path.strip_suffix(DELETED).unwrap_or(&self.path)
+    }
+
     /// The last part of the path.
     pub fn name(&self) -> &str {
-        let path = self.path.strip_suffix(" (deleted)").unwrap_or(&self.path);
+        let path = self.plain_path();
         path.rsplit('/').next().unwrap_or(path)
     }
 
@@ -96,27 +139,54 @@ impl Files {
         })
     }
 
+    pub fn into_recording(self, tallies: Tallies, mut dropped: Dropped, warnings: Vec<String>) -> Recording {
+        let mut files = self.list;
+        for (index, (sample_count, tally)) in tallies.by_file {
+            (files[index].sample_count, files[index].tally) = (sample_count, tally);
+        }
+        dropped.add(DropReason::NoFile, tallies.in_no_file);
+        files.retain(|file| !file.tally.is_empty() || file.sample_count > 0);
+        files.sort_by_key(|file| std::cmp::Reverse(file.sample_count));
+        Recording { files, warnings, dropped }
+    }
+}
+
+/// What was seen in each of the [`Files`].
+#[derive(Default)]
+pub(crate) struct Tallies {
+    /// The samples that interrupted the file's code, and its tally.
+    by_file: BTreeMap<usize, (u64, Tally)>,
+    in_no_file: u64,
+}
+
+impl Tallies {
+    fn of(&mut self, file: usize) -> &mut Tally {
+        &mut self.by_file.entry(file).or_default().1
+    }
+
     /// Counts a sample towards its file's share of the recording, without keeping its address.
     pub fn note_sample(&mut self, at: Location, count: u64) {
-        if let Some((file, _)) = at {
-            self.list[file].sample_count = self.list[file].sample_count.saturating_add(count);
-        }
+        let sum = match at {
+            Some((file, _)) => &mut self.by_file.entry(file).or_default().0,
+            None => &mut self.in_no_file,
+        };
+        *sum = sum.saturating_add(count);
     }
 
     pub fn add_sample(&mut self, at: Location, count: u64) {
         self.note_sample(at, count);
         if let Some((file, addr)) = at {
-            self.list[file].tally.samples.add(addr, count);
+            self.of(file).samples.add(addr, count);
         }
     }
 
     /// A branch between two files counts in both.
     pub fn add_branch(&mut self, from: Location, to: Location, count: u64) {
         if let Some((file, addr)) = from {
-            self.list[file].tally.branches.add((addr, seen_from(file, to)), count);
+            self.of(file).branches.add((addr, seen_from(file, to)), count);
         }
         if let Some((file, addr)) = to.filter(|&(file, _)| seen_from(file, from) == OUTSIDE) {
-            self.list[file].tally.branches.add((OUTSIDE, addr), count);
+            self.of(file).branches.add((OUTSIDE, addr), count);
         }
     }
 
@@ -125,21 +195,26 @@ impl Files {
             && file == last_file
             && first <= last
         {
-            self.list[file].tally.runs.add((first, last), count);
+            self.of(file).runs.add((first, last), count);
         }
     }
 
     pub fn add_frame(&mut self, site: Location, callee: Location, count: u64) {
         if let Some((file, addr)) = site {
-            self.list[file].tally.frames.add((addr, seen_from(file, callee)), count);
+            self.of(file).frames.add((addr, seen_from(file, callee)), count);
         }
     }
 
-    pub fn into_recording(self, warnings: Vec<String>) -> Recording {
-        let mut files = self.list;
-        files.retain(|file| !file.tally.is_empty());
-        files.sort_by_key(|file| std::cmp::Reverse(file.sample_count));
-        Recording { files, warnings }
+    /// Adds tallies of weights, as samples.
+    pub fn add_rescaled(&mut self, weights: Self, scale: Scale) {
+        let in_samples = |weight| scale.with_carry(weight, &mut (scale.weight / 2));
+        self.note_sample(None, in_samples(weights.in_no_file));
+        for (file, (weight, mut tally)) in weights.by_file {
+            tally.rescale(scale);
+            let count = if tally.samples.is_empty() { in_samples(weight) } else { tally.samples.total() };
+            self.note_sample(Some((file, OUTSIDE)), count);
+            self.of(file).add_mapped(&tally, Some);
+        }
     }
 }
 

@@ -8,6 +8,28 @@ use rustc_hash::FxHashMap;
 /// Stands for any address in another file, in the kernel or in no file at all.
 pub const OUTSIDE: Addr = Addr(u64::MAX);
 
+/// A number of samples, and their total weight in cycles, nanoseconds or the like.
+///
+/// Weights are turned back into samples of the mean weight, because how far an estimate trusts a count depends on its size.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scale {
+    pub samples: u64,
+    pub weight: u128,
+}
+
+impl Scale {
+    pub fn add(&mut self, samples: u64, weight: u64) {
+        self.samples = self.samples.saturating_add(samples);
+        self.weight += u128::from(weight);
+    }
+
+    pub fn with_carry(self, weight: u64, carry: &mut u128) -> u64 {
+        let sum = (u128::from(weight) * u128::from(self.samples)).saturating_add(*carry);
+        *carry = sum % self.weight.max(1);
+        (sum / self.weight.max(1)).try_into().unwrap_or(u64::MAX)
+    }
+}
+
 /// Counts that only ever add up, and saturate, so that the order in which they are added does not matter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counter<K: Hash + Eq>(FxHashMap<K, u64>);
@@ -41,6 +63,14 @@ impl<K: Hash + Ord + Copy> Counter<K> {
 
     fn multiply(&mut self, factor: u64) {
         self.0.values_mut().for_each(|count| *count = count.saturating_mul(factor));
+    }
+
+    /// Each remainder is carried to the next key, so that many small counts keep their sum.
+    fn rescale(&mut self, scale: Scale) {
+        let mut carry = scale.weight / 2;
+        for (key, count) in std::mem::take(self).sorted() {
+            self.add(key, scale.with_carry(count, &mut carry));
+        }
     }
 
     pub fn sorted(&self) -> Vec<(K, u64)> {
@@ -78,6 +108,11 @@ impl Tally {
     pub fn multiply(&mut self, factor: u64) {
         self.samples.multiply(factor);
         [&mut self.frames, &mut self.branches, &mut self.runs].into_iter().for_each(|pairs| pairs.multiply(factor));
+    }
+
+    pub(crate) fn rescale(&mut self, scale: Scale) {
+        self.samples.rescale(scale);
+        [&mut self.frames, &mut self.branches, &mut self.runs].into_iter().for_each(|pairs| pairs.rescale(scale));
     }
 
     /// Adds `other`, with each address replaced by what `map` gives. One for which it gives nothing is outside.

@@ -54,8 +54,7 @@ pub(crate) fn for_each_line(
     let mut number = 0;
     while let Some(line) = lines.next_line()? {
         number += 1;
-        // Files that were joined with `cat` bring their byte order marks along.
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
+        let line = line.trim_ascii_start();
         if !line.is_empty() && line[0] != b'#' {
             let mut fields = Fields(line);
             let parsed = parse(&mut fields).and_then(|()| fields.end());

@@ -4,8 +4,8 @@ use std::io::Cursor;
 
 use hotfold_base::{Addr, Random};
 use hotfold_formats::perf::abi::{self, branch, event, flag, misc, record, sample};
-use hotfold_formats::perf::{self, Attr, Writer};
-use hotfold_formats::{OUTSIDE, Origin, Recording};
+use hotfold_formats::perf::{self, Attr, Mapping, Writer};
+use hotfold_formats::{DropReason, Inode, OUTSIDE, Origin, Recording};
 
 const BASIC: u64 = sample::IP | sample::TID | sample::TIME;
 const TIMER: Attr = Attr {
@@ -143,6 +143,92 @@ fn a_branch_stack_gives_branches_and_the_runs_between_them() {
     let conditional_only = Attr { branch_sample_type: 1 << 10 | branch::HW_INDEX, ..attr };
     let tally = &read(&file(conditional_only, &records)).files[0].tally;
     assert!(tally.runs.is_empty() && tally.samples.total() == 1);
+}
+
+#[test]
+fn samples_weigh_by_their_periods() {
+    let attr = Attr { sample_type: BASIC | sample::PERIOD, flags: flag::FREQUENCY, ..TIMER };
+    let hits = [(0x10001, 3000), (0x10002, 1000), (0x10003, 1), (0x10003, 1)];
+    let hits = hits.map(|(ip, period)| hit(1, 1, ip, &[period])).concat().repeat(10);
+    assert_eq!(samples(&read(&file(attr, &[map(0, 1, 0x10000, "/a"), hits]))), [("a", 0x5001, 30), ("a", 0x5002, 10)]);
+
+    // The same event twice, at fixed periods that its samples do not repeat.
+    let [often, seldom] =
+        [1000, 3000].map(|period| Attr { period, sample_type: BASIC | sample::ID, flags: 0, ..TIMER });
+    let hits = [hit(1, 1, 0x10001, &[0]), hit(1, 1, 0x10002, &[1])].concat().repeat(10);
+    let recording = read(&pipe(&[often, seldom], &[map(0, 1, 0x10000, "/a"), hits]));
+    assert_eq!(samples(&recording), [("a", 0x5001, 5), ("a", 0x5002, 15)]);
+}
+
+const CYCLES: Attr = Attr {
+    kind: event::HARDWARE,
+    config: event::CYCLES,
+    sample_type: BASIC | sample::ID | sample::BRANCH_STACK,
+    branch_sample_type: branch::ANY,
+    flags: 0,
+    ..TIMER
+};
+
+/// A sample of the event with this id, whose stack has one branch from `from`.
+fn stack(id: u64, from: u64) -> Vec<u8> {
+    hit(1, 1, 0x10108, &[id, 1, from, 0x10100, 0])
+}
+
+#[test]
+fn empty_branch_stacks_are_dropped_unless_nearly_all_are() {
+    let with_empty = |count| {
+        let empty = hit(1, 1, 0x10200, &[0, 0]).repeat(count);
+        read(&pipe(&[CYCLES], &[map(0, 1, 0x10000, "/a"), empty, stack(0, 0x10020).repeat(10)]))
+    };
+    let mostly_full = with_empty(4);
+    assert!(samples(&mostly_full).is_empty() && mostly_full.files[0].tally.branches.total() == 10);
+    assert_eq!(mostly_full.dropped.sorted(), [(DropReason::EmptyBranchStack, 4)]);
+    let mostly_empty = with_empty(1000);
+    assert!(mostly_empty.files[0].tally.branches.is_empty() && mostly_empty.files[0].sample_count == 1010);
+}
+
+#[test]
+fn stacks_come_only_from_the_event_that_best_measures_time() {
+    let (misses, raw) = (Attr { config: 5, ..CYCLES }, Attr { kind: event::RAW, config: 0xc4, ..CYCLES });
+    let records = [map(0, 1, 0x10000, "/a"), stack(0, 0x10020), stack(1, 0x10030), stack(2, 0x10040)];
+    let recording = read(&pipe(&[misses, CYCLES, raw], &records));
+    assert_eq!(recording.files[0].tally.branches.sorted(), [((Addr(0x5030), Addr(0x5100)), 1)]);
+    assert_eq!(recording.dropped.sorted(), [(DropReason::OtherEvent, 2)]);
+
+    // With BRS, the interrupt comes long after the last branch.
+    let tally = &read(&pipe(&[raw], &records[..2])).files[0].tally;
+    assert!(tally.branches.total() == 1 && tally.runs.is_empty());
+
+    let faults = Attr { config: 2, sample_type: BASIC | sample::CALLCHAIN, ..TIMER };
+    let recording = read(&file(faults, &[map(0, 1, 0x10000, "/a"), hit(1, 1, 0x10010, &[2, 0x10010, 0x10200])]));
+    assert!(recording.files[0].tally.frames.is_empty() && recording.warnings[0].contains("does not measure time"));
+}
+
+#[test]
+fn mappings_may_come_long_after_their_samples() {
+    let round = [hit(5, 1, 0x10001, &[]).repeat(20_000), framed(record::FINISHED_ROUND, 0, &[])].concat();
+    // As `--tail-synthesize` describes a process, and as `--overwrite` dumps its buffers.
+    for (time, flags) in [(0, TIMER.flags), (1, TIMER.flags | flag::WRITE_BACKWARD)] {
+        let recording = read(&file(Attr { flags, ..TIMER }, &[round.repeat(5), map(time, 1, 0x10000, "/a")]));
+        assert_eq!(samples(&recording), [("a", 0x5001, 100_000)]);
+    }
+}
+
+#[test]
+fn the_table_of_build_ids_says_nothing_of_a_path_with_two_files() {
+    let recorded = |numbers: &[u64]| {
+        let mut writer = Writer::new(Cursor::new(Vec::new()), TIMER).unwrap();
+        for (pid, &number) in (1..).zip(numbers) {
+            let inode = Some(Inode { device: (8, 1), number, generation: 77 });
+            let mapping = Mapping { pid, start: 0x10000, length: 1, path: "/a".into(), inode, ..Mapping::default() };
+            writer.existing_mapping(&mapping).unwrap();
+            writer.records(&hit(1, pid.into(), 0x10000, &[])).unwrap();
+        }
+        let files = read(&writer.finish(&[("/a".into(), vec![1])]).unwrap().into_inner()).files;
+        files.into_iter().map(|file| (file.inode.unwrap().number, file.build_id)).collect::<Vec<_>>()
+    };
+    assert_eq!(recorded(&[5, 5]), [(5, vec![1])]);
+    assert_eq!(recorded(&[5, 6]), [(5, vec![]), (6, vec![])]);
 }
 
 fn compressed(records: &[Vec<u8>]) -> Vec<Vec<u8>> {

@@ -61,6 +61,34 @@ fn profiles_of_no_use_say_why() {
     assert!(read(&profile("samples", 0)).unwrap_err().to_string().contains("no addresses"));
 }
 
+/// Two samples, at offsets 0x10 and 0x20, with these columns.
+fn samples_with(period_type: &str, columns: &[(&str, [u8; 2])]) -> Result<Vec<u64>, ReadError> {
+    let strings = ["", "/bin/server", period_type].into_iter().chain(columns.iter().map(|column| column.0));
+    let mut bytes: Vec<u8> = (3..).take(columns.len()).flat_map(|name| field(1, &numbers(&[name]))).collect();
+    for index in 0..2 {
+        let values: Vec<_> = columns.iter().map(|column| column.1[index as usize]).collect();
+        bytes.extend(field(2, &[field(1, &[index + 1]), field(2, &values)].concat()));
+        bytes.extend(field(4, &numbers(&[u64::from(index) + 1, 9, 0x7010 + 0x10 * u64::from(index)])));
+    }
+    bytes.extend([field(3, &numbers(&[9, 0x7000, 0x9000, 0, 1])), field(11, &numbers(&[2]))].concat());
+    bytes.extend(strings.flat_map(|text| field(6, text.as_bytes())));
+    let Foreign::Recording(recording) = read(&bytes)? else { panic!() };
+    Ok(recording.files[0].tally.samples.sorted().into_iter().map(|(_, count)| count).collect())
+}
+
+#[test]
+fn values_come_from_an_event_that_measures_time() {
+    assert_eq!(samples_with("cpu", &[("samples", [4, 4]), ("cpu", [90, 30])]).unwrap(), [6, 2]);
+    let misses = [("branch-misses_sample", [9, 1]), ("branch-misses_event", [90, 10])];
+    let cycles = [("cycles:u_sample", [5, 5]), ("cycles:u_event", [20, 80])];
+    assert_eq!(samples_with("", &[misses, cycles].concat()).unwrap(), [2, 8]);
+    for (period_type, columns) in
+        [("", &misses[..]), ("off_cpu", &[("samples", [1, 1])]), ("", &[("samples", [1, 1]), ("wall", [9, 9])])]
+    {
+        assert!(samples_with(period_type, columns).unwrap_err().to_string().contains("needs a CPU profile"));
+    }
+}
+
 #[test]
 fn damage_never_causes_a_panic() {
     let clean = profile("cpu", 0x7010);

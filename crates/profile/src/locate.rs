@@ -1,4 +1,4 @@
-//! Finding a binary among the files of a recording.
+//! From the mappings of a recorded file to a binary's addresses.
 
 use hotfold_base::Addr;
 use hotfold_elf::{Image, Segment};
@@ -6,18 +6,6 @@ use hotfold_formats::{Origin, SampledFile, Tally};
 
 /// The sizes of a page that Linux uses on the supported machines.
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
-
-/// Whether `file` is `image`, which goes by these file names. Without a build id, name and size must do.
-pub fn is_file_of(file: &SampledFile, image: &Image, names: &[&str]) -> bool {
-    match image.build_id() {
-        Some(build_id) if !file.build_id.is_empty() => file.has_build_id(build_id),
-        None if !file.build_id.is_empty() => false,
-        // Pre-aggregated text says nothing of the file that it is about.
-        _ if file.path.is_empty() => true,
-        _ if file.is_kernel() => image.is_kernel(),
-        _ => names.contains(&file.name()) && has_size_of(file, image),
-    }
-}
 
 /// Whether the code of `image` would be mapped as that of `file` was, as far as the recording tells.
 pub fn has_size_of(file: &SampledFile, image: &Image) -> bool {

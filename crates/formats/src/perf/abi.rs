@@ -6,6 +6,8 @@ pub const PIPE_HEADER_SIZE: u64 = 16;
 pub const RECORD_HEADER_SIZE: usize = 8;
 /// The feature section that lists build ids.
 pub const BUILD_ID_FEATURE: u32 = 2;
+/// The feature that says that more records are in files beside this one.
+pub const DIRECTORY_FEATURE: u32 = 24;
 pub const MAX_BUILD_ID_SIZE: usize = 20;
 /// Entries of a call chain from here on say whose frames follow, and are no addresses.
 pub const FIRST_CONTEXT_MARKER: u64 = -4095i64 as u64;
@@ -91,9 +93,12 @@ pub mod flag {
     pub const FREQUENCY: u64 = 1 << 10;
     pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
+    pub const PRECISE: u64 = 0b11 << 15;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
+    /// The buffer is written from its end, and overwritten: `perf record --overwrite`.
+    pub const WRITE_BACKWARD: u64 = 1 << 27;
     pub const BUILD_ID: u64 = 1 << 34;
 }
 

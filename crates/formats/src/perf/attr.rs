@@ -4,6 +4,7 @@ use hotfold_base::{Malformed, Reader, Writer};
 use rustc_hash::FxHashMap;
 
 use super::abi::{branch, event, flag, sample};
+use crate::fitness::Fitness;
 
 /// The fields of `perf_event_attr` that hotfold reads or sets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,20 +19,21 @@ pub struct Attr {
     pub branch_sample_type: u64,
 }
 
-/// How well an event's samples stand for where the time went. Of several events, only the best are used.
+/// What the samples of an event mean. Events that differ only in their rate, privilege level or core are of one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fitness {
-    /// Page faults, cache misses, tracepoints.
-    Poor,
-    /// Instructions, branches, or an event of a particular processor.
-    Fair,
-    /// Cycles, or a clock.
-    Good,
+pub struct Class {
+    pub fitness: Fitness,
+    /// The type and configuration, which give a period its unit.
+    pub counter: (u32, u32),
+    pub stack: Stack,
+    /// Whether the sampled address is where the code stood when the branch stack was frozen.
+    pub ip_ends_stack: bool,
 }
 
 /// What a sample's branch stack lists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stack {
+    Absent,
     /// Every taken branch, so that straight-line code ran from each to the next.
     AllBranches,
     /// The calls that have not returned.
@@ -73,7 +75,20 @@ impl Attr {
         (self.sample_type & mask).count_ones().into()
     }
 
-    pub(super) fn fitness(&self) -> Fitness {
+    pub(super) fn class(&self) -> Class {
+        // A precise event reports an earlier instruction. BRS, which needs a raw event, stops well before the interrupt.
+        let ip_ends_stack = self.flags & flag::PRECISE == 0 && self.kind != event::RAW;
+        let stack = self.stack();
+        let ip_ends_stack = ip_ends_stack && stack == Stack::AllBranches;
+        Class { fitness: self.fitness(), counter: (self.kind, self.config as u32), stack, ip_ends_stack }
+    }
+
+    /// The period of a sample that does not state its own.
+    pub(super) fn fixed_period(&self) -> u64 {
+        if self.flags & flag::FREQUENCY == 0 { self.period } else { 1 }
+    }
+
+    fn fitness(&self) -> Fitness {
         // On a processor with two kinds of cores, the high half of the configuration names the kind.
         match (self.kind, self.config & 0xffff_ffff) {
             (event::HARDWARE, event::CYCLES | event::REFERENCE_CYCLES) => Fitness::Good,
@@ -82,12 +97,13 @@ impl Attr {
             (event::HARDWARE | event::SOFTWARE | event::TRACEPOINT | event::CACHE | event::BREAKPOINT, _) => {
                 Fitness::Poor
             }
-            _ => Fitness::Fair,
+            _ => Fitness::Unknown,
         }
     }
 
-    pub(super) fn stack(&self) -> Stack {
+    fn stack(&self) -> Stack {
         match self.branch_sample_type {
+            _ if self.fields(sample::BRANCH_STACK) == 0 => Stack::Absent,
             filter if filter & branch::CALL_STACK != 0 => Stack::Callers,
             filter if filter & branch::ONE_KIND != 0 && filter & branch::ANY == 0 => Stack::Filtered,
             _ => Stack::AllBranches,
@@ -96,16 +112,23 @@ impl Attr {
 }
 
 /// The events of a recording. perf sees to it that a record's id can be found without knowing its event.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Attrs {
     list: Vec<Attr>,
+    /// Those of all events together.
+    flags: u64,
     by_id: FxHashMap<u64, usize>,
 }
 
 impl Attrs {
     pub fn add(&mut self, attr: Attr, ids: &[u8]) {
         self.by_id.extend(ids.as_chunks().0.iter().map(|&id| (u64::from_le_bytes(id), self.list.len())));
+        self.flags |= attr.flags;
         self.list.push(attr);
+    }
+
+    pub fn any_writes_backward(&self) -> bool {
+        self.flags & flag::WRITE_BACKWARD != 0
     }
 
     pub fn of_sample(&self, body: &[u8]) -> Result<&Attr, Malformed> {

@@ -1,5 +1,6 @@
 //! The file around the kernel's records: its header, perf's own records, and the table of build ids.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 
 use hotfold_base::{Malformed, Reader};
@@ -7,13 +8,12 @@ use hotfold_base::{Malformed, Reader};
 use super::abi::{self, RECORD_HEADER_SIZE, misc, record};
 use super::attr::{Attr, Attrs};
 use super::event::{self, Event};
+use super::header::Header;
 use super::zstd::Inflater;
 use crate::ReadError;
 
 /// The most that is read into memory for the list of events, or of build ids.
 const MAX_TABLE_SIZE: u64 = 64 << 20;
-/// The feature that says the samples are in files beside this one.
-const DIRECTORY_FEATURE: u32 = 24;
 
 pub(super) enum Item {
     /// `size` is that of its record.
@@ -31,21 +31,108 @@ pub(super) struct Summary {
     pub has_trace: bool,
 }
 
-pub(super) fn read(source: impl BufRead, visit: &mut dyn FnMut(Item)) -> Result<Summary, ReadError> {
-    let mut stream = Stream { source, position: 0 };
-    let mut decoder = Decoder { attrs: Attrs::default(), summary: Summary::default(), visit };
-    let layout = read_header(&mut stream, &mut decoder.attrs).map_err(|error| match error {
-        error if is_cut_short(&error) => Malformed("it ends before its first sample").into(),
-        error => error,
-    })?;
-    let mut inflater = Inflater::default();
-    let read = read_records(&mut stream, layout.data_end, &mut inflater, &mut decoder);
-    let is_whole = inflater.finish(&mut |header, body| decoder.record(header, body))?;
-    match read.and_then(|()| read_build_ids(&mut stream, &layout, &mut decoder)) {
-        Err(error) if !is_cut_short(&error) => return Err(error),
-        read => decoder.summary.cut_short = read.is_err() || !is_whole || layout.is_unfinished,
+/// The items of one file, from front to back.
+pub(super) struct Records<R> {
+    stream: Stream<R>,
+    layout: Layout,
+    inflater: Inflater,
+    decoder: Decoder,
+    buffer: Vec<u8>,
+    is_at_end: bool,
+}
+
+impl<R: BufRead> Records<R> {
+    pub fn open(source: R) -> Result<Self, ReadError> {
+        let (mut stream, mut attrs) = (Stream { source, position: 0 }, Attrs::default());
+        let layout = read_header(&mut stream, &mut attrs).map_err(|error| match error {
+            error if is_cut_short(&error) => Malformed("it ends before its first sample").into(),
+            error => error,
+        })?;
+        Ok(Self::new(stream, layout, attrs))
     }
-    Ok(decoder.summary)
+
+    /// A file of nothing but records of this recording's events, as each thread of `perf record --threads` writes.
+    pub fn part(&self, source: R) -> Self {
+        Self::new(Stream { source, position: 0 }, Layout::default(), self.decoder.attrs.clone())
+    }
+
+    fn new(stream: Stream<R>, layout: Layout, attrs: Attrs) -> Self {
+        let summary = Summary { cut_short: layout.is_unfinished, ..Summary::default() };
+        let decoder = Decoder { attrs, summary, items: VecDeque::new() };
+        Self { stream, layout, inflater: Inflater::default(), decoder, buffer: Vec::new(), is_at_end: false }
+    }
+
+    pub fn has_parts(&self) -> bool {
+        self.layout.features >> abi::DIRECTORY_FEATURE & 1 != 0
+    }
+
+    pub fn is_written_backward(&self) -> bool {
+        self.decoder.attrs.any_writes_backward()
+    }
+
+    pub fn next_item(&mut self) -> Result<Option<Item>, ReadError> {
+        while self.decoder.items.is_empty() && !self.is_at_end {
+            if self.inflater.step(&mut |header, body| self.decoder.record(header, body))? {
+                continue;
+            }
+            match self.read_record() {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) if is_cut_short(&error) => self.decoder.summary.cut_short = true,
+                Err(error) => return Err(error),
+            }
+            self.is_at_end = true;
+            let is_whole = self.inflater.finish(&mut |header, body| self.decoder.record(header, body))?;
+            self.decoder.summary.cut_short |= !is_whole;
+        }
+        Ok(self.decoder.items.pop_front())
+    }
+
+    /// Reads what follows the last item.
+    pub fn finish(mut self) -> Result<Summary, ReadError> {
+        if !self.decoder.summary.cut_short {
+            match read_build_ids(&mut self.stream, &self.layout, &mut self.decoder) {
+                Err(error) if is_cut_short(&error) => self.decoder.summary.cut_short = true,
+                read => read?,
+            }
+        }
+        Ok(self.decoder.summary)
+    }
+
+    /// Returns whether there was one.
+    fn read_record(&mut self) -> Result<bool, ReadError> {
+        let Self { stream, decoder, buffer, .. } = self;
+        let is_over = match self.layout.data_end {
+            Some(end) => stream.position >= end,
+            None => stream.source.fill_buf()?.is_empty(),
+        };
+        if is_over {
+            return Ok(false);
+        }
+        let [header] = stream.words()?;
+        // A file system fills with zeros what a crash kept from being written.
+        if header == 0 {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        let header = Header::parse(header.to_le_bytes())?;
+        buffer.resize(header.body_size, 0);
+        stream.fill(buffer)?;
+        let mut reader = Reader::new(buffer);
+        match header.kind {
+            record::COMPRESSED | record::COMPRESSED2 => {
+                let size = if header.kind == record::COMPRESSED { header.body_size as u64 } else { reader.u64()? };
+                self.inflater.feed(reader.take(size)?);
+            }
+            // These two are followed by data that their size leaves out.
+            record::AUXTRACE | record::TRACING_DATA => {
+                decoder.summary.has_trace |= header.kind == record::AUXTRACE;
+                let size = if header.kind == record::AUXTRACE { reader.u64()? } else { reader.u32()?.into() };
+                stream.copy_to(stream.position.saturating_add(size), &mut io::sink())?;
+            }
+            _ => decoder.record(header, buffer)?,
+        }
+        Ok(true)
+    }
 }
 
 fn is_cut_short(error: &ReadError) -> bool {
@@ -105,7 +192,7 @@ fn read_header(stream: &mut Stream<impl BufRead>, attrs: &mut Attrs) -> Result<L
         _ => return Err(Malformed("its header has an unknown size").into()),
     }
     let [entry_size, attrs_start, attrs_size, data_start, data_size, _, _, features, _, _, _] = stream.words()?;
-    if attrs_start > data_start || features >> DIRECTORY_FEATURE & 1 != 0 {
+    if attrs_start > data_start {
         let advice = "its parts are not in the usual order; rewrite it with `perf inject -i FILE -o - > NEW`";
         return Err(ReadError::Unusable(advice.into()));
     }
@@ -126,58 +213,8 @@ fn read_header(stream: &mut Stream<impl BufRead>, attrs: &mut Attrs) -> Result<L
         }
         attrs.add(attr, ids);
     }
-    let data_end = (data_size > 0).then(|| data_start.saturating_add(data_size));
-    Ok(Layout { data_end, features, is_unfinished: data_size == 0 })
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub kind: u32,
-    pub misc: u16,
-    pub body_size: usize,
-}
-
-impl Header {
-    pub fn parse(bytes: [u8; RECORD_HEADER_SIZE]) -> Result<Self, Malformed> {
-        let mut reader = Reader::new(&bytes);
-        let (kind, misc, size) = (reader.u32()?, reader.u16()?, usize::from(reader.u16()?));
-        let body_size = size.checked_sub(RECORD_HEADER_SIZE).ok_or(Malformed("a record is smaller than its header"))?;
-        Ok(Self { kind, misc, body_size })
-    }
-}
-
-fn read_records(
-    stream: &mut Stream<impl BufRead>,
-    end: Option<u64>,
-    inflater: &mut Inflater,
-    decoder: &mut Decoder,
-) -> Result<(), ReadError> {
-    let mut buffer = vec![0; u16::MAX.into()];
-    while end.map_or_else(|| stream.source.fill_buf().map(|rest| !rest.is_empty()), |end| Ok(stream.position < end))? {
-        let [header] = stream.words()?;
-        // A file system fills with zeros what a crash kept from being written.
-        if header == 0 {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        let header = Header::parse(header.to_le_bytes())?;
-        let body = &mut buffer[..header.body_size];
-        stream.fill(body)?;
-        let mut reader = Reader::new(body);
-        match header.kind {
-            record::COMPRESSED | record::COMPRESSED2 => {
-                let size = if header.kind == record::COMPRESSED { header.body_size as u64 } else { reader.u64()? };
-                inflater.feed(reader.take(size)?, &mut |header, body| decoder.record(header, body))?;
-            }
-            // These two are followed by data that their size leaves out.
-            record::AUXTRACE | record::TRACING_DATA => {
-                decoder.summary.has_trace |= header.kind == record::AUXTRACE;
-                let size = if header.kind == record::AUXTRACE { reader.u64()? } else { reader.u32()?.into() };
-                stream.copy_to(stream.position.saturating_add(size), &mut io::sink())?;
-            }
-            _ => decoder.record(header, body)?,
-        }
-    }
-    Ok(())
+    let is_unfinished = data_size == 0;
+    Ok(Layout { data_end: (!is_unfinished).then(|| data_start.saturating_add(data_size)), features, is_unfinished })
 }
 
 /// Reads the feature section that lists build ids. An index of the sections follows the records.
@@ -199,21 +236,21 @@ fn read_build_ids(stream: &mut Stream<impl BufRead>, layout: &Layout, decoder: &
     Ok(())
 }
 
-struct Decoder<'a> {
+struct Decoder {
     attrs: Attrs,
     summary: Summary,
-    visit: &'a mut dyn FnMut(Item),
+    items: VecDeque<Item>,
 }
 
-impl Decoder<'_> {
+impl Decoder {
     fn record(&mut self, header: Header, body: &[u8]) -> Result<(), Malformed> {
         match header.kind {
             record::ATTR => Attr::parse(body).map(|(attr, ids)| self.attrs.add(attr, ids))?,
             record::BUILD_ID => self.summary.build_ids.push(decode_build_id(header.misc, body)?),
-            record::FINISHED_ROUND => (self.visit)(Item::EndOfRound),
+            record::FINISHED_ROUND => self.items.push_back(Item::EndOfRound),
             _ => {
                 if let Some((time, event)) = event::decode(header, body, &self.attrs)? {
-                    (self.visit)(Item::Event { event, time, size: RECORD_HEADER_SIZE + body.len() });
+                    self.items.push_back(Item::Event { event, time, size: RECORD_HEADER_SIZE + body.len() });
                 }
             }
         }

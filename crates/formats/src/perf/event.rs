@@ -3,13 +3,15 @@
 use hotfold_base::{Malformed, Reader};
 
 use super::abi::{MAX_BUILD_ID_SIZE, branch, misc, read, record, sample};
-use super::attr::{Attr, Attrs, Fitness, Stack};
-use super::container::Header;
+use super::attr::{Attr, Attrs, Class};
+use super::header::Header;
 use crate::Inode;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Sample(Sample),
+    /// A sample in a virtual machine, whose addresses mean nothing among those of its host.
+    GuestSample,
     Map(Box<Mapping>),
     /// A new process, not a new thread.
     Fork {
@@ -27,14 +29,27 @@ pub enum Event {
     Lost(u64),
 }
 
+impl Event {
+    /// About how many bytes it takes to hold.
+    pub(super) fn memory(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Sample(sample) => size_of_val(&*sample.call_chain) + size_of_val(&*sample.branches),
+                Self::Map(mapping) => size_of::<Mapping>() + mapping.path.len(),
+                _ => 0,
+            }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sample {
     pub pid: u32,
     pub ip: u64,
-    pub fitness: Fitness,
+    /// How many events it stands for.
+    pub period: u64,
+    pub class: Class,
     /// Innermost first, with the kernel's context markers.
     pub call_chain: Box<[u64]>,
-    pub stack: Stack,
     /// Newest first.
     pub branches: Box<[Branch]>,
 }
@@ -47,10 +62,12 @@ pub struct Branch {
 }
 
 impl Branch {
-    /// False for an unused slot, and for a branch on a path that the processor took back.
-    pub(super) fn was_executed(&self) -> bool {
+    /// False for an unused slot, for a branch on a path that the processor took back, and for one that fell through, as
+    /// perf lists them for Arm SPE.
+    pub(super) fn was_taken(&self) -> bool {
         const WRONG_PATH: u64 = 1;
-        (self.from, self.to) != (0, 0) && self.flags >> 24 & 3 != WRONG_PATH
+        const NOT_TAKEN: u64 = 1 << 33;
+        (self.from, self.to) != (0, 0) && self.flags >> 24 & 3 != WRONG_PATH && self.flags & NOT_TAKEN == 0
     }
 }
 
@@ -75,9 +92,8 @@ impl Mapping {
 /// Decodes a record and its time, unless it is of no interest.
 pub(super) fn decode(header: Header, body: &[u8], attrs: &Attrs) -> Result<Option<(u64, Event)>, Malformed> {
     let Header { kind, misc: flags, .. } = header;
-    // A virtual machine's addresses mean nothing among those of its host.
     if matches!(flags & misc::MODE, misc::GUEST_KERNEL | misc::GUEST_USER) {
-        return Ok(None);
+        return Ok((kind == record::SAMPLE).then_some((0, Event::GuestSample)));
     }
     let mut reader = Reader::new(body);
     let event = match kind {
@@ -132,7 +148,8 @@ fn decode_sample(reader: &mut Reader, attr: &Attr) -> Result<(u64, Event), Malfo
     let word = |reader: &mut Reader, field| if attr.fields(field) > 0 { reader.u64() } else { Ok(0) };
     word(reader, sample::IDENTIFIER)?;
     let (ip, pid, time) = (word(reader, sample::IP)?, word(reader, sample::TID)? as u32, word(reader, sample::TIME)?);
-    reader.take(8 * attr.fields(sample::ADDR | sample::ID | sample::STREAM_ID | sample::CPU | sample::PERIOD))?;
+    reader.take(8 * attr.fields(sample::ADDR | sample::ID | sample::STREAM_ID | sample::CPU))?;
+    let period = if attr.fields(sample::PERIOD) > 0 { reader.u64()? } else { attr.fixed_period() };
     if attr.fields(sample::READ) > 0 {
         skip_counter_values(reader, attr.read_format)?;
     }
@@ -147,7 +164,7 @@ fn decode_sample(reader: &mut Reader, attr: &Attr) -> Result<(u64, Event), Malfo
         word(reader, sample::BRANCH_STACK)?;
     }
     let branches = words(reader, depth)?.map(|[from, to, flags]| Branch { from, to, flags }).collect();
-    Ok((time, Event::Sample(Sample { pid, ip, fitness: attr.fitness(), call_chain, stack: attr.stack(), branches })))
+    Ok((time, Event::Sample(Sample { pid, ip, period, class: attr.class(), call_chain, branches })))
 }
 
 fn skip_counter_values(reader: &mut Reader, format: u64) -> Result<(), Malformed> {

@@ -76,7 +76,7 @@ impl Processes {
     }
 
     /// Notes a sample of the process, and returns the way to locate its addresses.
-    pub fn sample(&mut self, pid: u32) -> impl Fn(u64) -> Location {
+    pub fn sample(&mut self, pid: u32) -> impl Fn(u64) -> Location + use<'_> {
         if let Some(process) = self.by_pid.get_mut(&pid) {
             process.sampled_since = true;
         }

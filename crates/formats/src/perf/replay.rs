@@ -1,29 +1,54 @@
-//! Follows the events of a recording in time order, and tallies each sample under the file that it hit.
+//! Follows the events of a recording in time order, and finds the file that each sample hit.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use hotfold_base::{Addr, Span};
-use rustc_hash::FxHashMap;
 
-use super::abi::FIRST_CONTEXT_MARKER;
+use super::event::{Event, Mapping, Sample};
 use super::processes::{Processes, Region};
-use super::{Event, Fitness, Mapping, Sample, Stack};
-use crate::recording::{Files, KERNEL_PATH, Location};
-use crate::{Origin, Recording};
+use super::weighing::Weighing;
+use crate::recording::{Files, KERNEL_PATH};
+use crate::{DropReason, Origin, Recording};
 
 const PIDS_KEPT: usize = 8;
+/// How much memory may go to samples that wait for a mapping.
+const MAX_WAITING_MEMORY: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Replay {
     processes: Processes,
     files: Files,
-    /// The best event that has had a plain sample so far. Only its equals are tallied.
-    fitness: Option<Fitness>,
+    weighing: Weighing,
+    guest_samples: u64,
+    /// Samples in no known mapping. `perf record --tail-synthesize` describes the running processes only at the end.
+    waiting: Vec<Sample>,
+    waiting_memory: usize,
+    /// The mappings that were described, which is to say without a time, after some sample had begun to wait.
+    described_late: Processes,
 }
 
 impl Replay {
-    pub fn apply(&mut self, event: Event) {
+    pub fn apply(&mut self, time: u64, event: Event) {
+        let memory = event.memory();
         match event {
-            Event::Sample(sample) => self.sample(&sample),
-            Event::Map(mapping) => self.map(&mapping),
+            Event::Sample(sample) => {
+                let locate = self.processes.sample(sample.pid);
+                if self.waiting_memory < MAX_WAITING_MEMORY && locate(sample.ip).is_none() {
+                    self.waiting_memory += memory;
+                    self.waiting.push(sample);
+                } else {
+                    self.weighing.add(&sample, locate);
+                }
+            }
+            Event::GuestSample => self.guest_samples += 1,
+            Event::Map(mapping) => {
+                if let Some(region) = self.region_of(&mapping) {
+                    self.processes.map(mapping.pid, region);
+                    if time == 0 && !self.waiting.is_empty() {
+                        self.described_late.map(mapping.pid, region);
+                    }
+                }
+            }
             Event::Fork { parent, child } => self.processes.fork(parent, child),
             Event::Exec { pid } => self.processes.exec(pid),
             Event::Exit { pid } => self.processes.exit(pid),
@@ -31,11 +56,11 @@ impl Replay {
         }
     }
 
-    fn map(&mut self, mapping: &Mapping) {
+    fn region_of(&mut self, mapping: &Mapping) -> Option<Region> {
         let Mapping { pid, start, length, file_offset, path, build_id, inode } = mapping;
         // Anonymous memory hides nothing: over a file's code, it is that code, moved to huge pages.
         if *length == 0 || ["//anon", "/anon_hugepage", "/dev/zero"].iter().any(|prefix| path.starts_with(prefix)) {
-            return;
+            return None;
         }
         let (path, origin, shift) = match path.strip_prefix(KERNEL_PATH) {
             None => (&path[..], Origin::File, file_offset.wrapping_sub(*start)),
@@ -44,75 +69,48 @@ impl Replay {
             Some(symbol) => (KERNEL_PATH, Origin::Symbol(symbol.into()), file_offset.wrapping_neg()),
         };
         let is_file = origin == Origin::File;
-        let file = self.files.intern(path, build_id, *inode, origin);
-        let pids = &mut self.files.list[file].pids;
-        if pids.len() < PIDS_KEPT && !pids.contains(pid) {
-            pids.push(*pid);
+        let index = self.files.intern(path, build_id, *inode, origin);
+        let file = &mut self.files.list[index];
+        file.mappings.extend(is_file.then_some((*file_offset, *length)));
+        if file.pids.len() < PIDS_KEPT && !file.pids.contains(pid) {
+            file.pids.push(*pid);
         }
-        self.files.list[file].mappings.extend(is_file.then_some((*file_offset, *length)));
-        self.processes.map(*pid, Region { span: Span::sized(Addr(*start), *length), file, shift });
-    }
-
-    fn sample(&mut self, sample: &Sample) {
-        let has_history = sample.stack == Stack::AllBranches && sample.branches.iter().any(|b| b.was_executed());
-        if !has_history && !self.admits(sample.fitness) {
-            return;
-        }
-        let locate = self.processes.sample(sample.pid);
-        if has_history {
-            tally_history(&mut self.files, sample, locate);
-        } else {
-            self.files.add_sample(locate(sample.ip), 1);
-            tally_callers(&mut self.files, sample, locate);
-        }
-    }
-
-    /// Whether plain samples of this fitness count. The first of a better event displaces all before it.
-    fn admits(&mut self, fitness: Fitness) -> bool {
-        if self.fitness.is_some_and(|best| fitness > best) {
-            for file in &mut self.files.list {
-                file.sample_count -= std::mem::take(&mut file.tally.samples).total();
-                std::mem::take(&mut file.tally.frames);
-            }
-        }
-        self.fitness = self.fitness.max(Some(fitness));
-        self.fitness == Some(fitness)
+        Some(Region { span: Span::sized(Addr(*start), *length), file: index, shift })
     }
 
     pub fn finish(mut self, build_ids: &[(String, Vec<u8>)], mut warnings: Vec<String>) -> Recording {
-        let by_path: FxHashMap<_, _> = build_ids.iter().map(|(path, build_id)| (path, build_id)).collect();
-        for file in self.files.list.iter_mut().filter(|file| file.build_id.is_empty()) {
-            file.build_id = by_path.get(&file.path).map(|&build_id| build_id.clone()).unwrap_or_default();
+        for sample in &self.waiting {
+            self.weighing.add(sample, self.described_late.sample(sample.pid));
         }
-        if self.fitness == Some(Fitness::Poor) {
-            warnings.push("its event does not measure time; record `cycles` or `cpu-clock` for a better layout".into());
-        }
-        self.files.into_recording(warnings)
+        add_build_ids(&mut self.files, build_ids);
+        let (tallies, mut dropped) = self.weighing.finish(&mut warnings);
+        dropped.add(DropReason::NoFile, self.guest_samples);
+        self.files.into_recording(tallies, dropped, warnings)
     }
 }
 
-/// Each branch was taken, and straight-line code ran from its target to the next branch, or to the interrupt.
-fn tally_history(files: &mut Files, sample: &Sample, locate: impl Fn(u64) -> Location) {
-    let mut run_end = locate(sample.ip);
-    files.note_sample(run_end, 1);
-    for branch in sample.branches.iter().filter(|branch| branch.was_executed()) {
-        let (from, to) = (locate(branch.from), locate(branch.to));
-        files.add_branch(from, to, 1);
-        files.add_run(to, run_end, 1);
-        run_end = from;
+/// perf fills its table at the end, from whatever is then at each path. That says nothing of a path at which several
+/// files were mapped.
+fn add_build_ids(files: &mut Files, table: &[(String, Vec<u8>)]) {
+    #[derive(Default)]
+    struct AtPath<'a> {
+        build_ids: BTreeSet<&'a [u8]>,
+        inodes: BTreeSet<u64>,
+        generations: BTreeSet<u64>,
     }
-}
-
-fn tally_callers(files: &mut Files, sample: &Sample, locate: impl Fn(u64) -> Location) {
-    if sample.stack == Stack::Callers {
-        sample.branches.iter().for_each(|call| files.add_frame(locate(call.from), locate(call.to), 1));
+    let mut by_path = BTreeMap::<&str, AtPath>::new();
+    for (path, build_id) in table {
+        by_path.entry(path).or_default().build_ids.insert(build_id);
     }
-    // Each context starts with an interrupted instruction, and goes on with return addresses.
-    for context in sample.call_chain.split(|&address| address >= FIRST_CONTEXT_MARKER) {
-        let mut callee = context.first().and_then(|&address| locate(address));
-        for site in context.iter().skip(1).map(|address| locate(address.wrapping_sub(1))) {
-            files.add_frame(site, callee, 1);
-            callee = site;
+    for file in &files.list {
+        if let Some((seen, inode)) = by_path.get_mut(&file.path[..]).zip(file.inode) {
+            seen.inodes.insert(inode.number);
+            seen.generations.extend(Some(inode.generation).filter(|&generation| generation != 0));
         }
+    }
+    by_path.retain(|_, seen| seen.build_ids.len() == 1 && seen.inodes.len() <= 1 && seen.generations.len() <= 1);
+    for file in files.list.iter_mut().filter(|file| file.build_id.is_empty()) {
+        file.build_id
+            .extend(by_path.get(&file.path[..]).into_iter().flat_map(|seen| &seen.build_ids).copied().flatten());
     }
 }

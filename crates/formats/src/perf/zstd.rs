@@ -6,7 +6,7 @@ use hotfold_base::Malformed;
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::abi::RECORD_HEADER_SIZE;
-use super::container::Header;
+use super::header::Header;
 
 const UNDECODABLE: Malformed = Malformed("its compressed records cannot be decoded");
 const MAX_FRAME_HEADER_SIZE: usize = 18;
@@ -29,21 +29,26 @@ struct Frame {
 }
 
 impl Inflater {
-    /// Takes a payload, and visits the records that it completes.
-    pub fn feed(&mut self, payload: &[u8], visit: &mut Visit) -> Result<(), Malformed> {
-        let mut pending = std::mem::take(&mut self.compressed);
-        pending.extend_from_slice(payload);
-        let mut rest = &pending[..];
-        // One block at a time, so that a payload cannot inflate to gigabytes at once.
-        while self.decode_next(&mut rest)? {
-            self.visit_records(visit)?;
+    pub fn feed(&mut self, payload: &[u8]) {
+        self.compressed.extend_from_slice(payload);
+    }
+
+    /// Visits the records that the next block completes, and returns whether there was a whole block. It goes block by
+    /// block so that a payload cannot inflate to gigabytes at once.
+    pub fn step(&mut self, visit: &mut Visit) -> Result<bool, Malformed> {
+        if self.compressed.is_empty() {
+            return Ok(false);
         }
-        self.compressed = rest.to_vec();
-        Ok(())
+        let mut pending = std::mem::take(&mut self.compressed);
+        let mut rest = &pending[..];
+        let has_decoded = self.decode_next(&mut rest)?;
+        pending.drain(..pending.len() - rest.len());
+        self.compressed = pending;
+        self.visit_records(visit).map(|()| has_decoded)
     }
 
     /// Visits the last records, and returns whether the stream ended with a whole one.
-    pub fn finish(mut self, visit: &mut Visit) -> Result<bool, Malformed> {
+    pub fn finish(&mut self, visit: &mut Visit) -> Result<bool, Malformed> {
         if self.frame.is_some() {
             self.decode_next(&mut &END_OF_FRAME[..])?;
             self.visit_records(visit)?;
