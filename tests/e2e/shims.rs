@@ -14,6 +14,8 @@ pub fn tests() -> Vec<Trial> {
         llvm_bolt_accepts_what_they_write,
         merging_adds_up,
         flags_are_noted_or_refused,
+        every_flag_of_the_real_tools_is_known,
+        arguments_may_come_from_files,
         other_files_are_never_replaced,
     ]
 }
@@ -167,6 +169,39 @@ fn flags_are_noted_or_refused() {
     let refused = llvm_bolt().arg("-reorder-everything").run();
     assert!(refused.status.code() == Some(2) && refused.stderr.contains("-reorder-everything"), "{refused}");
     assert!(llvm_bolt().arg("--version").succeeds().stdout.starts_with("hotfold"));
+    for (flag, reason) in [("-insert-retpolines", "-mretpoline"), ("-funcs=main", "-skip-funcs")] {
+        let refused = llvm_bolt().arg(flag).run();
+        assert!(refused.status.code() == Some(2) && refused.complains_of(reason), "{refused}");
+    }
+    llvm_bolt().args(["-insert-retpolines=false", "-print-cfg", "-icp-topn", "3"]).succeeds();
+}
+
+fn every_flag_of_the_real_tools_is_known() {
+    hotfold!["shims", "shims"].succeeds();
+    for (tool, least) in [("llvm-bolt", 250), ("perf2bolt", 20), ("merge-fdata", 8)] {
+        let ours = cmd![scratch("shims").join(tool), "--help-hidden"].succeeds().stdout;
+        let theirs = cmd![format!("{tool}-22"), "--help-hidden"].succeeds().stdout;
+        let lines: Vec<_> = theirs.lines().filter_map(|line| line.strip_prefix("  -")).collect();
+        assert!(lines.len() >= least, "{theirs}");
+        for line in lines {
+            let line = line.trim_start_matches('-');
+            let (name, rest) = line.split_at(line.find(['=', '[', ' ']).unwrap());
+            let has = |suffix: &str| ours.lines().any(|line| line == format!("  -{name}{suffix}"));
+            // An alias does not show its value, and that of -icf is optional.
+            let needs_value = (rest.starts_with("=<") || rest.starts_with(" <")) && name != "icf";
+            assert!(has("=VALUE") && (needs_value || rest.contains("lias for")) || has("") && !needs_value, "{line}");
+        }
+    }
+}
+
+fn arguments_may_come_from_files() {
+    prepare("small.c");
+    write("outer", "\u{feff}-instrument\r\n@inner -o 'my app'\r\n");
+    write("inner", "-instrumentation-file=my\\ counts");
+    shell("llvm-bolt app @outer; './my app'; merge-fdata @<(echo '\"my counts\"') | grep main").succeeds();
+    write("inner", "@outer");
+    let refused = shell("llvm-bolt app @outer").run();
+    assert!(refused.status.code() == Some(2) && refused.complains_of("includes itself"), "{refused}");
 }
 
 fn other_files_are_never_replaced() {

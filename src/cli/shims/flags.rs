@@ -1,76 +1,10 @@
-//! The flags of BOLT's tools, and the way LLVM parses them: one dash or two, and `=VALUE` or a separate value.
+//! The way LLVM parses flags: one dash or two, and `=VALUE` or a separate value.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use super::catalog::{Group, Treatment};
 use crate::cli::Usage;
-
-/// Flags that hotfold treats alike. A name that ends in `=` needs a value; any other may have one, after `=` only.
-pub struct Group {
-    /// Why they have no effect. `None` if they are honoured.
-    pub excuse: Option<&'static str>,
-    pub names: &'static str,
-}
-
-pub const LLVM_BOLT: &[Group] = &[
-    Group {
-        excuse: None,
-        names: "o= data= b= p= perfdata= w= instrument instrumentation-file= instrumentation-file-append-pid \
-                aggregate-only profile-format= skip-funcs= skip-funcs-file= thread-count= no-threads time-rewrite \
-                time-opts help version",
-    },
-    Group {
-        excuse: Some("hotfold always does that"),
-        names: "update-debug-sections dyno-stats enable-bat infer-stale-profile lite instrument-calls",
-    },
-    Group {
-        excuse: Some("hotfold chooses its own layout and optimizations"),
-        names: "reorder-blocks= reorder-functions= reorder-functions-use-hot-size split-functions split-strategy= \
-                split-all-cold split-eh split-threshold= icf jump-tables= inline-all inline-ap inline-small-functions \
-                inline-small-functions-bytes= inline-limit= inline-memcpy no-inline indirect-call-promotion= icp= \
-                indirect-call-promotion-topn= icp-eliminate-loads icp-inline frame-opt= frame-opt-rm-stores peepholes= \
-                tail-duplication= plt= hugify no-huge-pages hot-text hot-data hot-functions-at-end align-text= \
-                align-blocks align-functions= align-functions-max-bytes= align-macro-fusion= block-alignment= \
-                preserve-blocks-alignment use-compact-aligner simplify-rodata-loads simplify-conditional-tail-calls \
-                sctc-mode= eliminate-unreachable shorten-instructions strip-rep-ret reg-reassign \
-                use-aggr-reg-reassign assume-abi jt-footprint-reduction cg-use-split-hot-size cg-from-perf-data \
-                use-edge-counts min-branch-clusters lite-threshold-pct= lite-threshold-count= \
-                execution-count-threshold= group-stubs compact-code-model",
-    },
-    Group {
-        excuse: Some("hotfold keeps the old code in place, and needs no relocations or symbols"),
-        names: "relocs use-gnu-stack use-old-text allow-stripped strict force-patch no-scan",
-    },
-    Group {
-        excuse: Some("counts go straight to their file while the program runs"),
-        names: "instrumentation-sleep-time= instrumentation-no-counters-clear instrumentation-wait-forks \
-                instrumentation-binpath= instrumentation-max-size= conservative-instrumentation instrument-hot-only \
-                runtime-instrumentation-lib= runtime-hugify-lib= runtime-lib-init-hook=",
-    },
-    Group {
-        excuse: Some("hotfold tells profiles apart by their content, and fits them itself"),
-        names: "nl ba basic-events pa ignore-build-id profile-ignore-hash profile-use-dfs infer-fall-throughs \
-                match-profile-with-function-hash match-with-call-graph fix-block-counts fix-func-counts \
-                equalize-bb-counts iterative-guess",
-    },
-    Group {
-        excuse: Some("`hotfold report` and `hotfold inspect` show the details"),
-        names: "v= dyno-stats-all print-cache-metrics print-profile-stats print-function-statistics= \
-                print-large-functions report-stale report-bad-layout= time-build",
-    },
-];
-
-pub const MERGE_FDATA: &[Group] = &[
-    Group { excuse: None, names: "o= q help version" },
-    Group { excuse: Some("`hotfold report` lists the functions"), names: "print=" },
-];
-
-impl Group {
-    /// Each name, and whether it needs a value.
-    pub fn flags(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        self.names.split(' ').map(|name| (name.trim_end_matches('='), name.ends_with('=')))
-    }
-}
 
 /// A parsed command line.
 #[derive(Debug, Default)]
@@ -121,18 +55,32 @@ impl Flags {
         self.given.iter().any(|given| given.0 == name) && !self.value(name).is_some_and(is_off)
     }
 
+    /// Fails on the first flag that asks for something that hotfold does not do. One that is turned off asks for nothing.
+    pub fn check(&self, groups: &[Group]) -> Result<(), Usage> {
+        for group in groups {
+            let asks =
+                |&(name, needs_value): &_| if needs_value { self.value(name).is_some() } else { self.is_on(name) };
+            if let (Treatment::Refused(reason), Some((name, _))) = (group.treatment, group.flags().find(asks)) {
+                return Err(Usage(format!("-{name} is refused: {reason}")));
+            }
+        }
+        Ok(())
+    }
+
     /// A line for each group of the given flags that have no effect.
     pub fn notes(&self, groups: &[Group]) -> impl Iterator<Item = String> {
         groups.iter().filter_map(|group| {
+            let Treatment::Ignored(reason) = group.treatment else { return None };
             let given = group.flags().filter(|flag| self.given.iter().any(|given| given.0 == flag.0));
-            let (names, excuse): (Vec<_>, _) = (given.map(|(name, _)| format!("-{name}")).collect(), group.excuse?);
-            (!names.is_empty()).then(|| format!("no effect here, since {excuse}: {}", names.join(" ")))
+            let names: Vec<_> = given.map(|(name, _)| format!("-{name}")).collect();
+            (!names.is_empty()).then(|| format!("no effect here, since {reason}: {}", names.join(" ")))
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::catalog::LLVM_BOLT;
     use super::*;
 
     fn parse(line: &str) -> Result<Flags, Usage> {

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use hotfold::{Convert, Format, Instrument, Keep, Layout, Optimize, Profiles, Progress, shims};
 use regex::bytes::Regex;
 
 use super::comma_list;
 use super::flags::Flags;
+use super::response::read_text;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Usage, summary, use_threads};
 
@@ -21,9 +22,12 @@ pub fn run(flags: &Flags, is_perf2bolt: bool, terminal: &Terminal) -> Result<()>
     };
     let (input, output) = (Path::new(input), flags.value("o").ok_or(Usage("name the output with -o".into()))?);
     let output = Some(PathBuf::from(output)).filter(|_| output != NOWHERE);
-    use_threads(threads(flags)?)?;
+    use_threads(number(flags, "thread-count")?.or(flags.is_on("no-threads").then_some(1)))?;
     let paths: Vec<_> = flags.values(&["data", "b", "p", "perfdata"]).map(PathBuf::from).collect();
-    let profiles = (!paths.is_empty()).then(|| Profiles { paths, ..Profiles::default() });
+    let mut binaries: Vec<_> = flags.values(&["profiled-binary"]).map(PathBuf::from).collect();
+    binaries.extend((flags.is_on("ignore-build-id") && binaries.is_empty()).then(|| input.into()));
+    let max_stale = number(flags, "stale-threshold")?.map(|percent| percent as f64);
+    let profiles = (!paths.is_empty()).then_some(Profiles { paths, binaries, max_stale });
     let convert = |output, format| {
         let profiles = profiles.clone().ok_or(Usage("name the profile with -p".into()))?;
         crate::cli::convert::run(&Convert { input: input.into(), output, profiles, format }, terminal)
@@ -57,10 +61,10 @@ fn instrument(flags: &Flags, input: &Path, output: PathBuf, terminal: &Terminal)
     Ok(())
 }
 
-fn threads(flags: &Flags) -> Result<Option<usize>, Usage> {
-    let Some(count) = flags.value("thread-count") else { return Ok(flags.is_on("no-threads").then_some(1)) };
-    let number = count.to_str().and_then(|count| count.parse().ok());
-    number.map(Some).ok_or_else(|| Usage(format!("-thread-count takes a number, not {}", count.display())))
+fn number(flags: &Flags, name: &str) -> Result<Option<usize>, Usage> {
+    let Some(value) = flags.value(name) else { return Ok(None) };
+    let number = value.to_str().and_then(|digits| digits.parse().ok());
+    number.map(Some).ok_or_else(|| Usage(format!("-{name} takes a number, not {}", value.display())))
 }
 
 fn format(flags: &Flags) -> Result<Format, Usage> {
@@ -76,8 +80,9 @@ fn keep(flags: &Flags) -> Result<Keep> {
     let listed = flags.values(&["skip-funcs"]).flat_map(comma_list);
     let mut patterns: Vec<_> = listed.map(|pattern| pattern.to_string_lossy().into_owned()).collect();
     for file in flags.values(&["skip-funcs-file"]) {
-        let text = std::fs::read_to_string(file).with_context(|| format!("{}: cannot read it", file.display()))?;
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let text = read_text(Path::new(file))?;
+        let text = String::from_utf8_lossy(&text);
+        let lines = text.split(['\n', '\r']).map(str::trim);
         patterns.extend(lines.filter(|line| !line.is_empty()).map(String::from));
     }
     let local_suffix = regex::Regex::new(r"/(?:[^/|()\[\]]+/)?(?:\d+|\.[*+]?|\[[\d-]+\][*+]?)")?;

@@ -1,7 +1,9 @@
 //! hotfold under the names of BOLT's tools.
 
+mod catalog;
 mod flags;
 mod llvm_bolt;
+mod response;
 
 use std::ffi::OsStr;
 use std::io::{BufWriter, Write};
@@ -12,7 +14,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use hotfold::shims::{self, MergedProfile};
 
-use self::flags::{Flags, Group};
+use self::catalog::{Group, Treatment};
+use self::flags::Flags;
 use super::Usage;
 use super::terminal::Terminal;
 
@@ -44,11 +47,11 @@ pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     let own_name = Path::new(&arguments.next()?).file_name()?.to_owned();
     let tool = shims::NAMES.into_iter().find(|tool| own_name.as_bytes().starts_with(tool.as_bytes()))?;
-    let groups = if tool == "merge-fdata" { flags::MERGE_FDATA } else { flags::LLVM_BOLT };
-    let flags = Flags::parse(groups, arguments);
+    let groups = if tool == "merge-fdata" { catalog::MERGE_FDATA } else { catalog::LLVM_BOLT };
+    let flags = response::expand(arguments).and_then(|arguments| Ok(Flags::parse(groups, arguments)?));
     let timings = flags.as_ref().is_ok_and(|flags| flags.is_on("time-rewrite") || flags.is_on("time-opts"));
     let terminal = Terminal::new(false, timings);
-    let result = flags.map_err(Into::into).and_then(|flags| run(tool, groups, &flags, &terminal));
+    let result = flags.and_then(|flags| run(tool, groups, &flags, &terminal));
     Some(terminal.finish(result))
 }
 
@@ -57,9 +60,10 @@ fn run(tool: &str, groups: &[Group], flags: &Flags, terminal: &Terminal) -> Resu
     if flags.is_on("version") {
         return terminal.print(&title);
     }
-    if flags.is_on("help") {
+    if catalog::HELP.iter().any(|name| flags.is_on(name)) {
         return terminal.print(&groups.iter().map(help).fold(title, |text, group| format!("{text}\n\n{group}")));
     }
+    flags.check(groups)?;
     flags.notes(groups).for_each(|note| terminal.say(&format!("hotfold: note: {note}")));
     match tool {
         "merge-fdata" => merge_fdata(flags, terminal),
@@ -68,7 +72,11 @@ fn run(tool: &str, groups: &[Group], flags: &Flags, terminal: &Terminal) -> Resu
 }
 
 fn help(group: &Group) -> String {
-    let heading = group.excuse.map_or("Honoured:".into(), |excuse| format!("No effect here, since {excuse}:"));
+    let heading = match group.treatment {
+        Treatment::Obeyed => "Honoured:".into(),
+        Treatment::Ignored(reason) => format!("No effect here, since {reason}:"),
+        Treatment::Refused(reason) => format!("Refused, since {reason}:"),
+    };
     let line = |(name, needs_value)| format!("\n  -{name}{}", if needs_value { "=VALUE" } else { "" });
     heading + &group.flags().map(line).collect::<String>()
 }
