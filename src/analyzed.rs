@@ -7,6 +7,9 @@ use hotfold_program::Program;
 use hotfold_records::Tallied;
 use hotfold_rewrite::{Plan, Scramble};
 
+/// For hotfold's tests. Their programs are often too small to gain, and are there to see their functions copied.
+const COPY_ALL: &str = "HOTFOLD_COPY_ALL";
+
 pub(crate) struct Analyzed<'a> {
     pub program: Program<'a>,
     kernel: Option<Kernel<'a>>,
@@ -24,6 +27,9 @@ impl<'a> Analyzed<'a> {
     pub fn optimize(&self, profile: &[Tallied]) -> Result<Plan> {
         Ok(match &self.kernel {
             Some(kernel) => kernel.optimize(&self.program, profile)?,
+            None if std::env::var_os(COPY_ALL).is_some_and(|value| value == "1") => {
+                Plan::optimize_all(&self.program, profile)?
+            }
             None => Plan::optimize(&self.program, profile)?,
         })
     }

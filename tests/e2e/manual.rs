@@ -76,7 +76,7 @@ fn run(page: &Path) {
     let path = format!("{}:{}", Path::new(HOTFOLD).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let script = format!("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{}", script(page));
     let shell = cmd!["bash", "-euxo", "pipefail", "-c", script].env("PATH", path).env("CARGO_TARGET_DIR", "target");
-    assert!(shell.succeeds().text().contains("hotfold"));
+    assert!(shell.for_gain_only().succeeds().text().contains("hotfold"));
 }
 
 /// The first word of each indented line of a help text.

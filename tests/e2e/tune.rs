@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Trial> {
         a_program_and_its_library_train_together,
         a_library_is_found_without_being_named,
         a_file_that_never_ran_is_named,
+        a_library_of_short_functions_gains_no_branches,
         in_place_serves_commands_that_find_the_files_themselves,
         in_place_restores_however_the_training_ends,
         in_place_recovers_after_a_crash_of_the_machine,
@@ -56,6 +57,18 @@ fn a_file_that_never_ran_is_named() {
     let outcome = hotfold!["tune", "bin/app", idle, "-o", "fast", "--", "{}", "input"].fails_with("never ran");
     assert!(outcome.stderr.contains("small") && scratch("fast/app").exists() && !scratch("fast/small").exists());
     hotfold!["tune", LIBRARY, "lib/libdigest.so.1", "-o", "fast", "--", "true"].fails_with("one file");
+}
+
+fn a_library_of_short_functions_gains_no_branches() {
+    let source = test_file("programs/short_exports.c");
+    cmd!["gcc", "-O2", "-shared", "-fPIC", "-DLIBRARY", source, "-o", "libshort.so"].succeeds();
+    cmd!["gcc", "-O2", source, "-L.", "-lshort", "-o", "app"].succeeds();
+    hotfold!["tune", "libshort.so", "-o", scratch("fast/libshort.so"), "--", "./app"].for_gain_only().succeeds();
+    let facts = inspect(&scratch("fast/libshort.so"));
+    assert!(number(&facts, "taken_branches.after") < number(&facts, "taken_branches.before"), "{facts:#}");
+    let copies = hotfold!["inspect", "fast/libshort.so", "--blocks=^s", "--json"].succeeds().stdout;
+    assert!(copies.contains("spread") && !copies.contains("square"), "{copies}");
+    cmd![scratch("app")].env("LD_LIBRARY_PATH", "fast").succeeds();
 }
 
 /// Each file's name, inode, time and contents.

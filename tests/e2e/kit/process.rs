@@ -14,6 +14,9 @@ use super::{scratch, skip};
 /// Only a hang takes this long, however loaded the machine is.
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// Makes hotfold copy every function that ran. Otherwise a small program's code might go untested.
+const COPY_ALL: &str = "HOTFOLD_COPY_ALL";
+
 /// Finds a tool on the `PATH`, or [skips](skip) the test.
 pub fn require(tool: impl AsRef<Path>) -> PathBuf {
     let tool = tool.as_ref();
@@ -33,7 +36,14 @@ impl Cmd {
         }
         let mut command = Command::new(program);
         command.current_dir(scratch("")).env_remove("HOTFOLD_COUNTS").env("LC_ALL", "C").stdin(Stdio::null());
+        command.env(COPY_ALL, "1");
         Self(command)
+    }
+
+    /// Lets hotfold leave alone the functions of a program that would not gain, as it does for its users.
+    pub fn for_gain_only(mut self) -> Self {
+        self.0.env_remove(COPY_ALL);
+        self
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {

@@ -80,8 +80,9 @@ impl Figures {
             }
         }
         let calls_imports = tally.calls.iter().filter(|(call, _)| context.program.import_at(call.1).is_some());
-        let mut figures =
-            Self { taken_before: calls_imports.map(|(_, &count)| u128::from(count)).sum(), ..Self::default() };
+        let stub_jumps = calls_imports.map(|(_, &count)| u128::from(count)).sum();
+        let taken_after = if is_copied.contains(&true) { 0 } else { stub_jumps };
+        let mut figures = Self { taken_before: stub_jumps, taken_after, ..Self::default() };
 
         for (id, fate) in body.block_ids().zip(fates).filter(|(id, _)| tally.blocks[id.index()] > 0) {
             let (block, count) = (&body.blocks[id], tally.blocks[id.index()]);
@@ -110,6 +111,12 @@ impl Figures {
             };
         }
         figures
+    }
+
+    /// The figures of a function that gets no copy.
+    pub fn left_alone(context: &Context, body: &Body, counts: &Tallied) -> Self {
+        let blocks = body.blocks.len();
+        Self::of_old_code(context, body, counts, &vec![false; blocks], &vec![Fate::default(); blocks])
     }
 
     pub fn record(&self, stats: &mut Stats) {

@@ -12,7 +12,7 @@ use hotfold_base::{Addr, Malformed};
 use hotfold_program::{Body, Program};
 use hotfold_records::Tallied;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::arrange::Heat;
 use self::figures::Figures;
@@ -29,6 +29,8 @@ use crate::{Error, Plan};
 
 /// The most functions that a thread takes at once. Hot ones lie together, and some take very long.
 const BATCH: usize = 32;
+/// How often a plan that adds taken branches is made again with fewer functions, before all are left alone.
+const MOST_RETRIES: usize = 6;
 
 /// A function between inlining and layout.
 struct Drafted<'b> {
@@ -42,6 +44,8 @@ struct Optimized {
     piece: Option<Weighed>,
     edits: Vec<PlannedEdit>,
     figures: Figures,
+    /// The function and those that share its copy, if the jumps into that copy cost more than it saves.
+    unprofitable: Vec<Addr>,
 }
 
 /// What finishing one function needs to know of the others.
@@ -58,10 +62,39 @@ struct Context<'a> {
 
 impl Plan {
     /// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
+    ///
+    /// The plan never takes more branches than the original. A call from another file passes a jump at the old entry,
+    /// which a short function cannot make up for, so a library of those may lose as a whole. Then the functions that
+    /// lose are left alone. Their callees now pass such a jump too, so that may have to be repeated.
     pub fn optimize(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
+        let (mut spared, mut retries) = (FxHashSet::default(), 0);
+        loop {
+            let (plan, figures, unprofitable) = Self::optimize_except(program, profile, &spared)?;
+            if figures.taken_after <= figures.taken_before || plan.pieces.is_empty() {
+                return Ok(plan);
+            }
+            match unprofitable.is_empty() || retries == MOST_RETRIES {
+                true => spared.extend(profile.iter().map(|counts| counts.shape.addr)),
+                false => spared.extend(unprofitable),
+            }
+            retries += 1;
+        }
+    }
+
+    /// Copies every function that ran, whether or not the whole gains by it.
+    pub fn optimize_all(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
+        Ok(Self::optimize_except(program, profile, &FxHashSet::default())?.0)
+    }
+
+    /// Also gives the plan's figures, and the functions whose copies are not worth their entry jumps.
+    fn optimize_except(
+        program: &Program,
+        profile: &[Tallied],
+        spared: &FxHashSet<Addr>,
+    ) -> Result<(Self, Figures, Vec<Addr>), Error> {
         let ran =
             profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
-        let ran: Vec<_> = ran.collect();
+        let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
         let ((twins, models), heat) = rayon::join(|| pooling::pool(program, &ran), || Heat::new(profile));
         let all = ran.iter().map(|it| it.1).chain(models.iter().map(|it| &*it.1));
         let price = heat.per_instruction(TUNING.inline_price);
@@ -99,12 +132,16 @@ impl Plan {
         let (functions, mut edits): (Vec<_>, _) =
             rayon::join(|| functions.collect(), || untrained::edits(&context, &models));
 
-        let (mut pieces, mut figures) = (Vec::new(), Figures::default());
+        let (mut pieces, mut figures, mut unprofitable) = (Vec::new(), Figures::default(), Vec::new());
         for function in functions {
             let function = function?;
             pieces.extend(function.piece);
             edits.extend(function.edits);
             figures += function.figures;
+            unprofitable.extend(function.unprofitable);
+        }
+        for (id, counts) in left_alone {
+            figures += Figures::left_alone(&context, &program.body(id), counts);
         }
         // Ordering is serial, which leaves time to free what is no longer needed.
         let tidy = || {
@@ -114,8 +151,8 @@ impl Plan {
         let (pieces, ()) = rayon::join(|| function_order::order(pieces), tidy);
         let mut plan = Self::new(program, "optimized", pieces, edits);
         figures.record(&mut plan.stats);
-        plan.hot_ramps = figures.ramps;
-        Ok(plan)
+        plan.hot_ramps = std::mem::take(&mut figures.ramps);
+        Ok((plan, figures, unprofitable))
     }
 }
 
@@ -160,7 +197,7 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
     let redirects = Redirects::plan(program, draft.body, &is_copied, context.reach, true);
     let mut figures = Figures::of_old_code(context, draft.body, counts, &is_copied, &redirects.fates);
     if draft.nodes.is_empty() {
-        return Ok(Optimized { piece: None, edits: Vec::new(), figures });
+        return Ok(Optimized { piece: None, edits: Vec::new(), figures, unprofitable: Vec::new() });
     }
     weights::deduct(&mut draft, &context.inlined);
 
@@ -178,5 +215,7 @@ fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
         edits
             .extend(Redirects::plan(program, &program.body(sharer), &is_copied, context.reach, true).edits_and_slots());
     }
-    Ok(Optimized { piece: Some(Weighed::new(piece, &draft, &order, counts)), edits, figures })
+    let loses = figures.taken_after > figures.taken_before && !figures.ramps.is_empty();
+    let unprofitable = piece.sharers.iter().copied().chain([piece.function]).filter(|_| loses).collect();
+    Ok(Optimized { piece: Some(Weighed::new(piece, &draft, &order, counts)), edits, figures, unprofitable })
 }
