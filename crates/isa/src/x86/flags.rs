@@ -19,7 +19,10 @@ pub(super) fn flag_use(raw: &Instruction) -> FlagUse {
 /// The flags that may get a new value. The kernel restores them all after a system call or a trap.
 pub(super) fn changed(raw: &Instruction) -> Flags {
     let are_restored = raw.mnemonic() == Mnemonic::Syscall || raw.flow_control() == FlowControl::Interrupt;
-    if are_restored { Flags::NONE } else { from_bits(raw.rflags_modified()) }
+    // The decoder takes a rotation through the carry by the full width for none, but it leaves the overflow undefined.
+    let rotates = matches!(raw.mnemonic(), Mnemonic::Rcl | Mnemonic::Rcr);
+    let overflow = if rotates { RflagsBits::OF } else { 0 };
+    if are_restored { Flags::NONE } else { from_bits(raw.rflags_modified() | overflow) }
 }
 
 /// Whether the use of the flags differs between instructions of this one's encoding.

@@ -6,7 +6,7 @@ mod opaque;
 mod operands;
 
 use hotfold_base::Addr;
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::decode::{decoder, flow};
 use crate::Flow;
@@ -23,6 +23,7 @@ pub(super) fn lift(bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
     let mut lifter = Lifter { raw: &raw, b: Builder::new(out) };
     let control = match flow(&raw) {
         Flow::Invalid => return false,
+        _ if differs_on_amd(&raw, &bytes[..raw.len()]) => return false,
         Flow::Next => {
             if !does_nothing(&raw) && !lifter.integer() {
                 lifter.opaque();
@@ -40,6 +41,19 @@ pub(super) fn lift(bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
     };
     lifter.b.finish(raw.len() as u8, control);
     true
+}
+
+/// Whether the instruction has a prefix that Intel's processors ignore and AMD's do not.
+fn differs_on_amd(raw: &Instruction, bytes: &[u8]) -> bool {
+    match raw.mnemonic() {
+        // REX.B makes it an exchange with r8.
+        Mnemonic::Pause => matches!(bytes, [.., rex @ 0x40..=0x4f, _] if rex & 1 == 1),
+        // A repeat prefix chooses the condition.
+        Mnemonic::Loope | Mnemonic::Loopne if raw.has_repe_prefix() || raw.has_repne_prefix() => true,
+        _ if raw.flow_control() == FlowControl::Next => false,
+        // An operand-size prefix cuts the target to 16 bits.
+        _ => bytes.contains(&0x66) && Decoder::new(64, bytes, DecoderOptions::AMD).decode().code() != raw.code(),
+    }
 }
 
 fn does_nothing(raw: &Instruction) -> bool {

@@ -87,8 +87,7 @@ impl Lifter<'_> {
         }
         // Where two operands are one register, the first operand's result stays.
         for used in registers().rev().filter(|used| writes(used.access())) {
-            // Without a shadow stack, `rdssp` does nothing.
-            let is_sure = matches!(used.access(), OpAccess::Write | OpAccess::ReadWrite) && !uses_shadow_stack(raw);
+            let is_sure = matches!(used.access(), OpAccess::Write | OpAccess::ReadWrite) && !may_write_less(raw);
             let register = if used.register().size() < 4 { used.register() } else { used.register().full_register() };
             let old = (!is_sure).then(|| self.register(register));
             let value = self.b.draw(&mut results, old);
@@ -124,6 +123,11 @@ fn call_to_the_system(raw: &Instruction) -> Option<(RegSet, RegSet, RegSet)> {
         }
         _ => None,
     }
+}
+
+/// Without a shadow stack, `rdssp` does nothing. Linux may emulate the others, and then keeps a register's upper half.
+fn may_write_less(raw: &Instruction) -> bool {
+    uses_shadow_stack(raw) || matches!(raw.mnemonic(), Mnemonic::Sldt | Mnemonic::Smsw | Mnemonic::Str)
 }
 
 /// These depend on the depth of calls, for which the stack pointer stands.
