@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that ten times the functions, or ten times the blocks in one, cost at most 15 times the time and memory."""
+"""Checks that ten times the functions, or the blocks or switches in one, cost at most 15 times the time and memory."""
 
 import argparse
 import os
@@ -41,6 +41,19 @@ def many_cases(count: int) -> str:
     return function("f0", f"{head}{dispatch}{cases}.Ldone:") + f".section .rodata\n.Ltable:\n{table}.text\n"
 
 
+def many_switches(count: int) -> str:
+    """A chain of switches, each of which can be skipped, so that no register is sure to be overwritten."""
+
+    def switch(n: int) -> str:
+        check = f"mov %edi, %edx\nand $7, %edx\ncmp $3, %edx\nja .Lend{n}\n"
+        dispatch = f"lea .Ltable{n}(%rip), %rcx\nmovslq (%rcx, %rdx, 4), %rax\nadd %rcx, %rax\njmp *%rax\n"
+        cases = "".join(f".Lcase{n}_{case}: add ${case}, %r8\njmp .Lend{n}\n" for case in range(4))
+        table = "".join(f".long .Lcase{n}_{case} - .Ltable{n}\n" for case in range(4))
+        return f"{check}{dispatch}{cases}.section .rodata\n.Ltable{n}:\n{table}.text\n.Lend{n}:\n"
+
+    return function("f0", "".join(switch(n) for n in range(count // 4)))
+
+
 def measure(command: list[str]) -> tuple[float, float]:
     """The least CPU seconds and megabytes of three runs."""
     runs = []
@@ -73,7 +86,7 @@ def main() -> int:
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for generate in many_functions, many_blocks, many_cases:
+        for generate in many_functions, many_blocks, many_cases, many_switches:
             small, large = (costs(arguments.hotfold, generate, arguments.count * factor) for factor in (1, 10))
             for command, (seconds, megabytes) in large.items():
                 time, memory = seconds / small[command][0], megabytes / small[command][1]

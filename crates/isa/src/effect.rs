@@ -146,7 +146,10 @@ pub enum Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Effect {
     pub operation: Operation,
+    /// With those that a write may leave as they were, wholly or in part.
     pub reads: RegSet,
+    /// What it reads, other than to keep the rest of a register whose low bits it replaces.
+    pub operands: RegSet,
     /// Wholly, in part or on a condition.
     pub writes: RegSet,
 }

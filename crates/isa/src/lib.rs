@@ -16,6 +16,7 @@ mod locations;
 pub mod routine;
 mod short_reach;
 mod shortcuts;
+mod summary;
 pub mod text;
 mod x86;
 
@@ -64,6 +65,8 @@ pub struct Conventions {
     pub link_register: Option<Reg>,
     /// The registers in which `-fsplit-stack` passes two sizes to `__morestack`.
     pub split_stack_sizes: Option<RegSet>,
+    /// Whether a subtraction sets the carry flag when it borrows, or else when it does not.
+    pub carry_is_borrow: bool,
     /// How far the canonical frame address lies above the stack pointer when a function is entered.
     pub entry_frame_size: i64,
     /// The registers that the ABI lets a callee overwrite. Compilers keep values in them across some calls all the
@@ -93,8 +96,10 @@ pub trait Isa: Sync {
     /// be moved.
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool;
 
-    /// What `insn` does to the general registers. Far slower than decoding.
-    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect;
+    /// A summary of what `insn` lifts to. Far slower than decoding.
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
+        summary::effect(self, bytes, insn.addr)
+    }
 
     /// A hash of the name of the operation that `bytes` start with. Profiles store it, so it must never change.
     fn opcode(&self, bytes: &[u8]) -> u16;

@@ -5,7 +5,6 @@
 mod assemble;
 mod check;
 mod decode;
-mod effect;
 mod emit;
 mod erratum;
 mod flags;
@@ -24,7 +23,7 @@ use hotfold_base::Addr;
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
+    Code, Conventions, CounterStyle, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
     ShortReach, Shortcuts, Target,
 };
 
@@ -39,6 +38,7 @@ static CONVENTIONS: Conventions = Conventions {
     stack_pointer: Reg(31),
     link_register: Some(Reg(30)),
     split_stack_sizes: None,
+    carry_is_borrow: false,
     entry_frame_size: 0,
     // x0 to x18, and x30.
     scratch: RegSet(0x4007_ffff),
@@ -59,10 +59,6 @@ impl Isa for Aarch64 {
 
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
         lift::lift(bytes, addr, out)
-    }
-
-    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
-        effect::effect(insn, bytes)
     }
 
     fn opcode(&self, bytes: &[u8]) -> u16 {

@@ -2,7 +2,6 @@
 
 mod check;
 mod decode;
-mod effect;
 mod emit;
 mod flags;
 mod framing;
@@ -18,7 +17,7 @@ use hotfold_base::Addr;
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
+    Code, Conventions, CounterStyle, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
     ShortReach, Shortcuts, Target,
 };
 
@@ -33,6 +32,7 @@ static CONVENTIONS: Conventions = Conventions {
     link_register: None,
     // r10 and r11.
     split_stack_sizes: Some(RegSet(0b1100_0000_0000)),
+    carry_is_borrow: true,
     entry_frame_size: 8,
     // rax, rcx, rdx, rsi, rdi and r8 to r11.
     scratch: RegSet(0b1111_1100_0111),
@@ -51,10 +51,6 @@ impl Isa for X86 {
 
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
         lift::lift(bytes, addr, out)
-    }
-
-    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
-        effect::effect(insn, bytes)
     }
 
     fn opcode(&self, bytes: &[u8]) -> u16 {

@@ -67,7 +67,7 @@ fn witnessed(graph: &Graph, targets: &[Addr]) -> usize {
     let (body, mut seen) = (graph.body, FxHashSet::default());
     let is_witness = |target: Addr| {
         let Some(block) = body.block_starting_at(target).filter(|_| target != body.span.start) else { return false };
-        graph.predecessors[block.index()].iter().all(|&from| from as usize >= body.blocks.len())
+        graph.predecessors[block.index()].first().is_none_or(|&from| from as usize >= body.blocks.len())
             && !body.mentions_in(Span::sized(target, 1)).iter().any(|mention| mention.kind.is_arrival())
     };
     let firsts = targets.iter().zip(1..).filter(|&(&target, _)| seen.insert(target));

@@ -17,6 +17,9 @@ struct Held {
 
 struct Escaped;
 
+/// How many blocks a walk visits before it asks which registers are live, which takes a look at the whole function.
+const NEARBY: usize = 64;
+
 pub(super) fn escapes(graph: &Graph, table: &Table, dispatches: &[Dispatch]) -> bool {
     let sources: FxHashSet<_> = dispatches.iter().flat_map(|dispatch| &dispatch.sources).copied().collect();
     let steps = dispatches.iter().flat_map(|dispatch| &dispatch.steps).copied().collect();
@@ -41,7 +44,11 @@ fn follow(graph: &Graph, sources: &FxHashSet<usize>, steps: &FxHashSet<usize>) -
                 continue 'paths;
             }
         }
-        for &next in &graph.successors[node as usize] {
+        // Where every switch can be skipped, a stale value may stay in its register to the function's end.
+        let is_far = on_entry.len() > NEARBY;
+        for &next in graph.follow(&graph.successors, node) {
+            let live = if is_far { graph.live_in(next) } else { RegSet(u32::MAX) };
+            let held = Held { address: held.address.within(live), entry: held.entry.within(live) };
             let known = on_entry.entry(next).or_default();
             let joined = Held { address: known.address.with(held.address), entry: known.entry.with(held.entry) };
             if std::mem::replace(known, joined) != joined {
@@ -53,13 +60,11 @@ fn follow(graph: &Graph, sources: &FxHashSet<usize>, steps: &FxHashSet<usize>) -
 }
 
 fn after(graph: &Graph, at: usize, held: Held, is_step: bool) -> Result<Held, Escaped> {
-    let effect = graph.effect(at);
-    let clobbered =
-        if graph.body.insns[at].is_call() { graph.program.isa.conventions().scratch } else { effect.writes };
+    let (effect, clobbered) = (graph.effect(at), graph.clobbered_by(at));
     let mut next = Held { address: held.address.without(clobbered), entry: held.entry.without(clobbered) };
     match effect.operation {
         _ if !graph.can_visit(1) => return Err(Escaped),
-        _ if !effect.reads.overlaps(held.address.with(held.entry)) => {}
+        _ if !effect.operands.overlaps(held.address.with(held.entry)) => {}
         _ if is_step => next.entry = next.entry.with(effect.writes),
         Operation::Move { from, extend: Extend::NONE, .. } if !held.entry.contains(from) => {
             next.address = next.address.with(effect.writes)

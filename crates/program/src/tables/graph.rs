@@ -21,11 +21,13 @@ pub(super) struct Graph<'a> {
     pub program: &'a Program<'a>,
     pub body: &'a Body<'a>,
     effects: &'a EffectCache,
+    /// Blocks come before tables.
     pub predecessors: Vec<SmallVec<[u32; 4]>>,
     pub successors: Vec<SmallVec<[u32; 4]>>,
     /// The instructions that searches may still visit. It keeps a function with many jumps out of quadratic time.
     budget: Cell<usize>,
     summaries: Vec<OnceCell<(RegSet, bool)>>,
+    live_in: OnceCell<Vec<RegSet>>,
     definitions: RefCell<Definitions>,
     stores: OnceCell<FxHashMap<Memory, Vec<(usize, Reg)>>>,
 }
@@ -63,6 +65,7 @@ impl<'a> Graph<'a> {
             successors,
             budget: Cell::new(body.insns.len() * VISITS_PER_INSN),
             summaries: vec![OnceCell::new(); nodes],
+            live_in: OnceCell::new(),
             definitions: RefCell::default(),
             stores: OnceCell::new(),
         }
@@ -91,6 +94,44 @@ impl<'a> Graph<'a> {
     pub fn can_visit(&self, insns: usize) -> bool {
         self.budget.set(self.budget.get().saturating_sub(insns));
         self.budget.get() > 0
+    }
+
+    /// The `edges` of a node. Many of them cost as much as an instruction.
+    pub fn follow<'e>(&self, edges: &'e [SmallVec<[u32; 4]>], node: u32) -> &'e [u32] {
+        const EDGES_PER_VISIT: usize = 16;
+        self.can_visit(edges[node as usize].len() / EDGES_PER_VISIT);
+        &edges[node as usize]
+    }
+
+    /// The registers whose values do not outlast the instruction at `index`, if callees keep to the ABI.
+    pub fn clobbered_by(&self, index: usize) -> RegSet {
+        let is_call = self.body.insns[index].is_call();
+        if is_call { self.program.isa.conventions().scratch } else { self.effect(index).writes }
+    }
+
+    /// The registers that an instruction of this function may use after the start of `node`, before they are clobbered.
+    pub fn live_in(&self, node: u32) -> RegSet {
+        self.live_in.get_or_init(|| self.solve_liveness())[node as usize]
+    }
+
+    /// A node comes up again only when it gains a register, so the time is linear.
+    fn solve_liveness(&self) -> Vec<RegSet> {
+        let nodes = 0..self.successors.len() as u32;
+        let step = |(used, clobbered): (RegSet, RegSet), at| {
+            (used.with(self.effect(at).operands.without(clobbered)), clobbered.with(self.clobbered_by(at)))
+        };
+        let (mut live, clobbered): (Vec<_>, Vec<_>) =
+            nodes.clone().map(|node| self.insns(node).fold(Default::default(), step)).unzip();
+        let mut pending = Vec::from_iter(nodes);
+        while let Some(node) = pending.pop() {
+            for &from in &self.predecessors[node as usize] {
+                let grown = live[from as usize].with(live[node as usize].without(clobbered[from as usize]));
+                if std::mem::replace(&mut live[from as usize], grown) != grown {
+                    pending.push(from);
+                }
+            }
+        }
+        live
     }
 
     /// The indices of a node's instructions; none for a table.
@@ -126,7 +167,7 @@ impl<'a> Graph<'a> {
             match insns.rev().find(defines) {
                 Some(at) => found.push(at),
                 None => {
-                    let unseen = self.predecessors[node as usize].iter().filter(|&&from| seen.insert(from));
+                    let unseen = self.follow(&self.predecessors, node).iter().filter(|&&from| seen.insert(from));
                     pending.extend(unseen.map(|&from| (from, suspects(from))));
                 }
             }
