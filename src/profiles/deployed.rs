@@ -96,6 +96,10 @@ impl<'a> Finder<'a> {
         has_same_stem(Path::new(file.name()), self.target_path) || file.is_kernel() && self.target.is_kernel()
     }
 
+    pub fn is_copy_of_target(&self, binary: &Deployed) -> bool {
+        binary.file.image().is_ok_and(|image| image.identity() == self.target.identity())
+    }
+
     /// Whether the recording gives `file` a build id that can be trusted.
     pub fn has_true_build_id(&self, file: &SampledFile, recording: Lifetime) -> bool {
         let has_displaced = |it: &&Candidate| it.on_disk.has_displaced(file, recording);

@@ -75,10 +75,11 @@ impl<'a> Recordings<'a> {
         Ok(kinds)
     }
 
-    /// The binaries that `--profiled-binary` names and no recording covers.
+    /// The binaries that `--profiled-binary` names and no recording covers. Naming the target itself is never a mistake.
     pub fn unused(&self) -> impl Iterator<Item = &Path> {
         let unused = self.finder.deployed.iter().filter(|binary| binary.is_named && binary.tally.is_empty());
         let unused = unused.filter(|binary| !self.finder.deployed.iter().any(|output| was_made_from(output, binary)));
+        let unused = unused.filter(|binary| !self.finder.is_copy_of_target(binary));
         unused.map(|binary| &*binary.file.path)
     }
 

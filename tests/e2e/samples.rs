@@ -225,6 +225,9 @@ fn a_file_without_a_build_id_is_known_by_its_inode_or_by_the_users_word() {
     std::fs::copy(&program.file, &copy.file).unwrap();
     assert!([&program, &copy].iter().all(|program| samples_in("churn", program, &recording) > 0));
 
+    let vouched = hotfold!["convert", copy.file, "-p", recording, "--profiled-binary", copy.file, "-o", "out"];
+    assert!(!vouched.succeeds().complains_of("warning"));
+
     // The same inode, name and number of pages, with other code.
     cmd!["cp", "--preserve=timestamps", next.file, program.file].succeeds();
     let convert = |program: &Program| hotfold!["convert", program.file, "-p", recording, "-o", "out"];

@@ -231,6 +231,15 @@ fn the_table_of_build_ids_says_nothing_of_a_path_with_two_files() {
     assert_eq!(recorded(&[5, 6]), [(5, vec![]), (6, vec![])]);
 }
 
+#[test]
+fn an_inode_that_is_flagged_as_a_build_id_stays_an_inode() {
+    let fields = words(&[1, 0x10000, 0x1000, 0, 8 | 1 << 32, 4711, 99, 5]);
+    let body = [fields, b"/b\0\0\0\0\0\0".into(), words(&[1, 0])].concat();
+    let records = [framed(record::MMAP2, misc::USER | misc::MMAP_BUILD_ID, &body), hit(1, 1, 0x10000, &[])];
+    let file = &read(&file(TIMER, &records)).files[0];
+    assert!(file.build_id.is_empty() && file.inode == Some(Inode { device: (8, 1), number: 4711, generation: 99 }));
+}
+
 fn compressed(records: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let stream = ruzstd::encoding::compress_to_vec(&records.concat()[..], ruzstd::encoding::CompressionLevel::Fastest);
     stream.chunks(24).map(|payload| framed(record::COMPRESSED, 0, payload)).collect()
