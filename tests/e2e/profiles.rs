@@ -12,6 +12,7 @@ use crate::kit::{Elf, Program, Trial, compile, inspect, number, read, read_text,
 
 pub fn tests() -> Vec<Trial> {
     tests![
+        a_fused_comparison_stands_for_its_jump,
         branch_stacks_give_the_counts_of_instrumentation,
         preaggregated_text_gives_the_counts_of_instrumentation,
         bolts_formats_round_trip,
@@ -56,6 +57,17 @@ fn taken_branches(program: &Program) -> Vec<[u64; 3]> {
     let mut from = 0xffff_ffff_8100_0000;
     let runs = trace.chunk_by(|before, after| next.get(before) == Some(&after));
     runs.map(|run| [std::mem::replace(&mut from, run[run.len() - 1]), run[0], run[run.len() - 1]]).collect()
+}
+
+fn a_fused_comparison_stands_for_its_jump() {
+    let function =
+        |name, body| format!(".globl {name}\n.type {name}, @function\n{name}: {body}\n.size {name}, . - {name}\n");
+    let source = function("main", "cmp $1, %edi; jne other; ret") + &function("other", "xor %eax, %eax; ret");
+    let program = compile(write("fused.s", source), "-Wl,-z,noexecstack");
+    let [main, other] = ["main", "other"].map(|name| Elf::read(&program.file).symbol(name).start);
+    let profile = write("branches.txt", format!("B {main:x} {other:x} 70 0\n"));
+    hotfold!["convert", program.file, "-p", profile, "--format", "fdata", "-o", "out"].succeeds();
+    assert_eq!(read_text(scratch("out")), "1 main 3 1 other 0 0 70\n");
 }
 
 fn branch_stacks_give_the_counts_of_instrumentation() {

@@ -7,7 +7,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_formats::{OUTSIDE, Tally as AddressTally};
 use hotfold_isa::Flow;
 use hotfold_program::{BlockId, Body, Exit, FunctionId, Program};
-use hotfold_records::{EdgeKind, Shape, Tally};
+use hotfold_records::{CallKind, EdgeKind, Shape, Tally};
 use rayon::prelude::*;
 
 use crate::{Build, FunctionProfile, Kind, Profile};
@@ -189,9 +189,19 @@ impl Function<'_> {
         *if is_possible { &mut self.fit.plausible } else { &mut self.fit.impossible } += u128::from(count);
     }
 
+    /// AMD's processors may report a conditional jump at the comparison that they fused with it, and Linux corrects that
+    /// only if it filters branches. Within a function the block suffices, but a jump to another is known by its address.
+    fn fused_branch(&self, from: Addr, to: Addr) -> Option<Addr> {
+        let first = Span::sized(from, 1).select(&self.body.insns, |insn| insn.addr).first()?;
+        let (next, sites) = (first.span().end, &self.shape.calls);
+        let site = &sites[sites.binary_search_by_key(&self.offset(next), |site| site.offset).ok()?];
+        let is_fused = site.kind == CallKind::Branch && site.callee == Some(to) && first.destination().is_none();
+        is_fused.then_some(next)
+    }
+
     fn add_departure(&mut self, from: Addr, to: Addr, count: u64) {
         let Some(flow) = self.flow_at(from) else { return self.judge(false, count) };
-        let offset = self.offset(from);
+        let offset = self.offset(self.fused_branch(from, to).unwrap_or(from));
         if let Some(path) = self.path(from, to) {
             path.into_iter().for_each(|edge| self.add_edge(edge, count));
         } else if to == OUTSIDE {
