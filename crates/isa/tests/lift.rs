@@ -84,3 +84,14 @@ fn the_stack_is_described_by_the_registers_before() {
     assert_eq!(x86(&[0xc9]).stack_step(RSP), None); // leave
     assert_eq!(arm(0xa9be_7bfd).stack_step(Reg(31)), Some(-32)); // stp x29, x30, [sp, -32]!
 }
+
+#[test]
+fn a_literal_load_differs_from_its_long_form_in_the_address_alone() {
+    // Of w, x and sw; then of s, d and q.
+    let literals = [0x1800_0040, 0x5800_0040, 0x9800_0040, 0x1c00_0040, 0x5c00_0040, 0x9c00_0040];
+    let through_x16 = [0xb940_0200, 0xf940_0200, 0xb980_0200, 0xbd40_0200, 0xfd40_0200, 0x3dc0_0200];
+    for (literal, long) in literals.map(arm).into_iter().zip(through_x16.map(arm)) {
+        assert_eq!((literal.ops[0], long.ops[0]), (Op::Address(AT + 8), Op::Read(Location::Reg(Reg(16)))));
+        assert_eq!(literal.ops[1..], long.ops[1..]);
+    }
+}

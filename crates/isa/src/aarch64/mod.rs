@@ -10,6 +10,7 @@ mod erratum;
 mod flags;
 mod gist;
 mod lift;
+mod memo;
 mod reach;
 mod routine;
 mod shortcuts;
@@ -23,7 +24,7 @@ use hotfold_base::Addr;
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
+    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
     ShortReach, Shortcuts, Target,
 };
 
@@ -59,6 +60,10 @@ impl Isa for Aarch64 {
 
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
         lift::lift(bytes, addr, out)
+    }
+
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
+        memo::effect(insn, bytes)
     }
 
     fn opcode(&self, bytes: &[u8]) -> u16 {
