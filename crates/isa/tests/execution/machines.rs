@@ -6,6 +6,9 @@ use hotfold_base::{Machine, Random};
 use hotfold_isa::{Flag, Isa};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
+/// Starts with an instruction.
+type Encoding = Vec<u8>;
+
 pub struct Target {
     pub machine: Machine,
     prefix: &'static str,
@@ -22,7 +25,7 @@ pub struct Target {
     /// The bytes of a system call, the register with its number, and the number of `getpid`.
     pub system_call: (&'static [u8], usize, u64),
     /// Random instructions, some of them near the listed forms. None can harm the harness.
-    pub random: fn(&mut Random, &[Vec<u8>]) -> Vec<Vec<u8>>,
+    pub random: fn(&mut Random, &[Encoding]) -> Vec<Encoding>,
 }
 
 impl Target {
@@ -79,7 +82,7 @@ pub const AARCH64: Target = Target {
 };
 
 /// A few of every encoding that random bytes come upon.
-fn random_x86_64(random: &mut Random, _forms: &[Vec<u8>]) -> Vec<Vec<u8>> {
+fn random_x86_64(random: &mut Random, _forms: &[Encoding]) -> Vec<Encoding> {
     const ESCAPES: [&[u8]; 9] = [&[], &[], &[], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a], &[0xc5], &[0xc4]];
     let (mut counts, mut found) = (HashMap::new(), Vec::new());
     for _ in 0..600_000 {
@@ -124,7 +127,7 @@ fn is_harmless(raw: &iced_x86::Instruction) -> bool {
         || raw.is_save_restore_instruction())
 }
 
-fn random_aarch64(random: &mut Random, forms: &[Vec<u8>]) -> Vec<Vec<u8>> {
+fn random_aarch64(random: &mut Random, forms: &[Encoding]) -> Vec<Encoding> {
     let word = |index| {
         let form = u32::from_le_bytes(*forms[random.below(forms.len())].first_chunk().unwrap());
         if index % 2 == 0 {
