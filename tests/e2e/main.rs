@@ -10,7 +10,9 @@ mod bad_inputs;
 mod compare;
 mod counts;
 mod debug;
+mod exports;
 mod fixtures;
+mod interpreters;
 mod kernel;
 mod live;
 mod manual;
@@ -32,7 +34,9 @@ fn main() -> std::process::ExitCode {
         compare::tests,
         counts::tests,
         debug::tests,
+        exports::tests,
         fixtures::tests,
+        interpreters::tests,
         kernel::tests,
         live::tests,
         manual::tests,

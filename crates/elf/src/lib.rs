@@ -2,6 +2,7 @@
 
 mod dynamic;
 mod error;
+mod exports;
 mod guards;
 mod headers;
 mod image;
@@ -14,6 +15,7 @@ pub mod write;
 
 pub use dynamic::{Dynamic, Relocation, RelocationKind};
 pub use error::Error;
+pub use exports::{Exports, Libc, Named};
 pub use guards::Guards;
 pub use headers::{Section, Segment};
 pub use image::{Image, Note};

@@ -11,6 +11,7 @@ mod sections;
 mod symbols;
 
 use hotfold_base::{Addr, Malformed, Span};
+use hotfold_elf::write::before_growth;
 use hotfold_elf::{Image, Segment, abi};
 use hotfold_records::Claims;
 
@@ -67,7 +68,7 @@ fn loaded_bytes(record: &Record, claims: &Claims, sections: &Sections, output: &
         _ = file.put(span.start, &vec![0; span.len() as usize]);
     }
     for (old, now) in moved {
-        file.put(old.addr, output.contents(now).get(..old.size as usize).unwrap_or_default())?;
+        file.put(old.addr, &before_growth(old.kind, output.contents(now), old.size as usize).unwrap_or_default())?;
     }
     let edits = claims.edits.iter().map(|edit| (edit.at, edit.original));
     edits.chain(record.overwritten.iter().copied()).try_for_each(|(at, bytes)| file.put(at, bytes))?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use hotfold_base::{Addr, Writer};
-use hotfold_elf::write::{REPLACED_PREFIX, Strings};
+use hotfold_elf::write::{REPLACED_PREFIX, SYMBOL_TABLES, Strings, Trailer};
 use hotfold_elf::{Image, Section, Symbol, abi};
 
 use crate::record::{Record, SECTION_COUNT_FIELDS, SECTION_TABLE_FIELD};
@@ -67,7 +67,7 @@ impl<'a> Sections<'a> {
         let [old, new] = [original, self.output].map(|image| {
             image.dynamic.entries.iter().copied().filter(|entry| entry.0 != abi::DT_INIT).collect::<Vec<_>>()
         });
-        moved.iter().all(|(old, now)| old.size == now.size)
+        moved.iter().all(|(old, now)| old.size == now.size || SYMBOL_TABLES.iter().any(|table| table.1 == old.kind))
             && old.len() == new.len()
             && old.iter().zip(&new).all(|(old, new)| old.0 == new.0 && (old.1 == new.1 || has_moved(old.1, new.1)))
     }
@@ -87,7 +87,7 @@ impl<'a> Sections<'a> {
         self.list.iter().position(|(old, _)| old.is_code() && old.span().contains(addr)).map(|index| index as u16)
     }
 
-    /// Appends the unloaded sections and the section headers. The local ones of `symbols` must come first.
+    /// Appends the unloaded sections, the section headers and the trailer. The local ones of `symbols` must come first.
     pub fn append(&self, symbols: &[Symbol], file: &mut Vec<u8>) {
         let symbol_table = if symbols.is_empty() { 0 } else { self.list.len() as u32 };
         let mut entries: Vec<_> = (0..self.list.len()).map(|index| self.entry(index, symbol_table)).collect();
@@ -114,11 +114,10 @@ impl<'a> Sections<'a> {
             }
             header.write(name_offset, &mut headers);
         }
-        file.pad_to(8);
-        let (offset, counts) = (file.len() as u64, [names_index as u16 + 1, names_index as u16].map(u16::to_le_bytes));
+        let offset = Trailer::of(self.output).end(file, &headers);
+        let counts = [names_index as u16 + 1, names_index as u16].map(u16::to_le_bytes);
         file[SECTION_TABLE_FIELD].copy_from_slice(&offset.to_le_bytes());
         file[SECTION_COUNT_FIELDS].copy_from_slice(counts.as_flattened());
-        file.extend(headers);
     }
 
     /// A header with its links renumbered, and the contents if they are not loaded.

@@ -25,7 +25,10 @@ pub(crate) fn original<'a>(
     }
     if symbols.is_empty() {
         symbols.push(Symbol::default());
-        symbols.extend(output.dynamic_symbols().into_iter().filter(Symbol::is_located));
+        // Those that the output has beyond the original's name the copies.
+        let table = record.sections.iter().find(|section| section.kind == abi::SHT_DYNSYM);
+        let count = table.map_or(0, |table| table.size / Symbol::SIZE) as usize;
+        symbols.extend(output.dynamic_symbols().into_iter().take(count).filter(Symbol::is_located));
     }
     let labels_a_shared_copy =
         |symbol: &Symbol| symbol.size == 0 && Span::find(&claims.fragments, symbol.addr, |it| it.span).is_some();

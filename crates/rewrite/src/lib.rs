@@ -10,6 +10,7 @@ mod duplicate;
 mod emit;
 mod errata;
 mod exits;
+mod exports;
 mod footprint;
 mod inline;
 mod instrument;

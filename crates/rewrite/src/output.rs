@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::instrument::{Hooks, Runtime};
 use crate::placement::Placement;
-use crate::{Error, Plan, own_tables, reach, sframe};
+use crate::{Error, Plan, exports, own_tables, reach, sframe};
 
 impl Plan {
     pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
@@ -49,6 +49,8 @@ impl Plan {
             || (placement.link(&self.pieces), self.copied_functions(program, &placement), patches.collect::<Vec<_>>()),
         );
         tables?;
+        let sharers = self.pieces.iter().map(|piece| &piece.sharers[..]);
+        let exported = exports::names(program, self.fragments(&placement).zip(sharers));
         let additions = Additions {
             code: code?,
             read_only,
@@ -56,12 +58,18 @@ impl Plan {
             entry: hooks.entry,
             init: hooks.init,
             copies,
+            exported,
             routines: hooks.names,
         };
         // Memory is at its peak while the file is put together.
         drop(placement);
         drop(self);
-        Ok(write::write(image, &extension, &additions)?)
+        Ok(write::write(image, &extension, additions)?)
+    }
+
+    fn fragments(&self, placement: &Placement) -> impl Iterator<Item = Fragment<'_>> {
+        let placed = self.pieces.iter().zip(&placement.spans);
+        placed.map(|(piece, &span)| Fragment { span, function: piece.function, encoded_claims: &piece.claims })
     }
 
     fn add_tables(&self, program: &Program, placement: &Placement, read_only: &mut ReadOnly) -> Result<(), Error> {
@@ -77,9 +85,7 @@ impl Plan {
         read_only.add(".eh_frame", tables.eh_frame);
         read_only.add(".eh_frame_hdr", tables.eh_frame_hdr);
 
-        let fragments = self.pieces.iter().zip(&placement.spans);
-        let fragments =
-            fragments.map(|(piece, &span)| Fragment { span, function: piece.function, encoded_claims: &piece.claims });
+        let fragments = self.fragments(placement);
         let original = |span| program.image.read(span).unwrap_or_default();
         let edits =
             self.edits.iter().map(|edit| Edit { at: edit.span.start, kind: edit.kind, original: original(edit.span) });

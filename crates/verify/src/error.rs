@@ -32,6 +32,10 @@ pub enum Rule {
     Header,
     #[error("the dynamic section differs from the original's in more than hotfold changes")]
     Dynamic,
+    #[error("the dynamic symbols differ from the original's in a way that a look-up by name could see")]
+    Exports,
+    #[error("dladdr does not name a copy as it names the original")]
+    Nameless,
     #[error("a claim is empty, or lies outside the new code")]
     Misplaced,
     #[error("a claim is of a kind that cannot be checked here")]

@@ -6,7 +6,7 @@ use hotfold_elf::{Image, Section, Segment, abi};
 use hotfold_isa::check::Loaded;
 use hotfold_records::{Claims, Edit};
 
-use crate::{Error, Files, Require, Rule, require};
+use crate::{Error, Files, Require, Rule, exports, require};
 
 pub(crate) const FILE_HEADER_SIZE: u64 = 64;
 /// The bytes of the ELF header that say what the file is: all but the entry point and the places of the tables.
@@ -28,6 +28,9 @@ const TABLE_TAGS: [abi::DynamicTag; 10] = [
     abi::DT_VERSYM,
 ];
 
+/// The types of the sections that grow by the symbols of the copies.
+const SYMBOL_TABLES: [abi::SectionType; 4] = [abi::SHT_DYNSYM, abi::SHT_GNU_HASH, abi::SHT_GNU_VERSYM, abi::SHT_HASH];
+
 /// Where things are in the output. A kernel's has none of them.
 #[derive(Default)]
 pub(crate) struct Layout {
@@ -35,6 +38,8 @@ pub(crate) struct Layout {
     pub counters: Span,
     /// The sections of the input that have another address, and that address.
     moves: Vec<(Span, Addr)>,
+    /// Those of them that have grown, by their old address.
+    grown: Vec<Addr>,
 }
 
 impl Layout {
@@ -47,7 +52,13 @@ impl Layout {
             counters.is_empty() || added.iter().any(|load| load.is_writable() && load.span().covers(counters));
         require(writable, counters.start, Rule::Header)?;
 
-        let layout = Self { code, counters, moves: moves(input, output)? };
+        let has_grown = |(old, new): &(&Section, &Section)| SYMBOL_TABLES.contains(&old.kind) && old.size != new.size;
+        let grown = input.sections.iter().zip(&output.sections).filter(|(old, _)| old.is_loaded()).filter(has_grown);
+        let grown = grown.map(|(old, _)| old.addr).collect();
+        let layout = Self { code, counters, moves: moves(input, output)?, grown };
+        if !layout.grown.is_empty() {
+            exports::check(input, output, code, &claims.fragments)?;
+        }
         layout.check_segments(input, output)?;
         layout.check_dynamic(input, output)?;
         layout.check_old_bytes(input, output, &claims.edits)?;
@@ -109,10 +120,15 @@ impl Layout {
         changed.extend(input.segment(abi::PT_DYNAMIC).map(Segment::file_span).filter(|old| Some(old.start) == dynamic));
         changed.extend(check_old_header(input, output)?);
         changed.sort();
-        for &(old, new) in &self.moves {
+        for &(old, new) in self.moves.iter().filter(|(old, _)| !self.grown.contains(&old.start)) {
             compare(input, output, old, new, &changed)?;
         }
         let rearranged = self.check_first_bytes(input, output)?;
+        for &(vacated, _) in self.moves.iter().filter(|(old, _)| old.start >= rearranged) {
+            require_zeros(output, vacated)?;
+            changed.push(vacated);
+        }
+        changed.sort();
         input.loads().iter().try_for_each(|load| {
             let span = Span::new(load.addr.max(rearranged), load.file_span().end);
             compare(input, output, span, span.start, &changed)
@@ -125,22 +141,23 @@ impl Layout {
         filled.retain(|&span| input.span().covers(span));
         filled.push(headers(output));
         filled.sort();
-        let ends = filled.iter().chain(self.moves.iter().map(|(old, _)| old)).map(|span| span.end);
+        let filled_end = filled.iter().map(|span| span.end).max().unwrap_or_default();
+        let in_the_way = self.moves.iter().map(|(old, _)| old).filter(|old| old.start < filled_end);
+        let ends = filled.iter().chain(in_the_way).map(|span| span.end);
         let first = Span::new(output.span().start, ends.max().unwrap_or_default());
 
         let stays = |section: &&Section| section.is_loaded() && self.moved(section.addr) == section.addr;
         for section in input.sections.iter().filter(stays).filter(|section| section.has_bytes() && section.size > 0) {
             require(!first.overlaps(section.span()), section.addr, Rule::Header)?;
         }
-        for gap in gaps(first, &filled) {
-            let bytes = output.read(gap).or_break(gap.start, Rule::Header)?;
-            bytes
-                .iter()
-                .zip(0..)
-                .try_for_each(|(&byte, offset)| require(byte == 0, gap.start + offset, Rule::Changed))?;
-        }
+        gaps(first, &filled).try_for_each(|gap| require_zeros(output, gap))?;
         Ok(first.end)
     }
+}
+
+fn require_zeros(output: &Image, span: Span) -> Result<(), Error> {
+    let bytes = output.read(span).or_break(span.start, Rule::Header)?;
+    bytes.iter().zip(0..).try_for_each(|(&byte, offset)| require(byte == 0, span.start + offset, Rule::Changed))
 }
 
 /// An ELF header that stays behind a lower first segment must lead to the new program headers. Returns its span.
@@ -163,10 +180,15 @@ fn headers(image: &Image) -> Span {
 /// Requires that the input's loadable segments come first, of which the first may start lower. Returns the others.
 fn check_loads<'a>(input: &Image, output: &'a Image) -> Result<&'a [Segment], Error> {
     let (kept, added) = output.loads().split_at_checked(input.loads().len()).or_break(Addr(0), Rule::Header)?;
-    let shape = |load: &Segment| (load.flags, load.align, load.file_span().end, load.span().end);
+    let shape = |load: &Segment| (load.flags, load.align, load.span().end);
     for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
         let starts_alike = if index == 0 { new.addr <= old.addr && new.offset == 0 } else { new.addr == old.addr };
         require(starts_alike && shape(old) == shape(new), old.addr, Rule::Header)?;
+        if new.file_span().end != old.file_span().end {
+            // The file of a program interpreter holds its zeros.
+            require(new.file_size == new.memory_size, old.addr, Rule::Header)?;
+            require_zeros(output, Span::new(old.file_span().end, old.span().end))?;
+        }
     }
     for (index, load) in added.iter().enumerate() {
         let is_only_code = || !load.is_writable() && !added[..index].iter().any(Segment::is_executable);
@@ -183,7 +205,9 @@ fn moves(input: &Image, output: &Image) -> Result<Vec<(Span, Addr)>, Error> {
         if !old.is_loaded() || old.kind == abi::SHT_DYNAMIC {
             continue;
         }
-        let new = output.sections.get(index).filter(|new| (new.size, new.flags) == (old.size, old.flags));
+        let may_grow = |new: &Section| SYMBOL_TABLES.contains(&old.kind) && new.addr >= input.span().end;
+        let is_alike = |new: &&Section| new.flags == old.flags && (new.size == old.size || may_grow(new));
+        let new = output.sections.get(index).filter(is_alike);
         let new = new.or_break(old.addr, Rule::Header)?;
         if new.addr != old.addr {
             let is_table = TABLE_TAGS.iter().any(|&tag| input.dynamic.address(tag) == Some(old.addr));

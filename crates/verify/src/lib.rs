@@ -11,6 +11,7 @@ mod arrivals;
 mod claims;
 mod edits;
 mod error;
+mod exports;
 mod file;
 mod flags;
 mod frames;

@@ -34,20 +34,16 @@ impl<'a> Lsda<'a> {
     pub fn parse(image: &Image<'a>, fde: &Fde) -> Result<Option<Self>, Malformed> {
         let Some(addr) = fde.lsda() else { return Ok(None) };
         let bytes = image.bytes_from(addr);
-        let mut reader = Reader::new(bytes);
-        let pad_base = match Encoding(reader.u8()?) {
-            Encoding::OMITTED => None,
-            encoding if encoding.is_relative() || !image.position_independent => {
-                Some(encoding.pointer(&mut reader, addr)?.target)
-            }
-            _ => return Err(FOREIGN),
-        };
-        let type_encoding = Encoding(reader.u8()?);
-        let types_end = if type_encoding == Encoding::OMITTED { 0 } else { reader.count()? + reader.position() };
-        let site_encoding = Encoding(reader.u8()?);
-        let call_sites = call_sites(Reader::new(reader.blob()?), site_encoding, fde.span, pad_base)?;
+        let header = Header::read(bytes, addr)?;
+        let is_absolute = |encoding: Encoding| encoding != Encoding::OMITTED && !encoding.is_relative();
+        if header.base_encoding.is_indirect() || is_absolute(header.base_encoding) && image.position_independent {
+            return Err(FOREIGN);
+        }
+        let call_sites = call_sites(&header, bytes, addr, fde.span)?;
+        let (type_encoding, actions) = (header.type_encoding, &bytes[(header.call_sites.end - addr) as usize..]);
+        let types_end = header.types_end.map_or(0, |end| (end - addr) as usize);
 
-        let used = Used::by(&call_sites, reader.rest(), &bytes[types_end..])?;
+        let used = Used::by(&call_sites, actions, &bytes[types_end..])?;
         let absolute_types = !type_encoding.is_relative() && image.position_independent;
         if used.types > 0 && (types_end == 0 || absolute_types) {
             return Err(FOREIGN);
@@ -58,7 +54,7 @@ impl<'a> Lsda<'a> {
         });
         Ok(Some(Self {
             call_sites,
-            actions: &reader.rest()[..used.action_bytes],
+            actions: &actions[..used.action_bytes],
             types: types.collect::<Result<_, _>>()?,
             specifications: &bytes[types_end..][..used.specification_bytes],
             type_encoding,
@@ -93,28 +89,73 @@ impl<'a> Lsda<'a> {
     }
 }
 
-fn call_sites(
-    mut table: Reader,
-    encoding: Encoding,
-    code: Span,
+/// What opens a table.
+struct Header {
+    base_encoding: Encoding,
+    /// What landing pads count from, if not from the start of the code.
     pad_base: Option<Addr>,
-) -> Result<Vec<CallSite>, Malformed> {
+    type_encoding: Encoding,
+    types_end: Option<Addr>,
+    site_encoding: Encoding,
+    /// Where the call sites are. The actions start at their end.
+    call_sites: Span,
+}
+
+impl Header {
+    /// `bytes` are loaded at `addr`. Every address in the result but `pad_base` lies within them.
+    fn read(bytes: &[u8], addr: Addr) -> Result<Self, Malformed> {
+        let mut reader = Reader::new(bytes);
+        let extent = |reader: &mut Reader| {
+            let size = reader.count()? as u64;
+            Ok(Span::sized(addr + reader.position() as u64, size))
+        };
+        let base_encoding = Encoding(reader.u8()?);
+        let pad_base = (base_encoding != Encoding::OMITTED).then(|| base_encoding.pointer(&mut reader, addr));
+        let pad_base = pad_base.transpose()?.map(|pointer| pointer.target);
+        let type_encoding = Encoding(reader.u8()?);
+        let types = (type_encoding != Encoding::OMITTED).then(|| extent(&mut reader)).transpose()?;
+        let (types_end, site_encoding) = (types.map(|types| types.end), Encoding(reader.u8()?));
+        Ok(Self { base_encoding, pad_base, type_encoding, types_end, site_encoding, call_sites: extent(&mut reader)? })
+    }
+
+    /// Whether `bytes`, at `addr` among the call sites, open the table of another fragment of the same function.
+    ///
+    /// When clang splits a function into sections, each fragment gets a header and call sites, and all share the
+    /// actions and types after the last. Since a header finds the actions at the end of its call sites, it counts the
+    /// later fragments' tables among those. Only a header that agrees in every field shows where its own end.
+    fn is_followed_at(&self, bytes: &[u8], addr: Addr) -> bool {
+        const MOST_PADDING: usize = 3;
+        let shared = |it: &Self| {
+            (it.base_encoding, it.pad_base, it.type_encoding, it.types_end, it.site_encoding, it.call_sites.end)
+        };
+        let zeros = bytes.iter().take(MOST_PADDING).take_while(|&&byte| byte == 0).count();
+        let starts = (0..=zeros).filter(|&padding| bytes.get(padding) == Some(&self.base_encoding.0));
+        let mut headers = starts.filter_map(|padding| Self::read(&bytes[padding..], addr + padding as u64).ok());
+        headers.any(|next| shared(&next) == shared(self))
+    }
+}
+
+/// The call sites of `code`, from a table whose `bytes` are loaded at `addr`.
+fn call_sites(header: &Header, bytes: &[u8], addr: Addr, code: Span) -> Result<Vec<CallSite>, Malformed> {
+    let bytes = &bytes[(header.call_sites.start - addr) as usize..];
+    let (mut table, encoding) = (Reader::new(&bytes[..header.call_sites.len() as usize]), header.site_encoding);
     let mut sites: Vec<CallSite> = Vec::new();
     while !table.is_empty() {
+        let at = table.position();
+        let ends_here = header.is_followed_at(&bytes[at..], header.call_sites.start + at as u64);
         let covered = sites.last().map_or(code.start, |site| site.span.end);
         let mut next = || {
             let span = Span::sized(code.start + encoding.number(&mut table)?, encoding.number(&mut table)?);
             let pad = Some(encoding.number(&mut table)?).filter(|&pad| pad != 0);
-            let landing_pad = pad.map(|pad| pad_base.unwrap_or(code.start) + pad);
+            let landing_pad = pad.map(|pad| header.pad_base.unwrap_or(code.start) + pad);
             let site = CallSite { span, landing_pad, action: table.uleb()? };
             if Span::new(covered, code.end).covers(span) { Ok(site) } else { Err(FOREIGN) }
         };
-        match next() {
-            Ok(site) => sites.push(site),
-            // The fragments of a function that clang split share their actions, so each one's table runs on over
-            // the headers of the others.
-            Err(_) if pad_base.is_some() => break,
-            Err(error) => return Err(error),
+        match (next(), ends_here) {
+            // A header without a base is so short that, in a very long function, a call site could look like one.
+            (Ok(site), true) if header.pad_base.is_none() && !site.span.is_empty() => return Err(FOREIGN),
+            (_, true) => break,
+            (site, false) => sites.push(site?),
         }
     }
     sites.retain(|site| !site.span.is_empty());

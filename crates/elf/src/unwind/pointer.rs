@@ -20,6 +20,11 @@ impl Encoding {
         self.0 & 0x70 == 0x10
     }
 
+    /// Whether the pointer leads to a word that holds the address.
+    pub fn is_indirect(self) -> bool {
+        self != Self::OMITTED && self.0 & 0x80 != 0
+    }
+
     /// The width of an encoding that has a fixed one.
     pub fn size(self) -> Result<usize, Malformed> {
         match self.0 & 0x0f {

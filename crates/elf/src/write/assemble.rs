@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use super::extension::{NEW_BUILD_ID_SIZE, Role};
 use super::headroom::{Headroom, MOVABLE_TABLES};
-use super::{Additions, Extension, sections};
+use super::{Additions, Extension, Trailer, dynamic_symbols, sections};
 use crate::headers::FILE_HEADER_SIZE;
 use crate::{Error, Image, Segment, abi};
 
@@ -20,7 +20,15 @@ pub(super) mod field {
     pub const SECTION_NAMES: usize = 62;
 }
 
-pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Result<Vec<u8>, Error> {
+pub fn write<'a>(image: &Image<'a>, extension: &Extension, mut additions: Additions<'a>) -> Result<Vec<u8>, Error> {
+    let grown = match additions.code.is_empty() {
+        true => Vec::new(),
+        false => {
+            dynamic_symbols::grown(image, &additions.exported, extension.code, sections::code_index(image, extension))?
+        }
+    };
+    extension.close(image, &mut additions.read_only, grown);
+    let additions = &additions;
     let mut output = Output::new(image, extension, additions);
     let mut bytes = std::mem::take(&mut output.bytes);
     let loaded = &image.bytes[..loaded_end(image) as usize];
@@ -32,7 +40,7 @@ pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Res
     output.put_changes()?;
     output.write_dynamic()?;
     output.write_build_id()?;
-    let table = sections::append(entries, &mut output.bytes)?;
+    let table = sections::append(entries, &Trailer::of(image), &mut output.bytes)?;
 
     let segments = output.segments();
     let mut headers = image.bytes[..FILE_HEADER_SIZE as usize].to_vec();
@@ -46,8 +54,6 @@ pub fn write(image: &Image, extension: &Extension, additions: &Additions) -> Res
     segments.iter().for_each(|segment| segment.write(&mut headers));
     output.bytes[..headers.len()].copy_from_slice(&headers);
     lead_old_header_to_new_table(&mut output.bytes, extension.headroom.file_shift(), segments.len() as u16);
-    // A program finds its payload from the end of the file, or from the end of the section headers.
-    output.bytes.extend_from_slice(image.trailer());
     Ok(output.bytes)
 }
 
@@ -82,9 +88,18 @@ impl<'a> Output<'a> {
         (first.file_size, first.memory_size) = (first.file_size + shift, first.memory_size + shift);
 
         let mut file_end = first_free_offset(image) + shift;
+        if let Some(last) = loads.last_mut().filter(|_| extension.is_interpreter) {
+            if last.file_size == 0 {
+                let align = last.align.max(extension.page);
+                last.offset = file_end.next_multiple_of(align) + last.addr.0 % align;
+            }
+            last.file_size = last.memory_size;
+            file_end = file_end.max(last.offset + last.file_size);
+        }
         let code = Span::sized(extension.code, additions.code.len() as u64);
+        let data = if extension.is_interpreter { extension.writable() } else { extension.data };
         for (span, file_size, access) in [
-            (extension.writable(), extension.data.len(), abi::PF_W.0),
+            (extension.writable(), data.len(), abi::PF_W.0),
             (code, code.len(), abi::PF_X.0),
             (additions.read_only.span, additions.read_only.span.len(), 0),
         ] {
@@ -102,7 +117,7 @@ impl<'a> Output<'a> {
                 .extend(slid.iter().map(|&index| image.sections[index].span()).map(|old| (old, old.start + *distance)));
         }
         for table in &additions.read_only.tables {
-            if let Role::Evicted(index) = table.role {
+            if let Role::Moved(index) = table.role {
                 moves.push((image.sections[index].span(), table.addr));
             }
         }
@@ -131,6 +146,11 @@ impl<'a> Output<'a> {
 
     fn put_changes(&mut self) -> Result<(), Malformed> {
         let Self { image, extension, additions, .. } = *self;
+        for table in &additions.read_only.tables {
+            if let Role::Moved(index) = table.role {
+                self.put(image.sections[index].addr, &vec![0; image.sections[index].size as usize])?;
+            }
+        }
         if let Headroom::Slide { slid, vacated, .. } = &extension.headroom {
             self.put(vacated.start, &vec![0; vacated.len() as usize])?;
             for section in slid.iter().map(|&index| &image.sections[index]) {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use hotfold_base::{Addr, Machine, Span};
 
 use super::headroom::Headroom;
+use super::interpreter::is_interpreter;
 use crate::{Dynamic, Error, Image, abi};
 
 /// What must be known before the new code can have an address.
@@ -29,6 +30,8 @@ pub struct Extension {
     /// The part of the writable segment that the file holds: that dynamic section, or else a word of zeros, since a
     /// segment with no bytes at all upsets checkers and old loaders.
     pub(super) data: Span,
+    /// Whether the file must hold all zeros, and end its last segment with a page.
+    pub(super) is_interpreter: bool,
 }
 
 impl Extension {
@@ -56,7 +59,8 @@ impl Extension {
         let lacks = [image.segment(abi::PT_GNU_EH_FRAME).is_none(), image.build_id().is_none()];
         let added_headers = 2 + usize::from(counters.end > start) + lacks.into_iter().filter(|&lacks| lacks).count();
         let headroom = Headroom::find(image, added_headers)?;
-        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic, data })
+        let is_interpreter = is_interpreter(image)?;
+        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic, data, is_interpreter })
     }
 
     /// The new writable segment. Empty if there is none.
@@ -68,16 +72,27 @@ impl Extension {
     pub fn read_only<'a>(&self, image: &Image<'a>, code_size: u64) -> ReadOnly<'a> {
         let start = (self.code + code_size).align_up(self.page);
         let mut segment = ReadOnly { span: Span::sized(start, 0), tables: Vec::new() };
-        if let Headroom::Slide { evicted, .. } = &self.headroom {
-            for &index in evicted {
-                segment.push(Role::Evicted(index), image.contents(&image.sections[index]).into());
-            }
-        }
         if image.build_id().is_none() {
             let header = [4, NEW_BUILD_ID_SIZE as u32, abi::NT_GNU_BUILD_ID.0].map(u32::to_le_bytes);
             segment.push(Role::BuildId, [header.as_flattened(), b"GNU\0", &[0; NEW_BUILD_ID_SIZE]].concat().into());
         }
         segment
+    }
+
+    /// Ends the read-only segment with the input's tables that move: those that have `grown`, and those that the
+    /// program headers push out.
+    pub(super) fn close<'a>(&self, image: &Image<'a>, segment: &mut ReadOnly<'a>, grown: Vec<(usize, Vec<u8>)>) {
+        if let Headroom::Slide { evicted, .. } = &self.headroom {
+            for &index in evicted.iter().filter(|&&index| grown.iter().all(|table| table.0 != index)) {
+                segment.push(Role::Moved(index), image.contents(&image.sections[index]).into());
+            }
+        }
+        grown.into_iter().for_each(|(index, bytes)| segment.push(Role::Moved(index), bytes.into()));
+        if self.is_interpreter {
+            // In a section, since strip cuts a segment down to its sections.
+            let start = segment.next_addr();
+            segment.add(".hotfold.padding", vec![0; ((start + 1).align_up(self.page) - start) as usize]);
+        }
     }
 }
 
@@ -104,7 +119,7 @@ pub(super) struct Table<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     /// The section of the input with this index.
-    Evicted(usize),
+    Moved(usize),
     BuildId,
     /// A new section. One of the input that has this name gives it up.
     New(&'static str),

@@ -4,7 +4,7 @@ use hotfold_base::Malformed;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use super::unloaded::append;
-use super::{Strings, Unloaded};
+use super::{Strings, Trailer, Unloaded};
 use crate::{Error, Image, Section, StaticRelocation, Symbol, abi};
 
 /// What takes the place of an image's contents. Sections and symbols go by the image's own indices.
@@ -58,7 +58,7 @@ pub fn write_in_place(image: &Image, replacement: Replacement) -> Result<Vec<u8>
         }
     }
     sections.extend(added);
-    append(loaded, sections, |section| !section.is_loaded())
+    append(loaded, sections, &Trailer::default(), |section| !section.is_loaded())
 }
 
 fn renew_build_id(image: &Image, loaded: &mut [u8]) {

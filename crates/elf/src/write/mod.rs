@@ -8,20 +8,27 @@
 //! places the writable data and the code, [`ReadOnly`] places each table as it is added, and [`write`] joins them.
 
 mod assemble;
+mod dynamic_symbols;
 mod extension;
 mod headroom;
 mod in_place;
+mod interpreter;
 mod sections;
 mod symbols;
+mod trailer;
 mod unloaded;
 
 use hotfold_base::{Addr, Span};
 
+use crate::Named;
+
 pub use assemble::write;
+pub use dynamic_symbols::{SYMBOL_TABLES, before_growth};
 pub use extension::{Extension, Growth, ReadOnly};
 pub use in_place::{Replacement, write_in_place};
 pub use sections::{CODE_SECTION, COUNTERS_SECTION, REPLACED_PREFIX};
 pub use symbols::Strings;
+pub use trailer::Trailer;
 pub use unloaded::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 
 /// What an output holds that its input did not.
@@ -36,6 +43,8 @@ pub struct Additions<'a> {
     pub init: Option<Addr>,
     /// Sorted by the original's address.
     pub copies: Vec<CopiedFunction>,
+    /// The parts of the code that `dladdr` is to name, ascending.
+    pub exported: Vec<Named>,
     /// Generated code, by name.
     pub routines: Vec<(&'static str, Span)>,
 }

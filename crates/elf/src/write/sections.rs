@@ -7,7 +7,7 @@ use hotfold_base::{Malformed, Span, Writer};
 use super::assemble::Output;
 use super::extension::{ReadOnly, Role};
 use super::headroom::Headroom;
-use super::symbols;
+use super::{Extension, Trailer, symbols};
 use crate::{Error, Image, Section, Symbol, abi};
 
 pub const CODE_SECTION: &str = ".hotfold.text";
@@ -44,7 +44,7 @@ impl<'a> Entry<'a> {
 /// New loaded sections follow the input's, whose indices `.dynsym` holds and which therefore must not change.
 pub(super) fn entries<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
     let image = output.image;
-    let loaded_count = image.sections.iter().rposition(Section::is_loaded).map_or(1, |last| last + 1);
+    let loaded_count = loaded_count(image);
     let mut entries: Vec<_> = (0..loaded_count).map(|index| kept(output, index)).collect();
     entries.extend(added(output));
     let unloaded = (loaded_count..image.sections.len()).filter(|&index| !is_dropped(image, index));
@@ -62,8 +62,7 @@ pub(super) fn entries<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
         }
     }
 
-    let code_index = entries.iter().rposition(|entry| *entry.name == *CODE_SECTION.as_bytes()).unwrap_or(0);
-    if let Some(table) = symbols::table(output, &new_index, code_index as u16) {
+    if let Some(table) = symbols::table(output, &new_index, code_index(image, output.extension)) {
         let (link, entry_size) = (entries.len() as u32 + 1, Symbol::SIZE);
         let header =
             Section { kind: abi::SHT_SYMTAB, link, info: table.locals, align: 8, entry_size, ..Section::default() };
@@ -78,6 +77,16 @@ pub(super) fn entries<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
         }
     }
     entries
+}
+
+/// The number of sections up to the last that is loaded.
+fn loaded_count(image: &Image) -> usize {
+    image.sections.iter().rposition(Section::is_loaded).map_or(1, |last| last + 1)
+}
+
+/// The index that the section of the new code gets.
+pub(super) fn code_index(image: &Image, extension: &Extension) -> u16 {
+    (loaded_count(image) + before_the_code(image, extension).len()) as u16
 }
 
 /// Whether a section is written afresh, or would describe code that has changed.
@@ -100,14 +109,20 @@ fn kept<'a>(output: &Output<'a>, index: usize) -> Entry<'a> {
         return entry;
     }
     let moved_dynamic = output.extension.dynamic.filter(|_| old.kind == abi::SHT_DYNAMIC);
-    let span = moved_dynamic.unwrap_or(Span::sized(output.moved(old.addr), old.size));
+    let moved = moved_dynamic.or_else(|| Some(output.additions.read_only.find(Role::Moved(index))?.span()));
+    let span = moved.unwrap_or(Span::sized(output.moved(old.addr), old.size));
+    // strip would cut the zeros off again, if their section did not say that the file holds them.
+    let is_filled = output.extension.is_interpreter
+        && !old.has_bytes()
+        && !old.has(abi::SHF_TLS)
+        && output.image.loads().last().is_some_and(|last| last.span().contains(old.addr));
     (entry.header.addr, entry.header.size) = (span.start, span.len());
-    entry.header.offset = match span.start == old.addr {
+    entry.header.offset = match span.start == old.addr && !is_filled {
         true => old.offset.wrapping_add(output.extension.headroom.file_shift()),
         false => output.offset(span.start),
     };
     let replaces = |role| matches!(role, Role::New(name) if name.as_bytes() == old.name);
-    if output.additions.read_only.tables.iter().any(|table| replaces(table.role)) {
+    if is_filled || output.additions.read_only.tables.iter().any(|table| replaces(table.role)) {
         entry.name = [REPLACED_PREFIX.as_bytes(), old.name].concat().into();
         // Tools find unwind data by this type too.
         entry.header.kind = abi::SHT_PROGBITS;
@@ -115,33 +130,40 @@ fn kept<'a>(output: &Output<'a>, index: usize) -> Entry<'a> {
     entry
 }
 
-fn added<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
-    let Output { image, extension, additions, .. } = *output;
+/// The header of a new loaded section, which lacks its offset.
+fn loaded(name: &'static str, kind: abi::SectionType, flags: u64, span: Span, align: u64) -> Option<Entry<'static>> {
+    let flags = abi::SectionFlags(abi::SHF_ALLOC.0 | flags);
+    let header = Section { kind, flags, addr: span.start, size: span.len(), align, ..Section::default() };
+    (!span.is_empty()).then(|| Entry::new(name, header, None))
+}
+
+fn before_the_code(image: &Image, extension: &Extension) -> Vec<Entry<'static>> {
     let mut entries = Vec::new();
-    let mut add = |name, kind, flags: u64, span: Span, align| {
-        let (flags, offset) = (abi::SectionFlags(abi::SHF_ALLOC.0 | flags), output.offset(span.start));
-        let header = Section { kind, flags, addr: span.start, offset, size: span.len(), align, ..Section::default() };
-        entries.extend((!span.is_empty()).then(|| Entry::new(name, header, None)));
-    };
     if let Headroom::Lower(_) = extension.headroom {
         // The program may read the old headers through `__ehdr_start`, and strip keeps only what a section holds.
-        let loaded = image.sections.iter().filter(|section| section.is_loaded() && section.size > 0);
-        let end = loaded.map(|section| section.addr).min().unwrap_or_default().min(image.loads()[0].file_span().end);
-        add(".hotfold.old.headers", abi::SHT_PROGBITS, 0, Span::new(image.span().start, end), 8);
+        let old = image.sections.iter().filter(|section| section.is_loaded() && section.size > 0);
+        let end = old.map(|section| section.addr).min().unwrap_or_default().min(image.loads()[0].file_span().end);
+        entries.extend(loaded(".hotfold.old.headers", abi::SHT_PROGBITS, 0, Span::new(image.span().start, end), 8));
     }
     if extension.dynamic.is_none() {
-        add(".hotfold.data", abi::SHT_PROGBITS, abi::SHF_WRITE.0, extension.data, 8);
+        entries.extend(loaded(".hotfold.data", abi::SHT_PROGBITS, abi::SHF_WRITE.0, extension.data, 8));
     }
-    add(COUNTERS_SECTION, abi::SHT_NOBITS, abi::SHF_WRITE.0, extension.counters, extension.page);
+    let kind = if extension.is_interpreter { abi::SHT_PROGBITS } else { abi::SHT_NOBITS };
+    entries.extend(loaded(COUNTERS_SECTION, kind, abi::SHF_WRITE.0, extension.counters, extension.page));
+    entries
+}
+
+fn added<'a>(output: &Output<'a>) -> Vec<Entry<'a>> {
+    let Output { image, extension, additions, .. } = *output;
+    let mut entries = before_the_code(image, extension);
     let code = Span::sized(extension.code, additions.code.len() as u64);
-    add(CODE_SECTION, abi::SHT_PROGBITS, abi::SHF_EXECINSTR.0, code, CODE_ALIGN);
-    for table in &additions.read_only.tables {
-        match table.role {
-            Role::Evicted(_) => {}
-            Role::BuildId => add(".note.gnu.build-id", abi::SHT_NOTE, 0, table.span(), 4),
-            Role::New(name) => add(name, abi::SHT_PROGBITS, 0, table.span(), ReadOnly::ALIGN),
-        }
-    }
+    entries.extend(loaded(CODE_SECTION, abi::SHT_PROGBITS, abi::SHF_EXECINSTR.0, code, CODE_ALIGN));
+    entries.extend(additions.read_only.tables.iter().filter_map(|table| match table.role {
+        Role::Moved(_) => None,
+        Role::BuildId => loaded(".note.gnu.build-id", abi::SHT_NOTE, 0, table.span(), 4),
+        Role::New(name) => loaded(name, abi::SHT_PROGBITS, 0, table.span(), ReadOnly::ALIGN),
+    }));
+    entries.iter_mut().for_each(|entry| entry.header.offset = output.offset(entry.header.addr));
     entries
 }
 
@@ -149,8 +171,8 @@ fn string_table() -> Section<'static> {
     Section { kind: abi::SHT_STRTAB, align: 1, ..Section::default() }
 }
 
-/// Appends the unloaded sections and the section headers.
-pub(super) fn append(mut entries: Vec<Entry>, file: &mut Vec<u8>) -> Result<SectionTable, Error> {
+/// Appends the unloaded sections, the section headers and the trailer.
+pub(super) fn append(mut entries: Vec<Entry>, trailer: &Trailer, file: &mut Vec<u8>) -> Result<SectionTable, Error> {
     let names_index = entries.len();
     entries.push(Entry::new(".shstrtab", string_table(), None));
     let count = u16::try_from(entries.len()).ok().filter(|&count| count < abi::SHN_LORESERVE);
@@ -169,8 +191,6 @@ pub(super) fn append(mut entries: Vec<Entry>, file: &mut Vec<u8>) -> Result<Sect
         }
         header.write(name_offset, &mut headers);
     }
-    file.pad_to(8);
-    let offset = file.len() as u64;
-    file.extend(headers);
+    let offset = trailer.end(file, &headers);
     Ok(SectionTable { offset, count, names_index: names_index as u16 })
 }

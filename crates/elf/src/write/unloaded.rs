@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use hotfold_base::{Malformed, Writer};
 
-use super::Strings;
 use super::assemble::field;
+use super::{Strings, Trailer};
 use crate::headers::FILE_HEADER_SIZE;
 use crate::image::section_headers;
 use crate::{Error, Image, Section, Segment, Symbol, abi};
@@ -65,8 +65,9 @@ pub fn add_unloaded(mut file: Vec<u8>, added: Vec<Unloaded>, symbols: Symbols) -
     let mut sections: Vec<_> = kept.collect();
     sections.retain(|section| symbols == Symbols::Keep || !section.is_symbols());
     merge(&mut sections, added);
+    let trailer = Trailer::of(&image);
     file.truncate(end as usize);
-    append(file, sections, |section| !section.is_loaded())
+    append(file, sections, &trailer, |section| !section.is_loaded())
 }
 
 fn merge<'a>(sections: &mut Vec<Unloaded<'a>>, added: Vec<Unloaded<'a>>) {
@@ -96,7 +97,7 @@ pub fn debug_file(program: &Image, added: Vec<Unloaded>) -> Result<Vec<u8>, Erro
         }
     }
     merge(&mut sections, added);
-    append(file, sections, |_| true)
+    append(file, sections, &Trailer::default(), |_| true)
 }
 
 /// A file for the machine of `program` that holds nothing but `sections`.
@@ -111,6 +112,7 @@ pub fn object_file(program: &Image, sections: Vec<Unloaded>) -> Result<Vec<u8>, 
     append(
         file,
         headers.map(|header| Unloaded { header, bytes: Cow::default() }).into_iter().chain(sections).collect(),
+        &Trailer::default(),
         |_| true,
     )
 }
@@ -145,6 +147,7 @@ pub fn symbols_for(program: &Image, sections: &[Unloaded]) -> Vec<Unloaded<'stat
 pub(super) fn append(
     mut file: Vec<u8>,
     mut sections: Vec<Unloaded>,
+    trailer: &Trailer,
     placed: impl Fn(&Section) -> bool,
 ) -> Result<Vec<u8>, Error> {
     const LARGEST_ALIGN: u64 = 0x1000;
@@ -171,11 +174,9 @@ pub(super) fn append(
         }
         header.write(name_offset, &mut headers);
     }
-    file.pad_to(8);
-    let offset = file.len() as u64;
+    let offset = trailer.end(&mut file, &headers);
     file[field::SECTION_TABLE..][..8].copy_from_slice(&offset.to_le_bytes());
     file[field::SECTION_COUNT..][..2].copy_from_slice(&count.to_le_bytes());
     file[field::SECTION_NAMES..][..2].copy_from_slice(&(names_index as u16).to_le_bytes());
-    file.extend(headers);
     Ok(file)
 }
