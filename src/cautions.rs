@@ -1,18 +1,52 @@
-//! What an input has that its output cannot keep, or keeps with a catch.
+//! What an input has that its output cannot keep. Such an input is refused, unless the user insists.
 
 use std::path::Path;
 
+use anyhow::{Context, Result, bail};
 use hotfold_elf::{Image, Section};
 
-use crate::files::{Input, nameless_file_for};
+use crate::files::{Input, cannot_write, nameless_file_for};
+use crate::{payloads, stored_hashes};
 
-/// The warnings about `output`, which has been written.
-pub(crate) fn all(input: &Input, image: &Image, output: &Path) -> Vec<String> {
-    let cautions = match image.is_kernel() {
-        true => vec![kernel_relocations(image), kernel_debug_information(image)],
-        false => vec![trailer(image), privileges(input, output), signature(input), integrity_check(input, image)],
+/// Why an output would not work as its input does.
+struct Obstacle {
+    cause: String,
+    way_out: &'static str,
+}
+
+/// Fails if a file at `output` would not work as `input` does, unless that is `forced`. Returns the warnings to give
+/// once it is written.
+pub(crate) fn check(input: &Input, image: &Image, output: &Path, forced: bool) -> Result<Vec<String>> {
+    let warnings: Vec<_> = match image.is_kernel() {
+        true => [kernel_relocations(image), kernel_debug_information(image)].into_iter().flatten().collect(),
+        false => match &obstacles(input, output)?[..] {
+            [Obstacle { cause, way_out }, ..] if !forced => {
+                bail!("{}: {cause}; {way_out}, or give --force to write the output all the same", input.name())
+            }
+            all => {
+                all.iter().map(|Obstacle { cause, .. }| format!("it may not work as its input does: {cause}")).collect()
+            }
+        },
     };
-    cautions.into_iter().flatten().map(|caution| format!("{}: {caution}", output.display())).collect()
+    Ok(warnings.into_iter().map(|warning| format!("{}: {warning}", output.display())).collect())
+}
+
+fn obstacles(input: &Input, output: &Path) -> Result<Vec<Obstacle>> {
+    // Offsets and hashes are those of the file on the disk, whatever stands in for it.
+    let stored = Image::parse(input.stored_bytes()).with_context(|| input.name())?;
+    let attributes = input.attributes();
+    let lost = attributes.give_to(&nameless_file_for(output)?).with_context(|| cannot_write(output))?;
+
+    let hash = stored_hashes::place(&input.path, &stored);
+    let hash = hash.or_else(|| attributes.has_signature().then(|| "its extended attributes".into()));
+    let hash = hash.map(|place| format!("a hash or signature of it is stored in {place}, and will no longer fit"));
+    let privileges = (!lost.is_empty()).then(|| format!("this user cannot give the output its {}", lost.join(" and ")));
+    let found = [
+        (hash, "optimize it before that is computed"),
+        (payloads::obstacle(&stored), "optimize the program before its payload is added"),
+        (privileges, "run hotfold as root"),
+    ];
+    Ok(found.into_iter().filter_map(|(cause, way_out)| Some(Obstacle { cause: cause?, way_out })).collect())
 }
 
 fn kernel_relocations(image: &Image) -> Option<String> {
@@ -29,34 +63,4 @@ fn kernel_debug_information(image: &Image) -> Option<String> {
         .iter()
         .any(Section::is_debug)
         .then(|| "a kernel gets no DWARF; `hotfold translate` turns its addresses into those of the input's".into())
-}
-
-fn trailer(image: &Image) -> Option<String> {
-    let trailer = image.trailer();
-    trailer.iter().any(|&byte| byte != 0).then(|| {
-        format!(
-            "the {} bytes after the ELF image are kept at the end; a signature there must be made again, \
-             and an offset counted from the file's start no longer finds them",
-            trailer.len()
-        )
-    })
-}
-
-fn signature(input: &Input) -> Option<String> {
-    input.attributes().has_signature().then(|| "it lacks the input's IMA signature".into())
-}
-
-fn privileges(input: &Input, output: &Path) -> Option<String> {
-    let lost = input.attributes().give_to(&nameless_file_for(output).ok()?).ok()?;
-    (!lost.is_empty()).then(|| format!("it lacks the input's {}", lost.join(" and ")))
-}
-
-/// Certified modules keep a hash of their whole file, or of a whole segment, which any rewrite changes.
-fn integrity_check(input: &Input, image: &Image) -> Option<String> {
-    let name = input.path.file_name()?.to_string_lossy();
-    let beside = [format!(".{name}.hmac"), format!("{}.chk", name.trim_end_matches(".so"))];
-    let is_checked = beside.iter().any(|hash| input.path.with_file_name(hash).exists())
-        || image.section(".note.fdo.integrity").is_some()
-        || name == "fips.so";
-    is_checked.then(|| "the input has a stored hash of itself; in FIPS mode that must be computed again".into())
 }

@@ -9,13 +9,15 @@ use regex::bytes::Regex;
 
 use crate::Progress;
 
-/// Code to leave exactly as it is.
+/// Code to leave exactly as it is, and whether the rest of the file must go on working.
 #[derive(Clone, Debug, Default)]
 pub struct Keep {
     /// Functions whose mangled name matches any of these.
     pub names: Vec<Regex>,
     /// Functions that overlap any of these ranges of link-time addresses.
     pub ranges: Vec<Range<u64>>,
+    /// Writes an output even if it cannot keep the input's stored hash, payload or privileges, and warns instead.
+    pub force: bool,
 }
 
 impl Keep {

@@ -32,6 +32,7 @@ pub(crate) fn rewrite(
     let input = Input::original(input)?;
     let image = input.image()?;
     check_output(output)?;
+    let cautions = cautions::check(&input, &image, output, keep.force)?;
 
     progress.phase("analyze");
     let mut analyzed = Analyzed::new(&image).with_context(|| input.name())?;
@@ -62,6 +63,6 @@ pub(crate) fn rewrite(
     let pending = pending?;
     companions.iter().try_for_each(Companion::write)?;
     pending.commit()?;
-    cautions::all(&input, &image, output).iter().for_each(|caution| progress.warn(caution));
+    cautions.iter().for_each(|caution| progress.warn(caution));
     Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 })
 }

@@ -7,6 +7,7 @@ use super::terminal::Terminal;
 
 /// Write a web page that shows what optimizing a program with a profile does
 #[derive(clap::Args)]
+#[command(mut_arg("force", |force| force.hide(true)))]
 #[command(mut_arg("profile", |profile| profile.required(true)), after_help = "\
 The page is one file, and works offline.
 

@@ -49,11 +49,14 @@ pub struct KeepArgs {
     /// Leave the functions that overlap these hexadecimal addresses exactly as they are; may be repeated
     #[arg(long, value_name = "START-END", value_parser = address_range)]
     keep: Vec<Range<u64>>,
+    /// Write the output even if a stored hash will no longer fit, a payload may not be found, or privileges are lost
+    #[arg(long)]
+    force: bool,
 }
 
 impl From<KeepArgs> for Keep {
     fn from(args: KeepArgs) -> Self {
-        Self { names: args.skip, ranges: args.keep }
+        Self { names: args.skip, ranges: args.keep, force: args.force }
     }
 }
 
