@@ -15,7 +15,9 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Do it all in one step | [`Tune`] |
+//! | Tune whatever a command runs | [`TuneApplication`], or [`OptimizeApplication`] from recordings |
+//! | Use the [`Bundle`] that those write | [`Run`], [`Apply`], [`Revert`], [`CompareBundle`], [`ReportBundle`] |
+//! | Tune named files in one step | [`Tune`] |
 //! | Get a profile | [`Instrument`] and [`LiveCounts`], or [`Record`] |
 //! | Merge profiles, or write them for another tool | [`Convert`] |
 //! | Optimize | [`Optimize`] |
@@ -25,6 +27,7 @@
 //! An error's message names the file, the cause and the way out; print it with `{:#}`.
 
 mod analyzed;
+mod application;
 mod attributes;
 mod cautions;
 mod compare;
@@ -46,13 +49,17 @@ mod progress;
 mod record;
 mod report;
 pub mod shims;
+mod stand_ins;
 mod stored_hashes;
+mod survey;
 mod translate;
 mod tune;
 mod verify;
 
-pub use compare::{Compare, Comparison, Measure, SpeedUp, Verdict};
+pub use application::{Apply, OptimizeApplication, Revert, Run, TuneApplication};
+pub use compare::{Compare, CompareBundle, Comparison, Measure, SpeedUp, Verdict};
 pub use convert::{Convert, Converted, Format};
+pub use hotfold_bundle::{Action, Bundle, Entry, Fingerprint, Installed, Placed, State, Untuned};
 pub use hotfold_records::Stats;
 pub use hotfold_sampler::{End as RecordingEnd, Outcome as Recorded, Source as SampleSource};
 pub use hotfold_verify::Report as Verified;
@@ -66,7 +73,8 @@ pub use profiles::Profiles;
 pub use progress::{Progress, Silent};
 pub use record::{Record, Subject};
 pub use regex::bytes::Regex;
-pub use report::{Report, Reported};
+pub use report::{Report, ReportBundle, Reported};
+pub use survey::printable;
 pub use translate::{Translated, translate};
 pub use tune::{Tune, Tuned};
 pub use verify::verify;

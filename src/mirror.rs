@@ -18,6 +18,12 @@ pub(crate) fn scratch() -> Result<TempDir> {
     made.with_context(|| cannot_write(&std::env::temp_dir()))
 }
 
+/// Makes a directory that other users can enter, in the scratch space. Returns its canonical path.
+pub(crate) fn open_directory(path: &Path) -> Result<PathBuf> {
+    let made = std::fs::create_dir(path).and_then(|()| std::fs::set_permissions(path, Permissions::from_mode(0o711)));
+    made.and_then(|()| path.canonicalize()).with_context(|| cannot_write(path))
+}
+
 pub(crate) fn cannot_write(directory: &Path) -> String {
     format!("{}: cannot write there; point TMPDIR elsewhere", directory.display())
 }

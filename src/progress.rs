@@ -11,6 +11,9 @@ pub trait Progress: Sync {
         work();
     }
 
+    /// A sentence about what a long command is going to do next.
+    fn tell(&self, _sentence: &str) {}
+
     /// A sentence for the summary with which the command ends.
     fn summarize(&self, _sentence: &str) {}
 

@@ -72,6 +72,6 @@ impl Record {
     }
 }
 
-fn build_id_of(path: &Path) -> Option<Vec<u8>> {
+pub(crate) fn build_id_of(path: &Path) -> Option<Vec<u8>> {
     Input::open(path).ok()?.image().ok()?.build_id().map(<[u8]>::to_vec)
 }

@@ -1,9 +1,11 @@
+use std::collections::HashMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use hotfold_bundle::{Bundle, State};
 use hotfold_elf::Image;
-use hotfold_report::Subject;
+use hotfold_report::{Page, Row, Subject};
 
 use crate::analyzed::Analyzed;
 use crate::files::{Input, check_output};
@@ -22,6 +24,17 @@ pub struct Report {
     pub max_size: usize,
 }
 
+/// Writes one web page for all files of a bundle, from the profiles that they were tuned for.
+#[derive(Clone, Debug)]
+pub struct ReportBundle {
+    pub bundle: PathBuf,
+    pub output: PathBuf,
+    /// What was left alone in tuning, which a bundle does not record.
+    pub keep: Keep,
+    /// As for [`Report`], over all files.
+    pub max_size: usize,
+}
+
 /// What the written page holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Reported {
@@ -34,10 +47,17 @@ pub struct Reported {
 
 impl Report {
     pub fn run(&self, progress: &dyn Progress) -> Result<Reported> {
-        let input = Input::original(&self.input)?;
-        let image = input.image()?;
         check_output(&self.output)?;
         Pending::check_spares(&self.output, &self.input)?;
+        let mut page = Page::empty();
+        self.add_to(&mut page, &self.input.file_name().unwrap_or_default().to_string_lossy(), progress)?;
+        write(&page, &self.output)
+    }
+
+    /// Returns the number of the file in the page.
+    fn add_to(&self, page: &mut Page, name: &str, progress: &dyn Progress) -> Result<usize> {
+        let input = Input::original(&self.input)?;
+        let image = input.image()?;
         progress.phase("analyze");
         let mut analyzed = Analyzed::new(&image).with_context(|| input.name())?;
         analyzed.program.debugged = crate::debug::described_code(&input, &image);
@@ -48,11 +68,55 @@ impl Report {
         let (stats, sharers) = (&plan.stats.clone(), &plan.sharers());
         let bytes = analyzed.write(plan).with_context(|| input.name())?;
         progress.phase("write");
-        let (name, output) = (&self.input.file_name().unwrap_or_default().to_string_lossy(), &Image::parse(&bytes)?);
+        let output = &Image::parse(&bytes)?;
         let subject = Subject { name, program: &analyzed.program, profile: &profile, output, stats, sharers };
-        let page = hotfold_report::render(&subject, self.max_size)?;
-        let mut out = Pending::create(&self.output)?;
-        let written = out.writer().write_all(page.html.as_bytes());
-        Ok(Reported { functions: page.functions, disassembled: page.disassembled, size: out.finish(written)? })
+        Ok(page.add_file(&subject, self.max_size)?)
     }
+}
+
+impl ReportBundle {
+    pub fn run(&self, progress: &dyn Progress) -> Result<Reported> {
+        let bundle = Bundle::open(&self.bundle)?;
+        ensure!(
+            !bundle.files().is_empty(),
+            "{}: it has no tuned file; `hotfold status` says why",
+            self.bundle.display()
+        );
+        check_output(&self.output)?;
+        let (mut page, mut numbers, mut rows) = (Page::empty(), HashMap::new(), Vec::new());
+        for (index, entry) in bundle.files().iter().enumerate() {
+            let name = entry.path.to_string_lossy().into_owned();
+            if !numbers.contains_key(&entry.original) {
+                // At its own path, the original also finds a debug file beside it.
+                let input = if bundle.state(entry)? == State::Original {
+                    entry.path.clone()
+                } else {
+                    bundle.original_file(entry)
+                };
+                Pending::check_spares(&self.output, &input)?;
+                let room = self.max_size.saturating_sub(page.html.len()) / (bundle.files().len() - index);
+                let (output, profiles, keep) =
+                    (self.output.clone(), bundle.profile_file(entry).into(), self.keep.clone());
+                let report = Report { input, output, profiles, keep, max_size: page.html.len() + room };
+                numbers.insert(&entry.original, report.add_to(&mut page, &name, progress)?);
+            }
+            rows.push(Row {
+                name,
+                share: entry.share,
+                result: "tuned".into(),
+                file: numbers.get(&entry.original).copied(),
+            });
+        }
+        let untuned = bundle.untuned().iter().cloned();
+        rows.extend(untuned.map(|it| Row { name: it.name, share: it.share, result: it.reason, file: None }));
+        rows.sort_by(|a, b| b.share.total_cmp(&a.share));
+        page.add_application(&rows);
+        write(&page, &self.output)
+    }
+}
+
+fn write(page: &Page, output: &Path) -> Result<Reported> {
+    let mut out = Pending::create(output)?;
+    let written = out.writer().write_all(page.html.as_bytes());
+    Ok(Reported { functions: page.functions, disassembled: page.disassembled, size: out.finish(written)? })
 }

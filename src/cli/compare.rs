@@ -1,28 +1,30 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::RangedU64ValueParser;
-use hotfold::{Compare, Comparison, Measure, SpeedUp, Verdict};
+use hotfold::{Compare, CompareBundle, Comparison, Measure, SpeedUp, Verdict};
 use serde_json::{Value, json};
 
+use super::failures::Usage;
 use super::terminal::Terminal;
 
-/// Measure how much faster one file is than another
+/// Measure how much faster a bundle makes a command, or one file is than another
 #[derive(clap::Args)]
 #[command(after_help = "\
 Each run gets a fresh copy of its file, with the same name and neighbours. CMD's output is not shown.
 
 Examples:
+  hotfold compare fast -- clang++ -O2 -c other.cpp
   hotfold compare ./app ./app.fast -- {} typical-input
   hotfold compare ./app ./app.fast --interleave -- sh -c '{} < queries.sql'")]
 pub struct Args {
-    /// The baseline
+    /// A bundle, which is compared with its originals; or the baseline file
     #[arg(value_name = "A")]
     first: PathBuf,
     /// The file that may be faster
     #[arg(value_name = "B")]
-    second: PathBuf,
+    second: Option<PathBuf>,
     /// Run each file this often, 9 times at least [default: as often as fits in ten seconds]
     #[arg(short = 'n', long, value_name = "N", value_parser = rounds())]
     rounds: Option<usize>,
@@ -33,7 +35,7 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// The command to time, in which {} stands for A or B
+    /// The command to time. With two files, {} in it stands for A or B
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -48,12 +50,21 @@ const BLURRED: f64 = 1.04;
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let Self { first, second, rounds, interleave, json, command } = self;
-        let compare = Compare { files: [first, second], command, rounds, interleave };
-        let comparison = compare.run(terminal)?;
+        let (names, comparison) = match second {
+            Some(second) => {
+                let compare = Compare { files: [first, second], command, rounds, interleave };
+                (compare.files.each_ref().map(|file| file.display().to_string()), compare.run(terminal)?)
+            }
+            None if first.is_file() => bail!(Usage("give two files to compare, or the directory of a bundle".into())),
+            None => {
+                let compare = CompareBundle { bundle: first, command, rounds, interleave };
+                (["the originals".into(), compare.bundle.display().to_string()], compare.run(terminal)?)
+            }
+        };
         if json {
             return terminal.print(&format!("{:#}", to_json(&comparison)));
         }
-        terminal.print(&headline(&compare, &comparison))?;
+        terminal.print(&headline(&names, &comparison))?;
         terminal.print(&table(&comparison))?;
         let SpeedUp { low, high, .. } = comparison.deciding_measure().speed_up;
         if high / low > BLURRED {
@@ -64,8 +75,7 @@ impl Args {
     }
 }
 
-fn headline(compare: &Compare, comparison: &Comparison) -> String {
-    let [first, second] = compare.files.each_ref().map(|file| file.display());
+fn headline([first, second]: &[String; 2], comparison: &Comparison) -> String {
     let speed_up = comparison.deciding_measure().speed_up;
     let is_elapsed = comparison.elapsed.is_some_and(|elapsed| elapsed.speed_up == speed_up);
     let SpeedUp { estimate, low, high } = speed_up;

@@ -1,7 +1,9 @@
 //! Arguments, progress and messages. Each command has a module with its arguments and a `run` method.
 
+mod apply;
 mod compare;
 mod convert;
+mod failures;
 mod inspect;
 mod instrument;
 mod live;
@@ -9,9 +11,12 @@ mod manual;
 mod optimize;
 mod record;
 mod report;
+mod run;
 mod shared;
 mod shims;
+mod status;
 mod summary;
+mod table;
 mod terminal;
 mod translate;
 mod tune;
@@ -23,6 +28,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+use self::failures::Usage;
 use self::terminal::Terminal;
 
 /// Makes a finished Linux program faster, from a profile of that same program.
@@ -44,8 +50,13 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  hotfold tune ./app -o app.fast -- {} typical-input     all in one step
-  hotfold compare ./app ./app.fast -- {} other-input     what it gained
+  hotfold tune -o fast -- clang++ -O2 -c big.cpp         tune all that a command runs
+  hotfold compare fast -- clang++ -O2 -c other.cpp       what it gained
+  hotfold run fast -- make                               use it for one command
+  sudo hotfold apply fast                                or install it
+
+  hotfold tune ./app -o app.fast -- {} typical-input     one file, in one step
+  hotfold compare ./app ./app.fast -- {} other-input
 
   hotfold instrument ./app -o app.inst                   or step by step
   ./app.inst typical-input
@@ -55,6 +66,10 @@ Examples:
 enum Command {
     Tune(tune::Args),
     Compare(compare::Args),
+    Run(run::Args),
+    Apply(apply::ApplyArgs),
+    Revert(apply::RevertArgs),
+    Status(status::Args),
     Instrument(instrument::Args),
     Snapshot(live::SnapshotArgs),
     Zero(live::ZeroArgs),
@@ -69,11 +84,6 @@ enum Command {
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
 }
-
-/// A mistake in the arguments that clap did not parse. It gets clap's exit status.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
 
 pub fn main() -> ExitCode {
     if let Some(status) = shims::main() {
@@ -90,10 +100,14 @@ fn use_threads(count: Option<usize>) -> Result<()> {
 }
 
 fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
-    use_threads(cli.threads.map(NonZeroUsize::get))?;
+    use_threads(cli.threads.map(NonZeroUsize::get).filter(|_| !matches!(cli.command, Command::Run(_))))?;
     match cli.command {
         Command::Tune(args) => args.run(terminal),
         Command::Compare(args) => args.run(terminal),
+        Command::Run(args) => args.run(terminal),
+        Command::Apply(args) => args.run(terminal),
+        Command::Revert(args) => args.run(terminal),
+        Command::Status(args) => args.run(terminal),
         Command::Instrument(args) => args.run(terminal),
         Command::Snapshot(args) => args.run(terminal),
         Command::Zero(args) => args.run(terminal),

@@ -1,24 +1,31 @@
+use std::path::PathBuf;
+
 use anyhow::Result;
-use hotfold::{Layout, Optimize};
+use hotfold::{Layout, Optimize, OptimizeApplication};
 
-use super::shared::{Files, KeepArgs, ProfileArgs};
-use super::summary;
+use super::shared::{KeepArgs, ProfileArgs};
 use super::terminal::Terminal;
+use super::{summary, table};
 
-/// Write a program again, laid out for a profile
+/// Write a program again, laid out for a profile; or all the files that a recording names
 #[derive(clap::Args)]
 #[command(mut_arg("profile", |profile| profile.required_unless_present("scramble")), after_help = "\
 Examples:
   hotfold optimize ./app -p app.inst.counts -o app.fast
   hotfold optimize ./app -p perf.data profiles/ -o app.fast
+  hotfold optimize -p service.perf -o fast
   hotfold optimize ./app --scramble 1 --trap-old -o app.scrambled")]
 pub struct Args {
-    #[command(flatten)]
-    files: Files,
+    /// The program or shared library, as it is shipped [default: the files in which the recordings spend their time]
+    #[arg(value_name = "BIN")]
+    input: Option<PathBuf>,
+    /// The file to write; without BIN, the directory of a bundle
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
     #[command(flatten)]
     profiles: ProfileArgs,
     /// Use no profile, and copy everything in a random order: a test of hotfold, not an optimization
-    #[arg(long, value_name = "SEED", conflicts_with = "profile")]
+    #[arg(long, value_name = "SEED", requires = "input", conflicts_with = "profile")]
     scramble: Option<u64>,
     /// With --scramble, fill the old code that should now be unreachable with traps
     #[arg(long, requires = "scramble", conflicts_with = "profile")]
@@ -29,7 +36,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { files: Files { input, output }, profiles, scramble, trap_old, keep } = self;
+        let Self { input, output, profiles, scramble, trap_old, keep } = self;
+        let Some(input) = input else {
+            let optimize = OptimizeApplication { output, profiles: profiles.into(), keep: keep.into() };
+            table::say(terminal, &optimize.output, &optimize.run(terminal)?);
+            return Ok(());
+        };
         let layout = scramble.map_or(Layout::Profiled(profiles.into()), |seed| Layout::Scrambled { seed, trap_old });
         let optimize = Optimize { input, output, layout, keep: keep.into() };
         summary::say(terminal, &optimize.output, &optimize.run(terminal)?);

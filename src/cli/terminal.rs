@@ -10,7 +10,7 @@ use clap::builder::styling::AnsiColor;
 use hotfold::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Usage;
+use super::failures::{CannotRun, Usage};
 
 pub struct Terminal {
     quiet: bool,
@@ -76,7 +76,8 @@ impl Terminal {
         }
         let Err(error) = result else { return ExitCode::SUCCESS };
         self.complain("error", AnsiColor::Red, &format!("{error:#}"));
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        let status = error.downcast_ref().map(CannotRun::exit_status);
+        ExitCode::from(status.unwrap_or(if error.is::<Usage>() { 2 } else { 1 }))
     }
 
     fn print_timings(&self) {
@@ -112,6 +113,10 @@ impl Progress for Terminal {
 
     fn suspended(&self, work: &mut dyn FnMut()) {
         self.bar.suspend(work);
+    }
+
+    fn tell(&self, sentence: &str) {
+        self.say(sentence);
     }
 
     fn summarize(&self, sentence: &str) {

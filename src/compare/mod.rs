@@ -1,18 +1,21 @@
-//! Measures two files on the same command.
+//! Measures two files on the same command, or a bundle against its originals.
 
 mod interval;
 mod round;
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use hotfold_process::Ended;
+use anyhow::{Context, Result, ensure};
+use hotfold_bundle::{Bundle, Entry};
+use hotfold_process::{Ended, StopSignals};
 
 pub use self::interval::{SpeedUp, Verdict};
-use self::round::{Run, Track};
-use crate::{Progress, placeholders};
+use self::round::{FreshCopy, Run, Side, Track};
+use crate::files::Input;
+use crate::{Progress, mirror, placeholders, stand_ins};
 
 /// Left to itself, a comparison takes the fewest rounds, and more until it has lasted this long.
 const BUDGET: Duration = Duration::from_secs(10);
@@ -31,7 +34,18 @@ pub struct Compare {
     pub interleave: bool,
 }
 
-/// The result of a [`Compare`].
+/// Runs a command with the originals of a bundle and with its tuned files, whichever are installed.
+#[derive(Clone, Debug, Default)]
+pub struct CompareBundle {
+    pub bundle: PathBuf,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// As for [`Compare`].
+    pub rounds: Option<usize>,
+    pub interleave: bool,
+}
+
+/// The result of a [`Compare`] or a [`CompareBundle`].
 #[derive(Clone, Debug)]
 pub struct Comparison {
     pub rounds: usize,
@@ -55,35 +69,77 @@ impl Compare {
 
     /// Fails if the command ever does.
     pub fn run(&self, progress: &dyn Progress) -> Result<Comparison> {
-        let (fewest, most) = Self::ROUNDS.into_inner();
-        ensure!(Self::ROUNDS.contains(&self.rounds.unwrap_or(fewest)), "take from {fewest} to {most} rounds");
         ensure!(
             placeholders::occurs(&self.command, OsStr::new("")),
             "write {{}} where the command should name the file"
         );
-        let track = Track::new(self)?;
-
-        progress.phase("warm up");
-        track.round(0)?;
-        progress.phase("measure");
-        let (mut rounds, start) = (Vec::new(), Instant::now());
-        let is_enough = |done| self.rounds.map_or(done >= fewest && start.elapsed() > BUDGET, |wanted| done == wanted);
-        while rounds.len() < most && !is_enough(rounds.len()) {
-            // Going first may help or hurt, so they take turns at it.
-            rounds.push(track.round((rounds.len() + 1) % 2)?);
-            progress.step(rounds.len(), self.rounds.unwrap_or_else(|| expected_rounds(rounds.len(), start.elapsed())));
-        }
-
-        let is_steady = |side: usize| rounds.iter().all(|round| round[side].printed == rounds[0][side].printed);
-        if is_steady(0) && is_steady(1) && rounds[0][0].printed != rounds[0][1].printed {
-            progress.warn("the command prints one thing with the first file, and another with the second");
-        }
-        Ok(Comparison {
-            rounds: rounds.len(),
-            elapsed: (!self.interleave).then(|| Measure::of(&rounds, |ended| ended.elapsed)),
-            processor: Measure::of(&rounds, |ended| ended.processor_time),
-        })
+        let (signals, scratch) = (StopSignals::catch(), mirror::scratch()?);
+        let side = |file: &PathBuf, root| {
+            Input::open(file)?;
+            let places = mirror::build(&scratch.path().join(root), &[file]);
+            let place = places.with_context(|| mirror::cannot_write(scratch.path()))?.remove(0);
+            let command = placeholders::fill(&self.command, &[(OsStr::new(""), &place)]);
+            let copies = vec![FreshCopy { file: file.clone(), place, model: file.clone() }];
+            anyhow::Ok(Side { name: file.display().to_string(), copies, command, overlay: None })
+        };
+        let sides = [side(&self.files[0], "a")?, side(&self.files[1], "b")?];
+        measure(&Track { sides, interleave: self.interleave, signals }, self.rounds, progress)
     }
+}
+
+impl CompareBundle {
+    /// Fails if the command ever does.
+    pub fn run(&self, progress: &dyn Progress) -> Result<Comparison> {
+        let (signals, scratch, bundle) = (StopSignals::catch(), mirror::scratch()?, Bundle::open(&self.bundle)?);
+        let entries: Vec<_> = stand_ins::usable(&bundle, progress)?.into_iter().map(|usable| usable.0).collect();
+        ensure!(
+            !entries.is_empty(),
+            "{}: it has no file for this machine, so there is nothing to compare",
+            self.bundle.display()
+        );
+        entries.iter().try_for_each(|entry| bundle.copy_original(entry, io::sink()))?;
+        // The originals are put in place in the same way, so that what that way costs is not held against the bundle.
+        let side = |name: &str, directory, file_of: fn(&Bundle, &Entry) -> PathBuf| {
+            let mut copies = Vec::new();
+            for (index, entry) in entries.iter().enumerate() {
+                let directory = mirror::open_directory(&scratch.path().join(format!("{directory}{index}")))?;
+                let place = directory.join(entry.path.file_name().unwrap_or_default());
+                copies.push(FreshCopy { file: file_of(&bundle, entry), place, model: entry.path.clone() });
+            }
+            copies.iter().try_for_each(FreshCopy::make)?;
+            let overlay = stand_ins::overlay(copies.iter().map(|copy| (copy.model.clone(), copy.place.clone())))?;
+            anyhow::Ok(Side { name: name.into(), copies, command: self.command.clone(), overlay: Some(overlay) })
+        };
+        let sides =
+            [side("the originals", "a", Bundle::original_file)?, side("the tuned files", "b", Bundle::tuned_file)?];
+        measure(&Track { sides, interleave: self.interleave, signals }, self.rounds, progress)
+    }
+}
+
+fn measure(track: &Track, wanted: Option<usize>, progress: &dyn Progress) -> Result<Comparison> {
+    let (fewest, most) = Compare::ROUNDS.into_inner();
+    ensure!(Compare::ROUNDS.contains(&wanted.unwrap_or(fewest)), "take from {fewest} to {most} rounds");
+    progress.phase("warm up");
+    track.round(0)?;
+    progress.phase("measure");
+    let (mut rounds, start) = (Vec::new(), Instant::now());
+    let is_enough = |done| wanted.map_or(done >= fewest && start.elapsed() > BUDGET, |wanted| done == wanted);
+    while rounds.len() < most && !is_enough(rounds.len()) {
+        // Going first may help or hurt, so they take turns at it.
+        rounds.push(track.round((rounds.len() + 1) % 2)?);
+        progress.step(rounds.len(), wanted.unwrap_or_else(|| expected_rounds(rounds.len(), start.elapsed())));
+    }
+
+    let is_steady = |side: usize| rounds.iter().all(|round| round[side].printed == rounds[0][side].printed);
+    if is_steady(0) && is_steady(1) && rounds[0][0].printed != rounds[0][1].printed {
+        let [first, second] = track.sides.each_ref().map(|side| &side.name);
+        progress.warn(&format!("the command prints one thing with {first}, and another with {second}"));
+    }
+    Ok(Comparison {
+        rounds: rounds.len(),
+        elapsed: (!track.interleave).then(|| Measure::of(&rounds, |ended| ended.elapsed)),
+        processor: Measure::of(&rounds, |ended| ended.processor_time),
+    })
 }
 
 fn expected_rounds(done: usize, elapsed: Duration) -> usize {

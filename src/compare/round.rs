@@ -1,19 +1,17 @@
-//! One run of the command on each file.
+//! One run of the command on each side.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use hotfold_process::{Ended, Job, StopSignals};
-use tempfile::TempDir;
+use hotfold_process::{Ended, Job, Overlay, StopSignals};
 
-use super::Compare;
-use crate::files::Input;
 use crate::{mirror, placeholders};
 
 /// Long against refilling the caches, and short against the drift of a shared machine.
@@ -27,12 +25,42 @@ pub(super) struct Run {
     pub printed: u64,
 }
 
-pub(super) struct Track<'a> {
-    compare: &'a Compare,
-    /// Where each file is copied to.
-    places: Vec<PathBuf>,
-    _scratch: TempDir,
-    signals: StopSignals,
+/// One of the two things that are compared.
+pub(super) struct Side {
+    /// Completes "the command failed with ...".
+    pub name: String,
+    pub copies: Vec<FreshCopy>,
+    pub command: Vec<OsString>,
+    /// Puts the copies in place, if the command does not name them.
+    pub overlay: Option<Overlay>,
+}
+
+/// Equal files can differ by 3% through where they lie in memory. A new copy for each run turns that bias into noise.
+pub(super) struct FreshCopy {
+    pub file: PathBuf,
+    pub place: PathBuf,
+    /// The file whose mode the copy gets, and its owner if the user may give that.
+    pub model: PathBuf,
+}
+
+impl FreshCopy {
+    pub fn make(&self) -> Result<()> {
+        let make = || {
+            _ = fs::remove_file(&self.place);
+            let model = fs::metadata(&self.model)?;
+            fs::copy(&self.file, &self.place)?;
+            // A set-id bit goes only with its owner.
+            let kept = if chown(&self.place, Some(model.uid()), Some(model.gid())).is_ok() { 0o7777 } else { 0o777 };
+            fs::set_permissions(&self.place, Permissions::from_mode(model.mode() & kept))
+        };
+        make().with_context(|| mirror::cannot_write(&self.place))
+    }
+}
+
+pub(super) struct Track {
+    pub sides: [Side; 2],
+    pub interleave: bool,
+    pub signals: StopSignals,
 }
 
 struct Runner {
@@ -41,21 +69,11 @@ struct Runner {
     stderr: File,
 }
 
-impl<'a> Track<'a> {
-    pub fn new(compare: &'a Compare) -> Result<Self> {
-        let (signals, scratch, mut places) = (StopSignals::catch(), mirror::scratch()?, Vec::new());
-        for (file, root) in compare.files.iter().zip(["a", "b"]) {
-            Input::open(file)?;
-            let place = mirror::build(&scratch.path().join(root), &[file]);
-            places.extend(place.with_context(|| mirror::cannot_write(scratch.path()))?);
-        }
-        Ok(Self { compare, places, _scratch: scratch, signals })
-    }
-
-    /// The file with the index `first` goes first.
+impl Track {
+    /// The side with the index `first` goes first.
     pub fn round(&self, first: usize) -> Result<[Run; 2]> {
         let sides = [first, 1 - first];
-        let mut runs = match self.compare.interleave {
+        let mut runs = match self.interleave {
             true => self.interleaved(sides)?,
             false => [self.alone(sides[0])?, self.alone(sides[1])?],
         };
@@ -92,13 +110,14 @@ impl<'a> Track<'a> {
     }
 
     fn start(&self, side: usize) -> Result<Runner> {
-        let (file, place) = (&self.compare.files[side], &self.places[side]);
-        copy_afresh(file, place).with_context(|| mirror::cannot_write(place))?;
+        let Side { name, copies, command: words, overlay } = &self.sides[side];
+        copies.iter().try_for_each(FreshCopy::make)?;
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let mut command = placeholders::command(placeholders::fill(&self.compare.command, &[(OsStr::new(""), place)]))?;
+        let mut command = placeholders::command(words.clone())?;
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let cannot_start = || format!("cannot start {} with {}", self.compare.command[0].display(), file.display());
-        Ok(Runner { job: Job::start(command, self.compare.interleave).with_context(cannot_start)?, stdout, stderr })
+        overlay.iter().for_each(|overlay| overlay.install(&mut command));
+        let cannot_start = || format!("cannot start {} with {name}", words[0].display());
+        Ok(Runner { job: Job::start(command, self.interleave).with_context(cannot_start)?, stdout, stderr })
     }
 
     /// Waits for a slice at most.
@@ -107,17 +126,11 @@ impl<'a> Track<'a> {
         ensure!(!self.signals.arrived(), "the comparison was interrupted");
         let Some(ended) = ended else { return Ok(None) };
         if !ended.status.success() {
-            let (file, complaint) = (self.compare.files[side].display(), last_lines(&mut runner.stderr)?);
+            let (file, complaint) = (&self.sides[side].name, last_lines(&mut runner.stderr)?);
             bail!("the command failed with {file} ({}){complaint}", ended.status);
         }
         Ok(Some(Run { ended, printed: hash(&mut runner.stdout)? }))
     }
-}
-
-/// Equal files can differ by 3% through where they lie in memory. A new copy for each run turns that bias into noise.
-fn copy_afresh(file: &Path, place: &Path) -> io::Result<()> {
-    _ = fs::remove_file(place);
-    fs::copy(file, place).map(drop)
 }
 
 fn hash(file: &mut File) -> io::Result<u64> {

@@ -96,6 +96,11 @@ impl<'a> Finder<'a> {
         has_same_stem(Path::new(file.name()), self.target_path) || file.is_kernel() && self.target.is_kernel()
     }
 
+    /// Whether the binary is the target, or an output that was made from it.
+    pub fn holds_target(&self, found: Found) -> bool {
+        self.original_id(found).is_some_and(|id| id == *self.target.identity())
+    }
+
     pub fn is_copy_of_target(&self, binary: &Deployed) -> bool {
         binary.file.image().is_ok_and(|image| image.identity() == self.target.identity())
     }
@@ -228,7 +233,7 @@ fn open_binary(path: &Path) -> Result<Input> {
 }
 
 /// Where perf keeps a copy of the file with this build id. Old versions made that path the file itself.
-fn cached(build_id: &[u8]) -> Option<PathBuf> {
+pub(crate) fn cached(build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_at_checked(1)?;
     let cache = std::env::var_os("PERF_BUILDID_DIR")
         .map(PathBuf::from)

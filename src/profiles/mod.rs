@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hotfold_base::hex;
 use hotfold_formats::fdata::Fdata;
-use hotfold_formats::{DropReason, Dropped, Foreign};
+use hotfold_formats::{DropReason, Dropped, Foreign, Recording};
 use hotfold_profile::{Emphasis, Kind, Matched, Profile, Thinness};
 use hotfold_program::Program;
 use indicatif::HumanCount;
 use rayon::prelude::*;
 
 use self::addresses::Addresses;
+pub(crate) use self::deployed::cached;
 use self::recordings::Recordings;
 use self::sources::{Content, Source};
 use crate::Progress;
@@ -97,6 +98,17 @@ impl Profiles {
             progress.summarize(&describe(&dropped));
         }
         Ok(loaded)
+    }
+
+    /// Visits each file with the argument that names it alone, and its weight. Fails unless all are recordings.
+    pub(crate) fn for_each_recording(&self, mut visit: impl FnMut(PathBuf, u64, &Recording)) -> Result<()> {
+        sources::list(&self.paths)?.iter().try_for_each(|source| match source.read()? {
+            Content::Foreign(Foreign::Recording(recording)) if recording.files.iter().all(|it| !it.path.is_empty()) => {
+                visit(source.argument(), source.weight, &recording);
+                Ok(())
+            }
+            _ => bail!("{}: this kind of profile names no files; give its program before -p", source.name()),
+        })
     }
 
     /// Puts the profile on the functions of `program`.

@@ -38,9 +38,13 @@ impl<'a> Recordings<'a> {
         let (mut kinds, mut missing) = (Vec::new(), Vec::new());
         let (lifetime, weighted) = (source.lifetime(), |count: u64| count.saturating_mul(source.weight));
         recording.dropped.iter().for_each(|(reason, count)| self.dropped.add(reason, weighted(count)));
-        for (file, found) in recording.files.iter().zip(self.finder.find(&recording.files, lifetime)) {
-            let Some((found, tally)) = found else {
-                let is_namesake = self.finder.is_namesake(file);
+        let found = self.finder.find(&recording.files, lifetime);
+        let is_own = |found: &Option<(Found, Tally)>| found.as_ref().is_some_and(|it| self.finder.holds_target(it.0));
+        let own: Vec<_> = recording.files.iter().zip(&found).filter(|it| is_own(it.1)).map(|it| it.0).collect();
+        for (file, found) in recording.files.iter().zip(found) {
+            let is_neighbour = !own.contains(&file) && own.iter().any(|own| are_neighbours(own, file));
+            let Some((found, tally)) = found.filter(|_| !is_neighbour) else {
+                let is_namesake = !is_neighbour && self.finder.is_namesake(file);
                 let reason = if is_namesake { DropReason::UnknownBuild } else { DropReason::OtherFile };
                 self.dropped.add(reason, weighted(file.sample_count));
                 missing.extend(is_namesake.then_some(file));
@@ -88,6 +92,11 @@ impl<'a> Recordings<'a> {
         let mut recorded = self.finder.deployed.iter().filter(|binary| !binary.tally.is_empty());
         recorded.try_for_each(|binary| attribute(binary, &self.finder.deployed, target))
     }
+}
+
+/// Files that one process mapped from different paths are no two builds of one program, even if they share a name.
+fn are_neighbours(a: &SampledFile, b: &SampledFile) -> bool {
+    a.plain_path() != b.plain_path() && a.pids.iter().any(|pid| b.pids.contains(pid))
 }
 
 /// Whether `output` is an optimized kernel, which alone does not hold its original, and `other` is that original.

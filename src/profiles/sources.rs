@@ -73,6 +73,12 @@ pub(crate) fn collect_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>)
 }
 
 impl Source {
+    /// As `-p` would name it.
+    pub fn argument(&self) -> PathBuf {
+        let weight = if self.weight == 1 { String::new() } else { format!(":{}", self.weight) };
+        std::ffi::OsString::from_iter([self.path.as_os_str(), weight.as_ref()]).into()
+    }
+
     /// For the front of a message.
     pub fn name(&self) -> String {
         if self.path == Path::new(STANDARD_INPUT) { "standard input".into() } else { self.path.display().to_string() }

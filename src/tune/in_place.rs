@@ -23,7 +23,7 @@ const WATCHDOG: &str =
     r#"trap '' HUP INT QUIT TERM; read -r _ || { mv -f -- "$1" "$2"; [ "$1" -ef "$2" ] && rm -- "$1"; }"#;
 
 /// A path that this process alone may lend.
-pub(super) struct Place {
+pub(crate) struct Place {
     path: PathBuf,
     /// Where the original waits.
     aside: PathBuf,
@@ -108,7 +108,7 @@ impl Place {
 }
 
 /// The time during which a [`Place`] is lent.
-pub(super) struct Swap<'a> {
+pub(crate) struct Swap<'a> {
     place: &'a Place,
     watchdog: Option<Child>,
 }

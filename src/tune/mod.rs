@@ -7,16 +7,15 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
-use std::time::Duration;
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfold_process::StopSignals;
-use hotfold_sampler::End;
 
-use self::in_place::Place;
+pub(crate) use self::in_place::Place;
 use crate::files::{Input, cannot_write, check_output};
-use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, Record, Subject, mirror, placeholders};
+use crate::survey::{self, Census, Sampled, printable};
+use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, mirror, placeholders};
 
 /// Instruments a program, its libraries or both, runs a training command on them, and optimizes them.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +53,11 @@ struct Trainee<'a> {
     counts: PathBuf,
 }
 
-const INTERRUPTED: &str = "the training was interrupted; nothing was written";
+/// Samples per second while counting, which only have to tell the files apart, and for `sample`.
+const WATCHING_FREQUENCY: u32 = 499;
+const SAMPLING_FREQUENCY: u32 = 9973;
+/// Fewer samples than this are those of a command that does little but start.
+const FEWEST_TELLING_SAMPLES: u64 = 20;
 
 impl Tune {
     /// Returns an entry for each input. Fails if the training ran none of them.
@@ -115,21 +118,25 @@ impl Tune {
     fn count(&self, places: &[Place], scratch: &Path, progress: &dyn Progress) -> Result<Vec<Option<PathBuf>>> {
         let trainees = self.prepare(scratch).with_context(|| mirror::cannot_write(scratch))?;
         trainees.iter().try_for_each(|trainee| self.instrument(trainee, progress))?;
-        as_training(progress, || self.train(&trainees, places, scratch))?;
+        let sampled = as_training(progress, || self.train(&trainees, places, scratch))?;
+        let tuned = self.inputs.iter().chain(trainees.iter().map(|trainee| &trainee.instrumented));
+        warn_of_other_files(&sampled, tuned, progress);
         let has_counts = |counts: &PathBuf| counts.metadata().is_ok_and(|metadata| metadata.len() > 0);
         Ok(trainees.into_iter().map(|trainee| Some(trainee.counts).filter(has_counts)).collect())
     }
 
     /// Samples the training of the inputs themselves, and returns the recording.
     fn record(&self, scratch: &Path, progress: &dyn Progress) -> Result<PathBuf> {
-        let subject = Subject::Command(self.words_for(&self.inputs)?);
-        let record =
-            Record { output: scratch.join("training.perf"), subject, kernel: false, frequency: None, duration: None };
-        as_training(progress, || match record.run(&|_| {})?.end {
-            End::CommandExited(status) => check_training(status),
-            _ => bail!(INTERRUPTED),
-        })?;
-        Ok(record.output)
+        let (command, recording) =
+            (|| placeholders::command(self.words_for(&self.inputs)?), scratch.join("training.perf"));
+        let sampled =
+            as_training(progress, || survey::sample(&command, SAMPLING_FREQUENCY, &recording).and_then(succeeded))?;
+        ensure!(
+            sampled.unsampled.is_empty() || !sampled.recording.files.is_empty(),
+            "neither perf_event_open nor ptrace is allowed here, so nothing can be sampled; leave out --sample"
+        );
+        warn_of_other_files(&sampled, self.inputs.iter(), progress);
+        Ok(recording)
     }
 
     fn prepare(&self, scratch: &Path) -> std::io::Result<Vec<Trainee<'_>>> {
@@ -154,12 +161,12 @@ impl Tune {
         instrument.run(&Unheard(progress)).map(drop)
     }
 
-    fn train(&self, trainees: &[Trainee], places: &[Place], scratch: &Path) -> Result<()> {
-        let command = self.training_command(trainees, scratch)?;
-        let signals = StopSignals::catch();
+    fn train(&self, trainees: &[Trainee], places: &[Place], scratch: &Path) -> Result<Sampled> {
+        let _signals = StopSignals::catch();
         let swaps = places.iter().zip(trainees).map(|(place, trainee)| place.lend_to(&trainee.instrumented));
         let swaps = swaps.collect::<Result<Vec<_>>>()?;
-        let trained = run_to_its_end(command, &signals);
+        let command = || self.training_command(trainees, scratch);
+        let trained = survey::sample(&command, WATCHING_FREQUENCY, &scratch.join("training.perf")).and_then(succeeded);
         swaps.into_iter().try_for_each(|swap| swap.undo()).and(trained)
     }
 
@@ -194,34 +201,41 @@ fn base_name(path: &Path) -> &OsStr {
 }
 
 /// The training command has the terminal to itself.
-fn as_training(progress: &dyn Progress, train: impl Fn() -> Result<()>) -> Result<()> {
+pub(crate) fn as_training<T>(progress: &dyn Progress, train: impl Fn() -> Result<T>) -> Result<T> {
     progress.phase("train");
-    let mut trained = Ok(());
-    progress.suspended(&mut || trained = train());
-    trained
+    let mut trained = None;
+    progress.suspended(&mut || trained = Some(train()));
+    trained.context("the training command was not run")?
 }
 
-fn run_to_its_end(mut command: Command, signals: &StopSignals) -> Result<()> {
-    let cannot_start = format!("cannot start the training command {}", command.get_program().display());
-    let mut child = command.spawn().context(cannot_start)?;
-    loop {
-        match child.try_wait()? {
-            _ if signals.arrived() => {
-                hotfold_process::stop(child);
-                bail!(INTERRUPTED);
-            }
-            Some(status) => return check_training(status),
-            None => std::thread::sleep(Duration::from_millis(10)),
-        }
-    }
-}
-
-fn check_training(status: ExitStatus) -> Result<()> {
+fn succeeded(sampled: Sampled) -> Result<Sampled> {
     ensure!(
-        status.success(),
-        "the training command failed ({status}); nothing was written, since its profile may be incomplete"
+        sampled.status.success(),
+        "the training command failed ({}); nothing was written, since its profile may be incomplete",
+        sampled.status
     );
-    Ok(())
+    Ok(sampled)
+}
+
+/// A launcher does little itself, and tuning it alone gains nothing.
+fn warn_of_other_files<'a>(sampled: &Sampled, tuned: impl Iterator<Item = &'a PathBuf>, progress: &dyn Progress) {
+    const MOST_NAMED: usize = 4;
+    let (mut census, tuned): (_, Vec<_>) =
+        (Census::default(), tuned.filter_map(|path| path.canonicalize().ok()).collect());
+    census.add(&sampled.recording, 1);
+    let shares = census.shares(None);
+    let others: Vec<_> = shares.files.iter().filter(|file| !tuned.contains(&file.path)).collect();
+    let share: f64 = others.iter().map(|file| file.share).sum();
+    if share > 0.5 && shares.samples >= FEWEST_TELLING_SAMPLES {
+        let named = others.iter().take(MOST_NAMED).filter(|file| file.share >= others[0].share / 10.0);
+        let named: Vec<_> =
+            named.map(|file| format!("{} ({:.0}%)", printable(&file.path), file.share * 100.0)).collect();
+        progress.warn(&format!(
+            "{:.0}% of the training's time lies in other files: {}; `hotfold tune -o DIR -- CMD` tunes all that matter",
+            share * 100.0,
+            named.join(", ")
+        ));
+    }
 }
 
 /// Drops the warnings about a temporary file, which optimizing repeats for the real output.

@@ -6,6 +6,7 @@
 #[macro_use]
 mod kit;
 
+mod application;
 mod bad_inputs;
 mod compare;
 mod counts;
@@ -30,7 +31,8 @@ mod verifier;
 
 fn main() -> std::process::ExitCode {
     let modules = [
-        bad_inputs::tests, //
+        application::tests, //
+        bad_inputs::tests,
         compare::tests,
         counts::tests,
         debug::tests,

@@ -40,6 +40,7 @@ pub struct Page {
     pub functions: usize,
     /// How many of them, from the hottest down, come with their disassembly.
     pub disassembled: usize,
+    files: usize,
 }
 
 const TEMPLATE: &str = concat!(
@@ -55,12 +56,42 @@ const TEMPLATE: &str = concat!(
     "</script>\n",
 );
 
-/// To stay within `max_size` bytes, the coldest functions lose their disassembly, and then their flow graphs.
-pub fn render(subject: &Subject, max_size: usize) -> Result<Page, hotfold_records::Error> {
-    let layout = Layout::read(subject)?;
-    let part = |id: &str, packed: &str| format!("<script type=\"text/plain\" id=\"{id}\">{packed}</script>\n");
-    let mut html = TEMPLATE.to_owned() + &part("overview", &pack(&overview::describe(subject, &layout)));
-    let chunks = Chunks::fit(subject, &layout, max_size.saturating_sub(html.len()));
-    chunks.packed.iter().for_each(|(first, packed)| html += &part(&format!("from-{first}"), packed));
-    Ok(Page { html, functions: layout.functions.len(), disassembled: chunks.disassembled })
+/// A line in the table of an application.
+#[derive(serde::Serialize)]
+pub struct Row {
+    pub name: String,
+    /// Of the application's time.
+    pub share: f64,
+    pub result: String,
+    /// What [`Page::add_file`] returned for it.
+    pub file: Option<usize>,
+}
+
+impl Page {
+    pub fn empty() -> Self {
+        Self { html: TEMPLATE.into(), functions: 0, disassembled: 0, files: 0 }
+    }
+
+    /// Returns the number of the file; the page shows one at a time. To keep the page within `max_size` bytes, the
+    /// coldest functions lose their disassembly, and then their flow graphs.
+    pub fn add_file(&mut self, subject: &Subject, max_size: usize) -> Result<usize, hotfold_records::Error> {
+        let (layout, number) = (Layout::read(subject)?, self.files);
+        let prefix = if number == 0 { String::new() } else { format!("file-{number}-") };
+        self.add_part(&format!("{prefix}overview"), &pack(&overview::describe(subject, &layout)));
+        let chunks = Chunks::fit(subject, &layout, max_size.saturating_sub(self.html.len()));
+        chunks.packed.iter().for_each(|(first, packed)| self.add_part(&format!("{prefix}from-{first}"), packed));
+        self.functions += layout.functions.len();
+        self.disassembled += chunks.disassembled;
+        self.files += 1;
+        Ok(number)
+    }
+
+    /// Heads the page with a table that leads to each file.
+    pub fn add_application(&mut self, rows: &[Row]) {
+        self.add_part("application", &pack(&rows));
+    }
+
+    fn add_part(&mut self, id: &str, packed: &str) {
+        self.html += &format!("<script type=\"text/plain\" id=\"{id}\">{packed}</script>\n");
+    }
 }

@@ -3,10 +3,10 @@
 mod browser;
 
 use self::browser::Browser;
-use crate::kit::{Trial, compile, inspect, number, read, scratch};
+use crate::kit::{Trial, compile, inspect, number, read, scratch, test_file};
 
 pub fn tests() -> Vec<Trial> {
-    tests![can_be_searched_and_opened, is_repeatable_and_keeps_to_its_size]
+    tests![can_be_searched_and_opened, a_bundle_has_a_view_for_each_file, is_repeatable_and_keeps_to_its_size]
 }
 
 const HOSTILE: &str = "</script><img src=x>";
@@ -47,6 +47,24 @@ fn can_be_searched_and_opened() {
     assert_eq!(browser.evaluate("document.querySelectorAll('img, .mnemonic').length"), 0);
     assert!(browser.complaints.is_empty(), "{:#?}", browser.complaints);
     assert_eq!(browser.requests, [format!("file://{}", page.display())]);
+}
+
+fn a_bundle_has_a_view_for_each_file() {
+    cmd![test_file("programs/application/build"), "<b>"].succeeds();
+    hotfold!["tune", "-o", "fast", "--", "<b>/bin/launcher", "25"].succeeds();
+    hotfold!["report", "fast", "-o", "report.html"].succeeds();
+    let mut browser = Browser::open(&scratch("report.html"));
+    browser.texts("#headlines .card");
+    assert!(browser.texts("#files td").contains(&"the kernel".into()));
+    let other = browser.texts("#files a")[0].clone();
+    assert!(other.contains("<b>") && browser.texts("#name") == browser.texts("#files strong"));
+    browser.click("#files a");
+    browser.texts("#files a[href='?file=0']");
+    browser.texts("#headlines .card");
+    assert_eq!(browser.texts("#name"), [other]);
+    browser.click("#functions a");
+    assert!(!browser.texts("dialog .after .title").is_empty());
+    assert!(browser.complaints.is_empty(), "{:#?}", browser.complaints);
 }
 
 fn is_repeatable_and_keeps_to_its_size() {

@@ -30,8 +30,8 @@ function decodeSides({ gaps, sizes, counts, order, growth, links, text }) {
 }
 
 async function loadSides(rank) {
-  const first = (chunk) => Number(chunk.id.slice("from-".length));
-  const chunk = [...document.querySelectorAll("script[id^=from-]")].findLast((chunk) => first(chunk) <= rank);
+  const first = (chunk) => Number(chunk.id.slice(`${partPrefix}from-`.length));
+  const chunk = [...document.querySelectorAll(`script[id^=${partPrefix}from-]`)].findLast((chunk) => first(chunk) <= rank);
   const detail = chunk && (await unpack(chunk))[rank - first(chunk)];
   return detail && decodeSides(detail);
 }

@@ -3,6 +3,10 @@
 
 const byId = (id) => document.getElementById(id);
 
+/** A page for an application holds several files, and its address says which to show. */
+const fileNumber = Number(/^\?file=(\d+)$/.exec(location.search)?.[1] ?? 0);
+const partPrefix = fileNumber ? `file-${fileNumber}-` : "";
+
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);

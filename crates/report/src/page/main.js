@@ -39,13 +39,20 @@ function showHeadlines({ name, machine, buildId, version, fileSizes, stats, line
 }
 
 function plainTable(headings, rows) {
-  const cell = (tag) => (content, column) => html(tag, { class: headings[column] === "Why" ? "prose" : "" }, content);
+  const cell = (tag) => (content, column) => html(tag, { class: ["Why", "Result"].includes(headings[column]) ? "prose" : "" }, content);
   const body = rows.map((row) => html("tr", {}, row.map(cell("td"))));
   return html(
     "div",
     { class: "card scroll" },
     html("table", {}, html("thead", {}, html("tr", {}, headings.map(cell("th")))), html("tbody", {}, body)),
   );
+}
+
+function showApplication(rows) {
+  const name = ({ name, file }) =>
+    file === null ? name : file === fileNumber ? html("strong", {}, name) : html("a", { href: `?file=${file}` }, name);
+  const cells = rows.map((row) => [html("div", { class: "prose" }, name(row)), percent(row.share), row.result]);
+  byId("files").append(plainTable(["Where the time goes", "Share", "Result"], cells));
 }
 
 function showPins({ pins, weight }) {
@@ -109,7 +116,8 @@ function followAddress(report) {
   else byId("function").close();
 }
 
-const overview = await unpack(byId("overview"));
+if (byId("application")) showApplication(await unpack(byId("application")));
+const overview = await unpack(byId(`${partPrefix}overview`));
 const report = { facts: overview.facts, functions: overview.functions.map(decodeFunction) };
 const { facts } = report;
 showHeadlines(facts);

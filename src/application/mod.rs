@@ -1,0 +1,17 @@
+//! Whole applications: find the files that matter, tune them into a bundle, and put that to use.
+//!
+//! ```text
+//! samples -> shares (`survey`) -> candidates (`choice`) -> profiles (`tune`, `optimize`) -> bundle (`assembly`)
+//! ```
+
+mod assembly;
+mod choice;
+mod install;
+mod optimize;
+mod run;
+mod tune;
+
+pub use install::{Apply, Revert};
+pub use optimize::OptimizeApplication;
+pub use run::Run;
+pub use tune::TuneApplication;
