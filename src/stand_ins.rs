@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use hotfold_bundle::{Bundle, Entry, State};
 use hotfold_process::{Overlay, StandIn};
-use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Progress;
 use crate::survey::printable;
@@ -25,7 +24,9 @@ pub(crate) fn overlay(pairs: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Re
 }
 
 pub(crate) fn check_can_run(path: &Path) -> Result<()> {
-    let is_forbidden = statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    /// Linux's `ST_NOEXEC`. Stand-ins work on no other system.
+    const NOEXEC: u64 = 8;
+    let is_forbidden = rustix::fs::statvfs(path).is_ok_and(|status| status.f_flag.bits() & NOEXEC != 0);
     ensure!(!is_forbidden, "{}: programs cannot run from this file system, which is mounted noexec", path.display());
     Ok(())
 }

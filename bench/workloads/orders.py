@@ -24,7 +24,11 @@ Order = pydantic.create_model(
 
 def request(chance: random.Random, number: int, longest: int) -> Any:
     lines = [
-        {"sku": f"{chance.choice(['AB', 'XYZ', 'Q'])}-{chance.randrange(9999)}", "count": 1 + n, "price": chance.random()}
+        {
+            "sku": f"{chance.choice(['AB', 'XYZ', 'Q'])}-{chance.randrange(9999)}",
+            "count": 1 + n,
+            "price": chance.random(),
+        }
         for n in range(chance.randrange(1, longest))
     ]
     placed = f"2024-{chance.randrange(1, 13):02}-{chance.randrange(1, 29):02}T10:00:00Z"

@@ -15,6 +15,10 @@ use crate::{Convert, Format, Keep, Layout, Optimize, Profiles, Progress, Silent}
 
 /// A file that saves less than this share of its taken branches is not worth its added size.
 const SMALLEST_SAVING: f64 = 0.02;
+/// What a taken branch is worth, at the least. The C library saves a few of those, and adds a jump to every call.
+const INSTRUCTIONS_PER_BRANCH: f64 = 2.0;
+/// With fewer, a new layout and its figures would be guesses.
+const FEWEST_SAMPLES: f64 = 20.0;
 
 pub(super) struct Assembly<'a> {
     pub draft: Draft,
@@ -50,6 +54,18 @@ impl<'a> Assembly<'a> {
         }
     }
 
+    /// As [`Self::add`], from recordings with this many samples in all.
+    pub fn add_sampled(&mut self, candidate: &Candidate, recordings: &Profiles, samples: u64) -> Result<()> {
+        // Samples hardly tell how often a short function is called, and in the C library that decides.
+        let reason = match candidate.share() * samples as f64 >= FEWEST_SAMPLES {
+            true if candidate.is_c_library() => "samples cannot tell whether the C library would gain",
+            true => return self.add(candidate, recordings),
+            false => "it has too few samples",
+        };
+        self.untuned.push(candidate.left_alone(reason));
+        Ok(())
+    }
+
     /// The bundle also gets the profile, for reports and for the next build, unless that is in place already.
     pub fn add(&mut self, candidate: &Candidate, profiles: &Profiles) -> Result<()> {
         self.progress.tell(&format!("Optimizing {}", printable(candidate.path())));
@@ -75,9 +91,10 @@ impl<'a> Assembly<'a> {
         let optimize = Optimize { input, output: workplace.into(), layout, keep: self.keep.clone() };
         let progress = OneFile { progress: self.progress, warnings: Default::default() };
         let stats = optimize.run(&progress)?.stats;
-        let [before, after] =
-            ["before", "after"].map(|side| stats.get(&format!("taken_branches.{side}")).unwrap_or(0.0));
-        ensure!(after < before * (1.0 - SMALLEST_SAVING), "it would not gain: it would take about as many branches");
+        let sides = |key| ["before", "after"].map(|side| stats.get::<f64>(&format!("{key}.{side}")).unwrap_or(0.0));
+        let ([before, after], instructions) = (sides("taken_branches"), sides("instructions"));
+        let saved = before - after + (instructions[0] - instructions[1]) / INSTRUCTIONS_PER_BRANCH;
+        ensure!(after <= before && saved > before * SMALLEST_SAVING, "it would not gain");
         ensure!(Fingerprint::of_file(workplace)? != candidate.original, "it is tuned for this already");
 
         let output = self.draft.profile_file(&candidate.original);

@@ -39,6 +39,11 @@ impl Candidate {
         self.places.iter().map(|place| place.1).sum()
     }
 
+    pub fn is_c_library(&self) -> bool {
+        let name = self.path().file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("libc.so") || name.starts_with("libc-2.")
+    }
+
     pub fn left_alone(&self, reason: &str) -> Untuned {
         untuned(self.path(), self.share(), reason)
     }
@@ -106,7 +111,7 @@ fn examine(file: &BusyFile, found: &Path, draft: &Draft) -> Result<Candidate> {
     let input = Input::open(found)?;
     let image = input.image()?;
     ensure!(!draft.replaces(&file.path), "it lies in the bundle that is being replaced");
-    ensure!(!is_loader(&file.path), "the dynamic loader is left alone");
+    ensure!(!is_loader(&file.path), "it is the dynamic loader");
 
     let current = Fingerprint::of_file(found)?;
     let (places, recordings, found) =

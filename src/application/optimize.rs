@@ -1,5 +1,6 @@
 //! Tunes the files that recordings name.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -43,7 +44,10 @@ impl OptimizeApplication {
             self.profiles.names()
         );
 
-        let (candidates, untuned) = choice::choose(&shares, &draft, |file| self.locate(file));
+        let pids: BTreeSet<_> = shares.files.iter().flat_map(|file| file.pids.iter().copied()).collect();
+        let running: Vec<_> =
+            pids.into_iter().filter(|pid| Path::new(&format!("/proc/{pid}/root/")).exists()).collect();
+        let (candidates, untuned) = choice::choose(&shares, &draft, |file| self.locate(file, &running));
         if let Some(missed) = untuned.iter().find(|row| row.reason.starts_with(NOT_FOUND)) {
             let way_out = "name a copy, or the root file system that it ran in, with --profiled-binary";
             let message = format!("{}: {}; {way_out}", missed.name.escape_debug(), missed.reason);
@@ -57,7 +61,8 @@ impl OptimizeApplication {
             // A file without a build id is taken for the one that ran only on the user's word.
             let is_given = self.profiles.binaries.iter().any(|given| candidate.input.starts_with(given));
             let binaries = Vec::from_iter(is_given.then(|| candidate.input.clone()));
-            assembly.add(candidate, &Profiles { paths, binaries, max_stale: self.profiles.max_stale })?;
+            let recordings = Profiles { paths, binaries, max_stale: self.profiles.max_stale };
+            assembly.add_sampled(candidate, &recordings, shares.samples)?;
         }
         assembly.finish()
     }
@@ -73,11 +78,13 @@ impl OptimizeApplication {
         Ok(profiles)
     }
 
-    /// Looks among the given files, at the file's path here, in the containers of its processes, and in perf's cache.
-    fn locate(&self, file: &BusyFile) -> Result<PathBuf, String> {
+    /// Looks among the given files, at the file's path here, in containers, and in perf's cache. The file's own
+    /// processes may have ended, so the containers of all recorded processes that are `running` count.
+    fn locate(&self, file: &BusyFile, running: &[u32]) -> Result<PathBuf, String> {
         let (given, inner) = (&self.profiles.binaries, file.path.strip_prefix("/").unwrap_or(&file.path));
         let in_roots = given.iter().filter(|it| it.is_dir()).map(|root| root.join(inner));
-        let in_containers = file.pids.iter().map(|pid| Path::new(&format!("/proc/{pid}/root")).join(inner));
+        let in_containers =
+            file.pids.iter().chain(running).map(|pid| Path::new(&format!("/proc/{pid}/root")).join(inner));
         let anywhere_given = given.iter().flat_map(|given| {
             let mut files = Vec::new();
             _ = collect_files(given, 0, &mut files);

@@ -90,7 +90,9 @@ impl TuneApplication {
         if can_count {
             training.count_and_add(candidates, &survey, &mut assembly)?;
         } else {
-            candidates.iter().try_for_each(|candidate| assembly.add(candidate, &training.recording().into()))?;
+            candidates.iter().try_for_each(|candidate| {
+                assembly.add_sampled(candidate, &training.recording().into(), survey.shares.samples)
+            })?;
         }
         assembly.finish()
     }
@@ -260,7 +262,7 @@ impl Training<'_> {
                     printable(candidate.path())
                 ));
             }
-            assembly.add(&candidate, &self.recording().into())?;
+            assembly.add_sampled(&candidate, &self.recording().into(), survey.shares.samples)?;
         }
         Ok(())
     }

@@ -169,7 +169,8 @@ fn a_hostile_bundle_replaces_nothing() {
     let (before, manifest) = (snapshot(&scratch("app")), read(scratch("fast/manifest.json")));
     let hash = cmd!["sha256sum", write("victim", "text")].succeeds().stdout[..64].to_owned();
     let victim = serde_json::json!({ "size": 4, "sha256": hash });
-    let edits: [(&dyn Fn(&mut Value), &str); 4] = [
+    type Edit<'a> = &'a dyn Fn(&mut Value);
+    let edits: [(Edit, &str); 4] = [
         (&|file| file["path"] = format!("/x/..{}", file["path"].as_str().unwrap()).into(), "`..`"),
         (&|file| file["original"]["sha256"] = "../../victim".into(), "hexadecimal"),
         (&|file| file["tuned"]["sha256"] = "0".repeat(64).into(), "damaged"),

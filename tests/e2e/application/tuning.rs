@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Trial> {
         what_cannot_gain_is_left_out_with_a_reason,
         a_failure_leaves_the_older_bundle,
         a_recording_makes_a_bundle,
+        the_files_of_a_running_container_are_found,
     ]
 }
 
@@ -176,4 +177,20 @@ fn a_recording_makes_a_bundle() {
 
     let profile = scratch("fast/profiles").read_dir().unwrap().next().unwrap().unwrap().path();
     hotfold!["optimize", "-p", profile, "-o", "other"].fails_with("names no files");
+}
+
+fn the_files_of_a_running_container_are_found() {
+    require_root();
+    build_in("app");
+    cmd!["sh", "-c", "mkdir inside; mkfifo ready"].succeeds();
+    let script = "mount --bind app inside; echo >ready; while :; do inside/libexec/helper 20; done";
+    let container = cmd!["unshare", "-m", "sh", "-ec", script].spawn();
+    cmd!["cat", "ready"].succeeds();
+    let pid = container.child.id().to_string();
+    hotfold!["record", "-o", "web.perf", "--pid", pid, "--seconds", "1", "-F", "5000"].succeeds();
+    hotfold!["optimize", "-p", "web.perf", "-o", "fast"].succeeds();
+    drop(container);
+    assert_eq!(status_of(&status("fast"), "inside/libexec/helper")["state"], "changed");
+    hotfold!["apply", "fast", "--to", "app"].succeeds();
+    assert_eq!(cmd![scratch(HELPER), "0"].succeeds().stdout, "tuned\n");
 }

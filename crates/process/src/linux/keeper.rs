@@ -20,6 +20,7 @@ use super::proc::{self, Family};
 use super::tracer;
 use crate::terms::Account;
 
+pub(super) const NAME: &str = "hotfold-keeper";
 /// Orphans count as idle if they use no more than a tick in this time.
 const WINDOW: Duration = Duration::from_millis(400);
 /// The longest wait for busy orphans, and again for their end after the signal.
@@ -66,6 +67,7 @@ impl Keeper {
 
 fn keep(command: pid_t, mut report: &File) -> io::Result<()> {
     close_all_but(&[report.as_raw_fd()]);
+    _ = std::fs::write("/proc/self/comm", NAME);
     let mut children = Children::new(command);
     while children.status.is_none() && !children.is_hurried {
         children.wait(PATIENCE, |children| children.status.is_some());

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use libc::pid_t;
 
-use super::forked;
 use super::proc::{self, Family};
 use super::ptrace::{Registers, Stop, Tracee};
+use super::{forked, keeper};
 use crate::terms::Polled;
 use crate::{StopSignals, stop};
 
@@ -77,8 +77,10 @@ fn processor_time() -> Duration {
 }
 
 fn running_threads(process: pid_t) -> impl Iterator<Item = pid_t> {
-    let is_running =
-        move |thread: &pid_t| proc::status(&format!("/proc/{process}/task/{thread}")).is_some_and(|it| it.is_running);
+    let is_running = move |thread: &pid_t| {
+        proc::status(&format!("/proc/{process}/task/{thread}"))
+            .is_some_and(|it| it.is_running && it.name != keeper::NAME)
+    };
     proc::numbered_entries(&format!("/proc/{process}/task")).filter(is_running)
 }
 
