@@ -1,3 +1,4 @@
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -28,7 +29,16 @@ pub enum Layout {
 
 impl Optimize {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
-        rewrite(&self.input, &self.output, &self.keep, progress, |analyzed| self.plan(analyzed, progress))
+        let links = self.output.metadata().map_or(1, |replaced| replaced.nlink());
+        let outcome =
+            rewrite(&self.input, &self.output, &self.keep, progress, |analyzed| self.plan(analyzed, progress))?;
+        if links > 1 {
+            progress.warn(&format!(
+                "{}: it had {links} hard links, and the others keep the old file; `hotfold apply` replaces all names",
+                self.output.display()
+            ));
+        }
+        Ok(outcome)
     }
 
     fn plan(&self, analyzed: &Analyzed, progress: &dyn Progress) -> Result<Plan> {

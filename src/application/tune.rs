@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfold_bundle::{Bundle, Draft};
-use hotfold_process::{Account, Keeper, Overlay, Replay, StopSignals};
+use hotfold_process::{Account, Keeper, Overlay, Replay, StopSignals, run_to_its_end};
 use tempfile::TempDir;
 
 use super::assembly::{Assembly, OneFile};
@@ -166,7 +166,11 @@ impl Training<'_> {
         let frequency = if can_count { SURVEY_FREQUENCY } else { TRAINING_FREQUENCY };
         let (sampled, account) =
             self.run_command(None, |command| survey::sample(command, frequency, &self.recording()))?;
-        ensure!(account.status.success(), "the training command failed ({}); nothing was written", account.status);
+        ensure!(
+            account.status.success(),
+            "the training command failed ({}); nothing was written. If that is expected, wrap it in sh -c '... || true'",
+            account.status
+        );
 
         let mut census = Census::default();
         census.add(&sampled.recording, 1);
@@ -301,7 +305,10 @@ impl Training<'_> {
         let overlay = stand_ins::overlay(pairs)?;
         let swaps = trainees.iter().filter_map(|it| Some(it.place.as_ref()?.lend_to(&it.instrumented)));
         let swaps = swaps.collect::<Result<Vec<_>>>()?;
-        let trained = self.run_command(Some(&overlay), |command| run_to_its_end(command()?, signals));
+        let trained = self.run_command(Some(&overlay), |command| {
+            let ended = run_to_its_end(command()?, signals).context("cannot start the training command again")?;
+            ended.context(INTERRUPTED)
+        });
         let (_, account) = swaps.into_iter().try_for_each(|swap| swap.undo()).and(trained)?;
         if !account.status.success() {
             bail!(
@@ -312,19 +319,6 @@ impl Training<'_> {
         }
         Ok(account)
     }
-}
-
-fn run_to_its_end(mut command: Command, signals: &StopSignals) -> Result<()> {
-    let cannot_start = format!("cannot start the training command {}", command.get_program().display());
-    let mut child = command.spawn().context(cannot_start)?;
-    while !signals.arrived() {
-        if child.try_wait()?.is_some() && !signals.arrived() {
-            return Ok(());
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    hotfold_process::stop(child);
-    bail!(INTERRUPTED)
 }
 
 /// Where nothing could be sampled, the counts divide the `time` outside the kernel.

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Trial> {
         a_program_and_its_library_train_together,
         a_library_is_found_without_being_named,
         a_file_that_never_ran_is_named,
+        hard_links_that_keep_the_old_file_are_mentioned,
         a_library_of_short_functions_gains_no_branches,
         in_place_serves_commands_that_find_the_files_themselves,
         in_place_restores_however_the_training_ends,
@@ -57,6 +58,13 @@ fn a_file_that_never_ran_is_named() {
     let outcome = hotfold!["tune", "bin/app", idle, "-o", "fast", "--", "{}", "input"].fails_with("never ran");
     assert!(outcome.stderr.contains("small") && scratch("fast/app").exists() && !scratch("fast/small").exists());
     hotfold!["tune", LIBRARY, "lib/libdigest.so.1", "-o", "fast", "--", "true"].fails_with("one file");
+}
+
+fn hard_links_that_keep_the_old_file_are_mentioned() {
+    let program = compile("small.c", "").file;
+    fs::hard_link(&program, scratch("alias")).unwrap();
+    let tune = || hotfold!["tune", program, "-o", program, "--", "{}"].succeeds();
+    assert!(tune().complains_of("2 hard links") && !tune().complains_of("hard links"));
 }
 
 fn a_library_of_short_functions_gains_no_branches() {

@@ -1,11 +1,11 @@
-//! On other systems than Linux, programs can be rewritten but not trained.
+//! On other systems than Linux, no command can be watched or shown other files.
 
 use std::io;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::StopSignals;
+use crate::signals::{StopSignals, run_to_its_end};
 use crate::terms::{Account, Polled, StandIn, Way};
 
 fn needs_linux<T>() -> io::Result<T> {
@@ -18,8 +18,9 @@ pub(crate) fn try_out(_way: Way, _stand_ins: &[StandIn]) -> io::Result<()> {
 
 pub(crate) fn install(_way: Way, _stand_ins: Arc<[StandIn]>, _command: &mut Command) {}
 
-pub fn run_polled(_command: Command, _period: Duration, _signals: &StopSignals) -> io::Result<Polled> {
-    needs_linux()
+/// It runs the command, and takes no samples.
+pub fn run_polled(command: Command, _period: Duration, signals: &StopSignals) -> io::Result<Polled> {
+    Ok(Polled { status: run_to_its_end(command, signals)?, ..Polled::default() })
 }
 
 pub struct Keeper;

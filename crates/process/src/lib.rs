@@ -15,6 +15,6 @@ pub use job::{Ended, Job};
 pub use lock::try_lock_byte;
 pub use overlay::Overlay;
 pub use replay::Replay;
-pub use signals::{StopSignals, stop};
+pub use signals::{StopSignals, run_to_its_end, stop};
 pub use system::{Keeper, run_polled};
 pub use terms::{Account, Code, Polled, StandIn, Way};

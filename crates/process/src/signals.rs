@@ -1,6 +1,7 @@
 //! Turns the signals that ask a program to stop into a flag, so that it can put things in order first.
 
-use std::process::Child;
+use std::io;
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,21 @@ impl Drop for StopSignals {
         }
         if !self.0.contains(&handler()) {
             ARRIVED.store(false, Ordering::Relaxed);
+        }
+    }
+}
+
+/// `None` if a signal asked to stop, and the command has been ended.
+pub fn run_to_its_end(mut command: Command, signals: &StopSignals) -> io::Result<Option<ExitStatus>> {
+    let mut child = command.spawn()?;
+    loop {
+        match child.try_wait()? {
+            _ if signals.arrived() => {
+                stop(child);
+                return Ok(None);
+            }
+            Some(status) => return Ok(Some(status)),
+            None => std::thread::sleep(Duration::from_millis(10)),
         }
     }
 }

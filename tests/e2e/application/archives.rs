@@ -81,7 +81,7 @@ fn image_archives_stay_what_they_are() {
 
     make("new-docker", "new.tar");
     hotfold!["apply", "fast", "--to", write("cut.tar", &read(scratch("new.tar"))[..30000])].fails_with("cut short");
-    hotfold!["apply", "fast", "--to", "new.tar"].succeeds();
+    assert!(hotfold!["apply", "fast", "--to", "new.tar"].succeeds().complains_of("attestations"));
     assert_is_tuned("docker-archive:new.tar");
     assert_is_tuned("oci-archive:new.tar:v1");
 }

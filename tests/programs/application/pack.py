@@ -86,7 +86,7 @@ def config(plain: list[bytes]) -> bytes:
     return json.dumps({"architecture": "amd64", "os": "linux", "rootfs": rootfs, **settings}).encode()
 
 
-def layout(plain: list[bytes], compressions: list[str]) -> dict[str, bytes]:
+def layout(plain: list[bytes], compressions: list[str], is_nested: bool = False) -> dict[str, bytes]:
     files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
 
     def blob(kind: str, data: bytes) -> dict[str, object]:
@@ -100,6 +100,14 @@ def layout(plain: list[bytes], compressions: list[str]) -> dict[str, bytes]:
 
     parts = {"config": blob("config.v1+json", config(plain)), "layers": list(map(layer, plain, compressions))}
     manifest = blob("manifest.v1+json", json.dumps({"schemaVersion": 2, **parts}).encode())
+    if is_nested:
+        # As BuildKit writes it: with a platform that was not pulled, and an attestation.
+        absent = manifest | {"digest": f"sha256:{'0' * 64}", "platform": {"architecture": "s390x", "os": "linux"}}
+        statement = parts | {"layers": [blob("statement+json", b"{}")]}
+        attestation = blob("manifest.v1+json", json.dumps({"schemaVersion": 2, **statement}).encode())
+        attestation["annotations"] = {"vnd.docker.reference.digest": manifest["digest"]}
+        listed = [manifest | {"platform": {"architecture": "amd64", "os": "linux"}}, absent, attestation]
+        manifest = blob("index.v1+json", json.dumps({"schemaVersion": 2, "manifests": listed}).encode())
     manifest["annotations"] = {"org.opencontainers.image.ref.name": "v1"}
     return files | {"index.json": json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode()}
 
@@ -114,7 +122,11 @@ def docker_save(output: str, is_oci: bool) -> None:
     plain = layers([])
     names = [f"blobs/sha256/{sha256(layer)}" if is_oci else f"{sha256(layer)}/layer.tar" for layer in plain]
     config_name = f"blobs/sha256/{sha256(config(plain))}" if is_oci else f"{sha256(config(plain))}.json"
-    files = layout(plain, [""] * 3) if is_oci else {config_name: config(plain), **dict(zip(names, plain, strict=True))}
+    files = (
+        layout(plain, [""] * 3, is_nested=True)
+        if is_oci
+        else {config_name: config(plain), **dict(zip(names, plain, strict=True))}
+    )
     files["manifest.json"] = json.dumps([{"Config": config_name, "RepoTags": ["app:v1"], "Layers": names}]).encode()
     files["repositories"] = json.dumps({"app": {"v1": sha256(plain[-1])}}).encode()
     Path(output).write_bytes(tar([member(name, data) for name, data in files.items()]))

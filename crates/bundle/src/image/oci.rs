@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use oci_spec::image::{Descriptor, Digest, ImageIndex, ImageManifest, MediaType};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::extend::Extender;
 use super::store::Store;
@@ -24,6 +25,10 @@ pub(super) fn blob_name(content: &Fingerprint) -> String {
 }
 
 pub(super) fn update(store: &mut Store, extender: &mut Extender) -> Result<()> {
+    // Docker 25 writes null there for an image without a tag.
+    if store.read_json::<Value>(INDEX)?.get("manifests") == Some(&Value::Null) {
+        return Ok(());
+    }
     let mut index = store.read_json(INDEX)?;
     if (Updater { store, extender, updated: BTreeMap::new() }).index(&mut index, 0)? {
         store.add_bytes(INDEX, &to_json(&index)?)?;
@@ -76,8 +81,9 @@ impl Updater<'_, '_> {
             let mut index = self.store.read_json(&name)?;
             self.index(&mut index, depth + 1)?.then(|| to_json(&index))
         } else if *kind == MediaType::ImageManifest || kind.as_ref() == DOCKER_MANIFEST {
-            let mut manifest = self.store.read_json(&name)?;
-            self.manifest(&mut manifest, kind.as_ref() == DOCKER_MANIFEST)?.then(|| to_json(&manifest))
+            let mut manifest: ImageManifest = self.store.read_json(&name)?;
+            let is_here = depth == 0 || manifest.layers().iter().all(|layer| self.store.has(&name_of(layer)));
+            (is_here && self.manifest(&mut manifest, kind.as_ref() == DOCKER_MANIFEST)?).then(|| to_json(&manifest))
         } else {
             None
         };
@@ -93,7 +99,7 @@ impl Updater<'_, '_> {
         let is_image = (*config.media_type() == MediaType::ImageConfig
             || config.media_type().as_ref() == DOCKER_CONFIG)
             && manifest.layers().iter().all(|layer| layer.media_type().as_ref().contains(".tar"));
-        if !is_image {
+        if !is_image || manifest.layers().is_empty() {
             return Ok(false);
         }
         let layers: Vec<_> = manifest.layers().iter().map(name_of).collect();

@@ -13,8 +13,8 @@ use libc::pid_t;
 use super::proc::{self, Family};
 use super::ptrace::{Registers, Stop, Tracee};
 use super::{forked, keeper};
+use crate::signals::{StopSignals, stop};
 use crate::terms::Polled;
-use crate::{StopSignals, stop};
 
 /// How soon a thread that was asked to stop is looked at again.
 const PAUSE: Duration = Duration::from_micros(50);
