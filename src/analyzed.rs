@@ -1,14 +1,14 @@
 //! A program or a kernel. The two are profiled alike, and planned and written each in its own way.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hotfold_elf::Image;
 use hotfold_kernel::Kernel;
 use hotfold_program::Program;
 use hotfold_records::Tallied;
-use hotfold_rewrite::{Plan, Scramble};
+use hotfold_rewrite::{Controls, Plan, Scramble};
 
-/// For hotfold's tests. Their programs are often too small to gain, and are there to see their functions copied.
-const COPY_ALL: &str = "HOTFOLD_COPY_ALL";
+use crate::files::Input;
+use crate::{Keep, Progress, debug};
 
 pub(crate) struct Analyzed<'a> {
     pub program: Program<'a>,
@@ -24,21 +24,26 @@ impl<'a> Analyzed<'a> {
         Ok(Self { program, kernel: Some(kernel) })
     }
 
-    pub fn optimize(&self, profile: &[Tallied]) -> Result<Plan> {
+    /// The program that `input` holds, with what the user wants left alone pinned.
+    pub fn of(input: &Input, image: &'a Image<'a>, keep: &Keep, progress: &dyn Progress) -> Result<Self> {
+        let mut analyzed = Self::new(image).with_context(|| input.name())?;
+        analyzed.program.debugged = debug::described_code(input, image);
+        keep.apply(&mut analyzed.program, progress).with_context(|| input.name())?;
+        Ok(analyzed)
+    }
+
+    pub fn optimize(&self, profile: &[Tallied], controls: &Controls) -> Result<Plan> {
         Ok(match &self.kernel {
-            Some(kernel) => kernel.optimize(&self.program, profile)?,
-            None if std::env::var_os(COPY_ALL).is_some_and(|value| value == "1") => {
-                Plan::optimize_all(&self.program, profile)?
-            }
-            None => Plan::optimize(&self.program, profile)?,
+            Some(kernel) => kernel.optimize(&self.program, profile, controls)?,
+            None => hotfold_rewrite::optimize(&self.program, profile, controls)?,
         })
     }
 
     /// A kernel's old code is always filled with traps.
-    pub fn scramble(&self, options: Scramble) -> Result<Plan> {
+    pub fn scramble(&self, options: Scramble, controls: &Controls) -> Result<Plan> {
         Ok(match &self.kernel {
-            Some(kernel) => kernel.scramble(&self.program, options.seed)?,
-            None => Plan::scramble(&self.program, options)?,
+            Some(kernel) => kernel.scramble(&self.program, options.seed, controls)?,
+            None => hotfold_rewrite::scramble(&self.program, options, controls)?,
         })
     }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use hotfold_profile::bolt::Names;
 use hotfold_program::Program;
-use hotfold_rewrite::{Instrumentation, Plan};
+use hotfold_rewrite::{Instrumentation, instrument};
 
 use crate::analyzed::Analyzed;
 use crate::pipeline::rewrite;
@@ -30,11 +30,15 @@ impl Instrument {
 
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
-        rewrite(&self.input, &self.output, &self.keep, progress, |Analyzed { program, .. }| {
+        rewrite(&self.input, &self.output, &self.keep, progress, |Analyzed { program, .. }, controls| {
             require_movable_code(program).with_context(|| self.input.display().to_string())?;
             progress.phase("add counters");
             let name_suffixes = Names::new(program).suffixes();
-            let plan = Plan::instrument(program, &Instrumentation { counts_path, atomic: self.atomic, name_suffixes });
+            let plan = instrument(
+                program,
+                &Instrumentation { counts_path: counts_path.clone(), atomic: self.atomic, name_suffixes },
+                controls,
+            );
             plan.with_context(|| self.input.display().to_string())
         })
     }

@@ -33,6 +33,7 @@ mod cautions;
 mod compare;
 mod convert;
 mod debug;
+mod developer;
 mod files;
 mod inspect;
 mod instrument;

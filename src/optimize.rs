@@ -2,8 +2,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hotfold_records::Tallied;
-use hotfold_rewrite::{Plan, Scramble};
+use hotfold_program::Program;
+use hotfold_records::{Stats, Tallied};
+use hotfold_rewrite::{Controls, Plan, Scramble};
 
 use crate::analyzed::Analyzed;
 use crate::pipeline::rewrite;
@@ -29,9 +30,22 @@ pub enum Layout {
 
 impl Optimize {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
-        let links = self.output.metadata().map_or(1, |replaced| replaced.nlink());
-        let outcome =
-            rewrite(&self.input, &self.output, &self.keep, progress, |analyzed| self.plan(analyzed, progress))?;
+        let (links, mut settled) = (self.output.metadata().map_or(1, |replaced| replaced.nlink()), None);
+        let outcome = rewrite(&self.input, &self.output, &self.keep, progress, |analyzed, controls| {
+            let plan = match self.layout {
+                Layout::Profiled(ref profiles) => match &mut settled {
+                    Some(settled) => settled,
+                    none => none.insert(Settled::load(profiles, &self.input, &analyzed.program, progress)?),
+                }
+                .plan(analyzed, controls, progress),
+                Layout::Scrambled { seed, trap_old } => {
+                    progress.phase("scramble");
+                    analyzed.scramble(Scramble { seed, trap_old }, controls)
+                }
+            };
+            plan.with_context(|| self.input.display().to_string())
+        })?;
+        rayon::spawn(move || drop(settled));
         if links > 1 {
             progress.warn(&format!(
                 "{}: it had {links} hard links, and the others keep the old file; `hotfold apply` replaces all names",
@@ -40,40 +54,30 @@ impl Optimize {
         }
         Ok(outcome)
     }
-
-    fn plan(&self, analyzed: &Analyzed, progress: &dyn Progress) -> Result<Plan> {
-        match self.layout {
-            Layout::Profiled(ref profiles) => {
-                let (plan, counts) = plan_for(profiles, &self.input, analyzed, progress)?;
-                rayon::spawn(move || drop(counts));
-                Ok(plan)
-            }
-            Layout::Scrambled { seed, trap_old } => {
-                progress.phase("scramble");
-                analyzed.scramble(Scramble { seed, trap_old }).with_context(|| self.input.display().to_string())
-            }
-        }
-    }
 }
 
-/// The plan for these profiles of the program at `input`, and the counts that it rests on.
-pub(crate) fn plan_for(
-    profiles: &Profiles,
-    input: &Path,
-    analyzed: &Analyzed,
-    progress: &dyn Progress,
-) -> Result<(Plan, Vec<Tallied>)> {
-    let program = &analyzed.program;
-    progress.phase("read profiles");
-    let Loaded { profile, emphasis } = profiles.load(input, program, progress)?;
-    progress.phase("infer");
-    let matched = profiles.matched(profile, program, progress)?;
-    profiles.warn_if_thin(&matched, progress);
-    let fit = matched.stats();
-    let functions = matched.settle(program, &emphasis);
-    progress.phase("lay out");
-    let mut plan = analyzed.optimize(&functions).with_context(|| input.display().to_string())?;
-    plan.record_counts(program, &functions);
-    plan.stats.0.extend(fit.0);
-    Ok((plan, functions))
+/// The counts that profiles come to for one program.
+pub(crate) struct Settled {
+    pub functions: Vec<Tallied>,
+    /// How well the profiles fit it.
+    fit: Stats,
+}
+
+impl Settled {
+    pub fn load(profiles: &Profiles, input: &Path, program: &Program, progress: &dyn Progress) -> Result<Self> {
+        progress.phase("read profiles");
+        let Loaded { profile, emphasis } = profiles.load(input, program, progress)?;
+        progress.phase("infer");
+        let matched = profiles.matched(profile, program, progress)?;
+        profiles.warn_if_thin(&matched, progress);
+        let fit = matched.stats();
+        Ok(Self { functions: matched.settle(program, &emphasis), fit })
+    }
+
+    pub fn plan(&self, analyzed: &Analyzed, controls: &Controls, progress: &dyn Progress) -> Result<Plan> {
+        progress.phase("lay out");
+        let mut plan = analyzed.optimize(&self.functions, controls)?;
+        plan.stats.0.extend(self.fit.0.clone());
+        Ok(plan)
+    }
 }

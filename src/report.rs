@@ -9,9 +9,9 @@ use hotfold_report::{Page, Row, Subject};
 
 use crate::analyzed::Analyzed;
 use crate::files::{Input, check_output};
-use crate::optimize::plan_for;
+use crate::optimize::Settled;
 use crate::pending::Pending;
-use crate::{Keep, Profiles, Progress};
+use crate::{Keep, Profiles, Progress, developer};
 
 /// Writes a web page that shows what [`Optimize`](crate::Optimize) does with the same program and profiles.
 #[derive(Clone, Debug)]
@@ -59,17 +59,18 @@ impl Report {
         let input = Input::original(&self.input)?;
         let image = input.image()?;
         progress.phase("analyze");
-        let mut analyzed = Analyzed::new(&image).with_context(|| input.name())?;
-        analyzed.program.debugged = crate::debug::described_code(&input, &image);
-        self.keep.apply(&mut analyzed.program, progress).with_context(|| input.name())?;
-        let (plan, profile) = plan_for(&self.profiles, &self.input, &analyzed, progress)?;
+        let analyzed = Analyzed::of(&input, &image, &self.keep, progress)?;
+        let settled = Settled::load(&self.profiles, &self.input, &analyzed.program, progress)?;
+        let plan = settled
+            .plan(&analyzed, &developer::controls(&analyzed.program)?, progress)
+            .with_context(|| input.name())?;
 
         progress.phase("link");
-        let (stats, sharers) = (&plan.stats.clone(), &plan.sharers());
+        let (stats, sharers) = (&plan.stats.clone(), &plan.folded());
         let bytes = analyzed.write(plan).with_context(|| input.name())?;
         progress.phase("write");
         let output = &Image::parse(&bytes)?;
-        let subject = Subject { name, program: &analyzed.program, profile: &profile, output, stats, sharers };
+        let subject = Subject { name, program: &analyzed.program, profile: &settled.functions, output, stats, sharers };
         Ok(page.add_file(&subject, self.max_size)?)
     }
 }

@@ -36,8 +36,8 @@ fn damage_is_found(machine: &str) {
     }
     let pair = Pair::read(&program, &instrumented);
     // A counter may change to another counter, and a probe may give its site any number.
-    pair.assert_flips_break(pair.claim("choose", ClaimKind::Counter).span, 16, |rule| rule == Rule::Counter);
-    pair.assert_flips_break(pair.claim("choose", ClaimKind::TargetProbe).span, 40, |rule| rule == Rule::Probe);
+    pair.assert_flips_break(pair.claim("choose", ClaimKind::Counter).span, 16, |rule| rule == Rule::Access);
+    pair.assert_flips_break(pair.claim("choose", ClaimKind::TargetProbe).span, 40, |rule| rule == Rule::Subroutine);
 }
 
 fn is_successor(rule: Rule) -> bool {
@@ -58,9 +58,13 @@ fn control_flow(pair: &Pair) {
 
 fn references(pair: &Pair) {
     let is_relative = |insn: &Insn| matches!(insn.reference, Reference::Access | Reference::Page);
-    pair.assert_every_flip_breaks(pair.copied("add", is_relative), |rule| matches!(rule, Rule::Reference { .. }));
+    pair.assert_every_flip_breaks(pair.copied("add", is_relative), |rule| {
+        matches!(rule, Rule::Access | Rule::LiveRegister)
+    });
     let is_plain = |insn: &Insn| insn.flow == Flow::Next && insn.reference == Reference::None;
-    pair.assert_every_flip_breaks(pair.copied("add", is_plain), |rule| rule == Rule::Instruction);
+    pair.assert_every_flip_breaks(pair.copied("add", is_plain), |rule| {
+        matches!(rule, Rule::Access | Rule::LiveRegister)
+    });
 }
 
 fn tables(pair: &Pair) {
@@ -70,7 +74,7 @@ fn tables(pair: &Pair) {
     let neighbour = pair.output().read(Span::sized(entry.end, 4)).unwrap();
     assert!(pair.verdict(entry.start, neighbour).is_some_and(is_successor));
     if own.is_some() {
-        pair.assert_every_flip_breaks(pair.claim("choose", ClaimKind::Lookup).span, |rule| rule == Rule::Instruction);
+        pair.assert_every_flip_breaks(pair.claim("choose", ClaimKind::Lookup).span, |rule| rule == Rule::Target);
     }
 }
 
@@ -130,7 +134,7 @@ fn the_command_names_the_fault() {
     let program = compile("every_claim.cc", "");
     let optimized = program.tuned(&[]);
     hotfold!["verify", program.file, optimized.file].succeeds();
-    hotfold!["verify", optimized.file, program.file].fails_with("no claims");
+    hotfold!["verify", optimized.file, program.file].fails_with("no address map");
     hotfold!["verify", compile("every_claim.cc", "-O1").file, optimized.file].fails_with("another file");
 
     let mut pair = Pair::read(&program, &optimized);
@@ -156,7 +160,7 @@ fn changed_flags_are_found() {
     let mut reader = SET_IF_EQUAL.to_vec();
     reader.resize(pair.insns(&copy)[0].len.into(), 0x90);
     pair.put_in_original(copy.of, &reader);
-    assert_eq!(pair.verdict(copy.span.start, &reader), Some(Rule::LiveFlags(copy.of)));
+    assert_eq!(pair.verdict(copy.span.start, &reader), Some(Rule::LiveFlags));
 }
 
 fn a_branch_into_a_redirect_is_found() {
@@ -176,10 +180,10 @@ fn an_inlined_frame_is_checked() {
     let call = pair.claim("caller", ClaimKind::Call);
     assert!(slots.len() == 2 && call.depth == 16, "{claims:#?}");
     // Any register may be pushed.
-    pair.assert_flips_break(slots[0].span, 3, |rule| rule == Rule::Instruction);
+    pair.assert_flips_break(slots[0].span, 3, |rule| rule == Rule::Access);
     // A scale or an extension for an index that is not there changes nothing.
-    pair.assert_flips_break(slots[1].span, 2, |rule| rule == Rule::Inlined);
-    pair.assert_flips_break(call.span, 2, |rule| rule == Rule::Inlined);
+    pair.assert_flips_break(slots[1].span, 2, |rule| rule == Rule::Access);
+    pair.assert_flips_break(call.span, 2, |rule| rule == Rule::Access);
     let rows = pair.fde(call.span.start).instructions;
     let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
     pair.assert_flips_break(rows, 2, |rule| matches!(rule, Rule::UnwindRow(_)));
@@ -190,7 +194,7 @@ fn an_inlined_frame_is_checked() {
         copies.flat_map(|claim| pair.insns(claim).into_iter().map(|insn| (claim.original(insn.addr), insn)));
     let (old, new) = insns.find(|(old, insn)| insn.len == 4 && pair.is_unedited(*old)).unwrap();
     let own = pair.claims_of("framed").into_iter().find(|it| Span::sized(it.of, it.span.len()).contains(old)).unwrap();
-    for (offset, verdict) in [(0, None), (8, Some(Rule::Inlined)), (16, None), (0xfc, Some(Rule::Inlined))] {
+    for (offset, verdict) in [(0, None), (8, Some(Rule::Access)), (16, None), (0xfc, Some(Rule::Access))] {
         let load = [0x8b, 0x44, 0x24, offset];
         pair.put_in_original(old, &load);
         put(&mut pair.new, own.span.start + (old - own.of), &load);
@@ -247,7 +251,7 @@ impl Pair {
     }
 
     fn isa(&self) -> &'static dyn Isa {
-        hotfold_isa::for_machine(self.input().machine).unwrap()
+        hotfold_isa::for_machine(self.input().machine)
     }
 
     fn claims(&self) -> Claims<'_> {
@@ -326,6 +330,7 @@ impl Pair {
         put(&mut damaged, addr, bytes);
         match verify(&self.input(), &Image::parse(&damaged).unwrap()).err()? {
             Error::Broken { rule, .. } => Some(rule),
+            Error::Unproved(all) => Some(all[0].rule),
             _ => Some(Rule::Unsupported),
         }
     }

@@ -7,7 +7,7 @@ use hotfold_records::{Claim, ClaimKind, Claims, EditKind, Fragment};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub(crate) struct Moves<'a> {
     pub original: &'a Image<'a>,
@@ -54,7 +54,7 @@ pub(crate) fn last_byte(span: Span) -> Span {
 
 impl<'a> Moves<'a> {
     pub fn new(original: &'a Image<'a>, claims: &Claims<'a>) -> Result<Self> {
-        let isa = hotfold_isa::for_machine(original.machine).ok_or(Error::Unsupported("another machine's code"))?;
+        let isa = hotfold_isa::for_machine(original.machine);
         let mut fragments: Vec<_> = claims.fragments.iter().copied().filter(|f| f.function != Addr(0)).collect();
         fragments.sort_by_key(|fragment| fragment.function);
         let jumps = claims.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span());

@@ -75,6 +75,31 @@ pub enum Op {
     Perform(Value),
 }
 
+impl Op {
+    /// The values that it uses.
+    pub fn operands(self) -> impl Iterator<Item = Value> {
+        let operands = match self {
+            Self::Constant(_)
+            | Self::Address(_)
+            | Self::ReturnAddress(_)
+            | Self::Read(_)
+            | Self::SaveFlags
+            | Self::Function(_) => [None; 3],
+            Self::Write(_, only)
+            | Self::Extend(_, only)
+            | Self::RestoreFlags(only)
+            | Self::Perform(only)
+            | Self::Load { address: only, .. } => [Some(only), None, None],
+            Self::Binary(_, left, right)
+            | Self::Apply(left, right)
+            | Self::Flag { left, right, .. }
+            | Self::Store { address: left, value: right, .. } => [Some(left), Some(right), None],
+            Self::Select(condition, chosen, other) => [condition, chosen, other].map(Some),
+        };
+        operands.into_iter().flatten()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,

@@ -5,18 +5,16 @@
 
 mod aarch64;
 mod builder;
-pub mod check;
 mod code;
 mod effect;
 pub mod effects;
 mod flags;
-mod framing;
 mod insn;
 mod locations;
 pub mod routine;
 mod short_reach;
-mod shortcuts;
 mod summary;
+mod synthetic;
 pub mod text;
 mod x86;
 
@@ -26,18 +24,16 @@ pub use code::{Code, Field, Fixup, OutOfReach, Target};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
 use effects::Effects;
 pub use flags::{Flag, FlagUse, Flags};
-pub use framing::{Framing, StackUse};
 use hotfold_base::{Addr, Machine};
 pub use insn::{Flow, Insn, Reference, Role};
 pub use locations::Locations;
-pub use short_reach::{Detour, Lookup, ShortReach};
-pub use shortcuts::Shortcuts;
+pub use short_reach::{Detour, ShortReach};
+pub use synthetic::{Comparison, CounterStyle, Encoded, Synthetic};
 
-/// The backend for `machine`, if there is one.
-pub fn for_machine(machine: Machine) -> Option<&'static dyn Isa> {
+pub fn for_machine(machine: Machine) -> &'static dyn Isa {
     match machine {
-        Machine::X86_64 => Some(&x86::X86),
-        Machine::Aarch64 => Some(&aarch64::Aarch64),
+        Machine::X86_64 => &x86::X86,
+        Machine::Aarch64 => &aarch64::Aarch64,
     }
 }
 
@@ -61,6 +57,15 @@ pub struct Conventions {
     /// The DWARF number of the stack pointer.
     pub dwarf_stack_pointer: u16,
     pub stack_pointer: Reg,
+    /// By how many bytes a call through a slot is longer than a direct one, if they are enough to matter.
+    pub slot_growth: u32,
+    /// Whether some markers admit an indirect jump, and no call.
+    pub has_jump_markers: bool,
+    pub frame_pointer: Reg,
+    /// How many bytes below the stack pointer may hold data.
+    pub red_zone: u32,
+    /// The registers of a call's first two arguments.
+    pub first_arguments: RegSet,
     /// Where a call leaves its return address; `None` if it pushes it.
     pub link_register: Option<Reg>,
     /// The registers in which `-fsplit-stack` passes two sizes to `__morestack`.
@@ -78,13 +83,6 @@ pub struct Conventions {
     pub linkage: RegSet,
 }
 
-/// How a counter must behave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CounterStyle {
-    pub keep_flags: bool,
-    pub atomic: bool,
-}
-
 /// In every method, `bytes` are those of `insn`.
 pub trait Isa: Sync {
     fn conventions(&self) -> &'static Conventions;
@@ -95,6 +93,12 @@ pub trait Isa: Sync {
     /// Lifts the instruction that `bytes` start with into `out` (cleared first). False if it is no instruction that can
     /// be moved.
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool;
+
+    /// The same without short cuts, and without regard to what comes before each instruction. For the verifier.
+    fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>);
+
+    /// The first of those. None if `bytes` are empty.
+    fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn>;
 
     /// A summary of what `insn` lifts to. Far slower than decoding.
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
@@ -112,6 +116,12 @@ pub trait Isa: Sync {
     /// Profiles store it, so it must never change.
     fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64>;
 
+    /// The general register that has this number in unwind rows.
+    fn register_of_dwarf(&self, number: u16) -> Option<Reg>;
+
+    /// False only if no instruction of `code` can name the memory at `base + offset`. Faster than decoding.
+    fn may_address(&self, code: &[u8], base: Reg, offset: i64) -> bool;
+
     /// Whether programs often use this instruction. Data seldom decodes to many such in a row.
     fn is_common(&self, bytes: &[u8]) -> bool;
 
@@ -124,6 +134,10 @@ pub trait Isa: Sync {
     /// Whether `code`, whose fields need not be patched, avoids every processor's errata if it is loaded at `addr`.
     fn is_safe_at(&self, code: &[u8], addr: Addr) -> bool;
 
+    /// The offsets of the instructions in `code` that some processor gets wrong after the one before them, at any address.
+    /// A no-op between the two avoids that.
+    fn hazards(&self, code: &[u8]) -> Vec<u32>;
+
     /// Appends an instruction, other than a direct jump or branch, so that it refers to what it did before.
     /// A call goes to its callee's copy.
     fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code);
@@ -131,13 +145,22 @@ pub trait Isa: Sync {
     /// Appends the jump with this index in [`Conventions::jumps`].
     fn jump(&self, form: usize, target: Target, code: &mut Code);
 
-    /// Appends a direct call.
-    fn call(&self, target: Target, code: &mut Code);
+    /// Appends the code of `synthetic`. False, and nothing is appended, if the machine has no way to do it.
+    fn build(&self, synthetic: &Synthetic, code: &mut Code) -> bool;
+
+    fn can_build(&self, synthetic: &Synthetic) -> bool {
+        self.build(synthetic, &mut Code::default())
+    }
 
     /// Whether a return does nothing but go back to where the last call came from.
     fn is_plain_return(&self, bytes: &[u8]) -> bool;
 
-    fn shortcuts(&self) -> &'static dyn Shortcuts;
+    /// Whether the import stub that `code` starts with, after its markers, does only what
+    /// [`Synthetic::ThroughSlot`] does.
+    fn is_plain_stub(&self, code: &[u8]) -> bool;
+
+    /// The bytes of a branch that is taken if a [`Synthetic::Compare`] found its operands equal.
+    fn branch_if_equal(&self) -> &'static [u8];
 
     /// The forms of a conditional branch, by rising reach.
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form];
@@ -152,13 +175,6 @@ pub trait Isa: Sync {
 
     /// Makes the field at the start of `bytes`, which is loaded at `at`, refer to `target`.
     fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach>;
-
-    /// Appends code that increments a 64-bit counter, and keeps every register and the stack's red zone.
-    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code);
-
-    /// Appends code that passes `site` and the target of the indirect call `insn` to [`Target::Recorder`].
-    /// It may change the flags. Appends nothing for a call whose target cannot be had.
-    fn probe_target(&self, insn: &Insn, bytes: &[u8], site: u32, code: &mut Code);
 
     /// Appends a routine that restores every register which it uses.
     fn routine(&self, routine: &routine::Routine, code: &mut Code);

@@ -68,7 +68,7 @@ mod tests {
 
     fn listing(machine: Machine, bytes: &[u8]) -> Vec<String> {
         let (mut insns, mut printer) = (Vec::new(), Printer::new(machine));
-        crate::for_machine(machine).unwrap().decode(bytes, Addr(0), &mut insns);
+        crate::for_machine(machine).decode(bytes, Addr(0), &mut insns);
         insns.iter().map(|insn| printer.print(insn, &bytes[insn.addr.0 as usize..])).collect()
     }
 

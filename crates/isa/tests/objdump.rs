@@ -59,8 +59,7 @@ fn the_decoder_agrees_with_objdump() {
         assert!(std::env::var_os("CI").is_none(), "aarch64-linux-gnu-objdump is not installed");
         return eprintln!("skipped: aarch64-linux-gnu-objdump is not installed");
     };
-    let (isa, listing) =
-        (hotfold_isa::for_machine(Machine::Aarch64).unwrap(), String::from_utf8(listing.stdout).unwrap());
+    let (isa, listing) = (hotfold_isa::for_machine(Machine::Aarch64), String::from_utf8(listing.stdout).unwrap());
     let mut count = 0;
     for (text, line) in listing.lines().filter_map(|text| Some((text, Line::parse(text)?))) {
         let (bytes, mut insns) = (line.word.to_le_bytes(), Vec::<Insn>::new());

@@ -1,16 +1,16 @@
 //! Which functions move, when there is no room for all.
 
 use hotfold_base::Random;
-use hotfold_program::{FunctionId, MentionKind, Pin, Program};
+use hotfold_program::{FunctionId, Pin, Program, XrefKind};
 use hotfold_records::Tallied;
-use hotfold_rewrite::Plan;
+use hotfold_rewrite::{Controls, Plan, whole};
 
 use crate::layout::Layout;
 use crate::{Error, Kernel};
 
 impl Kernel<'_> {
     /// Moves the functions that ran, or those of them with the most executed instructions for their size.
-    pub fn optimize(&self, program: &Program, profile: &[Tallied]) -> Result<Plan, Error> {
+    pub fn optimize(&self, program: &Program, profile: &[Tallied], controls: &Controls) -> Result<Plan, Error> {
         let ran = profile.iter().filter_map(|Tallied { shape, tally }| {
             let density = tally.weight(shape) as f64 / f64::from(shape.size.max(1));
             Some((program.function_starting_at(shape.addr)?, density)).filter(|_| density > 0.0)
@@ -20,16 +20,16 @@ impl Kernel<'_> {
         self.fit(program, &Vec::from_iter(ran.iter().map(|function| function.0)), |chosen| {
             let mut chosen = chosen.to_vec();
             chosen.sort_unstable();
-            Plan::optimize_whole(program, profile, &chosen)
+            whole::optimize(program, profile, &chosen, controls)
         })
     }
 
     /// Moves as many functions as fit, drawn at random.
-    pub fn scramble(&self, program: &Program, seed: u64) -> Result<Plan, Error> {
+    pub fn scramble(&self, program: &Program, seed: u64, controls: &Controls) -> Result<Plan, Error> {
         let all = (0..program.functions.len()).map(FunctionId::new);
         let mut movable: Vec<_> = all.filter(|&id| can_move(program, id)).collect();
         Random::new(seed).shuffle(&mut movable);
-        self.fit(program, &movable, |chosen| Plan::scramble_whole(program, chosen, seed))
+        self.fit(program, &movable, |chosen| whole::scramble(program, chosen, seed, controls))
     }
 
     /// The plan for as many of `wanted` as fit, from the first on. What they take of the padding and of the tables is
@@ -68,6 +68,6 @@ fn can_move(program: &Program, id: FunctionId) -> bool {
     let function = &program.functions[id];
     let is_skipped =
         |source| program.function_at(source).is_some_and(|id| program.functions[id].pin == Some(Pin::Skipped));
-    let mut jumps = program.mentions_in(function.span).iter().filter(|mention| mention.kind == MentionKind::Jump);
+    let mut jumps = program.xrefs_in(function.span).iter().filter(|xref| xref.kind == XrefKind::Jump);
     function.pin.is_none() && !jumps.any(|jump| is_skipped(jump.source))
 }

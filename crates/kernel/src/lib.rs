@@ -57,7 +57,9 @@ pub enum Error {
          __bolt_reserved_start and __bolt_reserved_end"
     )]
     NoRoom,
-    #[error("the instruction at {0} has no copy; this is a bug in hotfold")]
+    #[error(
+        "the instruction at {0} is named by one of its tables, and has no copy; leave its function alone with --keep"
+    )]
     NoCopy(Addr),
     #[error(transparent)]
     Elf(#[from] hotfold_elf::Error),
@@ -81,10 +83,10 @@ impl<'a> Kernel<'a> {
     /// The tables of `image`, and its functions as they behave once the kernel has patched them.
     pub fn analyze(image: &'a Image<'a>) -> Result<(Self, Program<'a>), Error> {
         let mut kernel = Self::read(image)?;
-        let (References { mentions, unexplained }, sites) = (References::find(&kernel), Sites::new(&kernel.tables));
+        let (References { xrefs, unexplained }, sites) = (References::find(&kernel), Sites::new(&kernel.tables));
         let functions = kernel.symbols.functions(image);
         let revise = Box::new(move |insns: &mut [_]| sites.revise(insns));
-        let mut program = Program::of_kernel(image, &Vec::from_iter(&functions), mentions, revise)?;
+        let mut program = Program::of_kernel(image, &Vec::from_iter(&functions), xrefs, revise)?;
         pins::apply(&kernel, &mut program, &unexplained)?;
         kernel.room = Room::find(&kernel, &program);
         Ok((kernel, program))

@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn};
-use hotfold_program::{Body, FunctionId, Mention, MentionKind, Pin, Program};
+use hotfold_program::{Body, FunctionId, Pin, Program, Xref, XrefKind};
 use rayon::prelude::*;
 
 use crate::sites::LONG_JUMP;
@@ -67,17 +67,12 @@ fn tied_targets(kernel: &Kernel, program: &Program) -> impl Iterator<Item = Addr
 /// Whether the jump at `source` can be given any other target.
 fn can_be_led(program: &Program, source: Addr) -> bool {
     program.function_at(source).is_some_and(|id| !program.functions[id].opaque)
-        && insn_at(program, source).is_some_and(|jump| jump.destination().is_some() && jump.len >= LONG_JUMP)
-}
-
-pub(crate) fn insn_at(program: &Program, addr: Addr) -> Option<Insn> {
-    const LONGEST: usize = 15;
-    program.decode(Span::sized(addr, program.image.bytes_from(addr).len().min(LONGEST) as u64)).first().copied()
+        && program.instruction_at(source).is_some_and(|jump| jump.destination().is_some() && jump.len >= LONG_JUMP)
 }
 
 fn reason(kernel: &Kernel, program: &Program, id: FunctionId) -> Option<Pin> {
     let (body, name) = (&program.body(id), program.functions[id].name);
-    let pointers = || body.mentions_in(Span::sized(body.span.start, 1)).iter();
+    let pointers = || body.xrefs_in(Span::sized(body.span.start, 1)).iter();
     let holders = || pointers().filter_map(|pointer| kernel.symbols.variable_at(pointer.source));
     let sites = |kind| kernel.table(kind).map_or(&[][..], |table| table.entries_in(body.span));
     let sites_can_move =
@@ -96,7 +91,7 @@ fn reason(kernel: &Kernel, program: &Program, id: FunctionId) -> Option<Pin> {
         || holders().any(|holder| NAMED_HOLDERS.iter().any(|stem| holder.starts_with(stem)))
     {
         Some(Pin::NamedByPointer)
-    } else if sites(Kind::Tracing).is_empty() && pointers().any(|pointer| pointer.kind == MentionKind::Address) {
+    } else if sites(Kind::Tracing).is_empty() && pointers().any(|pointer| pointer.kind == XrefKind::Address) {
         Some(Pin::AddressTaken)
     } else {
         let jumps = retire::jumps(kernel, program, body.span);
@@ -108,17 +103,17 @@ fn reason(kernel: &Kernel, program: &Program, id: FunctionId) -> Option<Pin> {
 /// Whether everything that leads past the function's entry can be led to its copy.
 fn has_only_known_ways_in(kernel: &Kernel, program: &Program, body: &Body) -> bool {
     let inner = Span::new(body.span.start + 1, body.span.end);
-    let is_own_label = |mention: &Mention| mention.kind == MentionKind::Address && body.span.contains(mention.source);
-    let is_known = |mention: &Mention| match mention.kind {
-        MentionKind::Jump => can_be_led(program, mention.source),
-        MentionKind::LandingPad => true,
+    let is_own_label = |xref: &Xref| xref.kind == XrefKind::Address && body.span.contains(xref.source);
+    let is_known = |xref: &Xref| match xref.kind {
+        XrefKind::Jump => can_be_led(program, xref.source),
+        XrefKind::LandingPad => true,
         // Mostly the code only tells a tracer where it is. A jump waits at the old address all the same.
-        MentionKind::Address => is_own_label(mention) && body.block_starting_at(mention.target).is_some(),
-        _ => !program.may_arrive(mention),
+        XrefKind::Address => is_own_label(xref) && body.block_starting_at(xref.target).is_some(),
+        _ => !program.may_arrive(xref),
     };
     let may_compute_a_jump =
-        body.mentions.iter().any(is_own_label) && body.insns.iter().any(|insn| insn.flow == Flow::IndirectJump);
-    !kernel.symbols.any_in(inner) && !may_compute_a_jump && body.mentions_in(inner).iter().all(is_known)
+        body.xrefs.iter().any(is_own_label) && body.insns.iter().any(|insn| insn.flow == Flow::IndirectJump);
+    !kernel.symbols.any_in(inner) && !may_compute_a_jump && body.xrefs_in(inner).iter().all(is_known)
 }
 
 /// An undefined instruction that is no `BUG` may call a hypervisor, which then reads the bytes after it.

@@ -5,7 +5,7 @@
 
 use hotfold_base::Addr;
 use hotfold_elf::{Encoding, Section, abi};
-use hotfold_program::{Mention, MentionKind};
+use hotfold_program::{Xref, XrefKind};
 use rayon::prelude::*;
 
 use crate::Kernel;
@@ -20,7 +20,7 @@ const PLAIN_DATA: [&str; 2] = [".BTF", "__kcrctab"];
 
 #[derive(Default)]
 pub(crate) struct References {
-    pub mentions: Vec<Mention>,
+    pub xrefs: Vec<Xref>,
     /// The code that some table names for a purpose which hotfold does not know.
     pub unexplained: Vec<Addr>,
 }
@@ -35,8 +35,8 @@ impl References {
     pub fn find(kernel: &Kernel) -> Self {
         let (mut references, image) = (Self::default(), kernel.image);
         for entry in kernel.table(Kind::Exceptions).iter().flat_map(|table| &table.entries) {
-            let fixup = |target| Mention { target, source: entry.at, kind: MentionKind::LandingPad };
-            references.mentions.extend(entry.target.map(fixup));
+            let fixup = |target| Xref { target, source: entry.at, kind: XrefKind::LandingPad };
+            references.xrefs.extend(entry.target.map(fixup));
         }
 
         let arrays: Vec<_> = kernel.kallsyms.iter().flat_map(|kallsyms| kallsyms.arrays()).collect();
@@ -65,11 +65,11 @@ impl References {
 
     fn add(&mut self, section: &Section, Field { at, target, encoding }: Field) {
         let kind = match encoding {
-            Encoding::ABSOLUTE if is_in(section, &VARIABLES) => MentionKind::Pointer,
-            Encoding::RELATIVE if is_in(section, &[EXPORTS]) => MentionKind::Export,
+            Encoding::ABSOLUTE if is_in(section, &VARIABLES) => XrefKind::Pointer,
+            Encoding::RELATIVE if is_in(section, &[EXPORTS]) => XrefKind::Export,
             _ => return self.unexplained.push(target),
         };
-        self.mentions.push(Mention { target, source: at, kind });
+        self.xrefs.push(Xref { target, source: at, kind });
     }
 }
 

@@ -5,7 +5,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Encoding;
 use hotfold_isa::{Code, Flow, Insn, Role, Target};
-use hotfold_program::{Function, MentionKind, Pin, Program};
+use hotfold_program::{Function, Pin, Program, XrefKind};
 use hotfold_records::{Edit, EditKind};
 use rayon::prelude::*;
 
@@ -27,9 +27,8 @@ pub(crate) struct Jump {
 /// Those of the function in `span`, in order: at its entry, and at each label whose address it takes.
 pub(crate) fn jumps(kernel: &Kernel, program: &Program, span: Span) -> Vec<Jump> {
     let jump = |at, to| Jump { span: Span::sized(at, LONG_JUMP.into()), to };
-    let labels = program.mentions_in(Span::new(span.start + 1, span.end)).iter();
-    let labels =
-        labels.filter(|mention| mention.kind == MentionKind::Address).map(|label| jump(label.target, label.target));
+    let labels = program.xrefs_in(Span::new(span.start + 1, span.end)).iter();
+    let labels = labels.filter(|xref| xref.kind == XrefKind::Address).map(|label| jump(label.target, label.target));
     let mut jumps: Vec<_> = [jump(after_marker(kernel, program, span), span.start)].into_iter().chain(labels).collect();
     jumps.dedup_by_key(|jump| jump.to);
     jumps

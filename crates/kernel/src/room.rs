@@ -32,7 +32,7 @@ impl Room {
         let is_unused = |&gap: &Span| {
             let named = kernel.symbols.all.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.span());
             !named.chain(ranges.iter().copied()).any(|span| span.overlaps(gap))
-                && program.mentions_in(gap).iter().all(|mention| mention.kind.is_guess())
+                && program.xrefs_in(gap).iter().all(|xref| xref.kind.is_guess())
         };
         Self(reserved.into_iter().chain(gaps).map(within_margins).filter(is_unused).collect())
     }

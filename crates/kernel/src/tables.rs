@@ -109,8 +109,9 @@ impl Entry {
     fn joined_to_its_target(self, image: &Image) -> Self {
         const LONGEST_INSN: u64 = 15;
         let (site, mut insns) = (Span::new(self.site.start, self.target.unwrap_or_default()), Vec::new());
-        let code = image.read(site).filter(|_| site.len() <= LONGEST_INSN).zip(hotfold_isa::for_machine(image.machine));
-        code.into_iter().for_each(|(bytes, isa)| isa.decode(bytes, site.start, &mut insns));
+        let code = image.read(site).filter(|_| site.len() <= LONGEST_INSN);
+        code.into_iter()
+            .for_each(|bytes| hotfold_isa::for_machine(image.machine).decode(bytes, site.start, &mut insns));
         if matches!(insns[..], [only] if only.flow == Flow::Next) { Self { site, target: None, ..self } } else { self }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hotfold_base::{Addr, Directory, Span, id};
 use hotfold_isa::{Flow, Insn, Role};
 
-use crate::{FunctionId, Mention, MentionKind, Program, Switches, Table};
+use crate::{FunctionId, Program, Switches, Table, Xref, XrefKind};
 
 id!(pub BlockId indexes Block);
 
@@ -19,7 +19,7 @@ pub struct Body<'p> {
     pub blocks: Vec<Block>,
     pub switches: &'p Switches,
     /// Of the addresses in `span`.
-    pub mentions: &'p [Mention],
+    pub xrefs: &'p [Xref],
     has_labels: bool,
     directory: Directory,
 }
@@ -71,10 +71,10 @@ impl Program<'_> {
 impl<'p> Body<'p> {
     pub(crate) fn new(program: &'p Program, id: FunctionId, insns: Vec<Insn>, switches: &'p Switches) -> Self {
         let span = program.functions[id].span;
-        let (bytes, mentions) = (program.image.read(span).unwrap_or_default(), program.mentions_in(span));
+        let (bytes, xrefs) = (program.image.read(span).unwrap_or_default(), program.xrefs_in(span));
         let has_labels = program.functions[id].has_labels;
         let (blocks, directory) = Default::default();
-        let mut body = Self { id, span, bytes, insns, blocks, switches, mentions, has_labels, directory };
+        let mut body = Self { id, span, bytes, insns, blocks, switches, xrefs, has_labels, directory };
         body.blocks = body.split(program, &body.marks());
         body.directory = Directory::new(&body.blocks, |block| block.span.start);
         for id in body.block_ids() {
@@ -95,10 +95,10 @@ impl<'p> Body<'p> {
         mark(self.span.start, Mark::Arrival);
         self.insns.iter().filter_map(Insn::destination).for_each(|target| mark(target, Mark::Target));
         self.switches.tables.iter().flat_map(|table| &table.targets).for_each(|&target| mark(target, Mark::Arrival));
-        for mention in self.mentions {
-            match mention.kind {
-                kind if kind.is_arrival() => mark(mention.target, Mark::Arrival),
-                MentionKind::Address | MentionKind::Pointer => mark(mention.target, Mark::Target),
+        for xref in self.xrefs {
+            match xref.kind {
+                kind if kind.is_arrival() => mark(xref.target, Mark::Arrival),
+                XrefKind::Address | XrefKind::Pointer => mark(xref.target, Mark::Target),
                 _ => {}
             }
         }
@@ -136,7 +136,7 @@ impl<'p> Body<'p> {
             }
             let Some(block) = blocks.last_mut() else { continue };
             block.exit = match insn.flow {
-                Flow::Call if program.dead_ends.contains(&insn.target) => Exit::Stop,
+                Flow::Call if program.no_return.contains(&insn.target) => Exit::Stop,
                 // No compiler lets a function run on into the next.
                 Flow::Call | Flow::IndirectCall if insn.end() == self.span.end => Exit::Stop,
                 Flow::Next | Flow::Call | Flow::IndirectCall => Exit::Fall,
@@ -204,7 +204,10 @@ impl<'p> Body<'p> {
     /// How many markers open the block. They stay in the old code, ahead of any jump to the copy. No-ops at a
     /// function's entry count too: they are there for a tracer to patch.
     pub fn markers(&self, id: BlockId) -> usize {
-        let stays = |insn: &&Insn| insn.role == Role::Marker || insn.role == Role::Nop && id.index() == 0;
+        let is_named =
+            || self.xrefs_in(Span::sized(self.blocks[id].span.start, 1)).iter().any(|it| it.kind == XrefKind::Export);
+        let stays =
+            |insn: &&Insn| insn.role == Role::Marker || insn.role == Role::Nop && (id.index() == 0 || is_named());
         self.insns_of(id).iter().take_while(stays).count()
     }
 
@@ -227,8 +230,8 @@ impl<'p> Body<'p> {
         cases
     }
 
-    pub fn mentions_in(&self, span: Span) -> &'p [Mention] {
-        span.select(self.mentions, |mention| mention.target)
+    pub fn xrefs_in(&self, span: Span) -> &'p [Xref] {
+        span.select(self.xrefs, |xref| xref.target)
     }
 }
 

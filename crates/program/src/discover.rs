@@ -5,7 +5,7 @@ use hotfold_elf::Symbol;
 use hotfold_isa::{Flow, Insn, Reference};
 use rayon::prelude::*;
 
-use crate::{Function, Mention, MentionKind, Pin, Program, imports};
+use crate::{Function, Pin, Program, Xref, XrefKind, imports};
 
 /// The code that can hold functions.
 pub(crate) fn function_space(image: &hotfold_elf::Image) -> Vec<Span> {
@@ -124,10 +124,10 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
 
     let (mut called, mut taken) = (Vec::new(), Vec::new());
     for (gap, insns) in &gaps {
-        for Mention { target, kind, .. } in program.mentions_in(*gap) {
+        for Xref { target, kind, .. } in program.xrefs_in(*gap) {
             match kind {
-                MentionKind::Call | MentionKind::Jump | MentionKind::Export => called.push(*target),
-                MentionKind::Suspect => {}
+                XrefKind::Call | XrefKind::Jump | XrefKind::Export => called.push(*target),
+                XrefKind::Suspect => {}
                 _ => taken.push(*target),
             }
         }
@@ -153,7 +153,9 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
             is_called(insn.addr) || follows_zeros || is_taken()
         };
         for piece in insns.chunk_by(|before, insn| !starts_piece(before, insn)) {
-            let Some(last) = piece.iter().rposition(|insn| !insn.is_filler()) else { continue };
+            // What follows the last jump, call or return may be data of the next function.
+            let may_be_last = |insn: &Insn| !insn.is_filler() && !matches!(insn.flow, Flow::Next | Flow::Invalid);
+            let Some(last) = piece.iter().rposition(may_be_last) else { continue };
             let (piece, start) = (&piece[..=last], piece[0].addr);
             let is_code = || piece.iter().any(calls_known) || reads_as_code(program, piece, insns);
             if is_called(start) || taken.binary_search(&start).is_ok() && is_code() {

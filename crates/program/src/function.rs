@@ -33,6 +33,8 @@ pub(crate) struct Traits {
     pub has_pointer_jump: bool,
     /// A flag or a veneer register may be live at its start, after one of its calls, or at the target of a jump.
     pub has_marked_join: bool,
+    pub jumps_to_own_import: bool,
+    pub reads_return_address: bool,
     /// Its last instruction lets control run on into the bytes after it.
     pub runs_off_its_end: bool,
 }
@@ -67,6 +69,7 @@ pub enum Pin {
     MarkedRange,
     ReturnAddress,
     Skipped,
+    Unproved,
     InitCode,
     PatchSite,
     AddressTaken,
@@ -99,6 +102,7 @@ impl Pin {
             Self::MarkedRange => "marked-range",
             Self::ReturnAddress => "return-address",
             Self::Skipped => "skipped",
+            Self::Unproved => "unproved",
             Self::InitCode => "init-code",
             Self::PatchSite => "patch-site",
             Self::AddressTaken => "address-taken",
@@ -131,6 +135,7 @@ impl Pin {
             Self::MarkedRange => "Symbols mark a range in it, which the program may compare addresses with.",
             Self::ReturnAddress => "A function that it calls looks at the return address.",
             Self::Skipped => "It was named by --skip or --keep.",
+            Self::Unproved => "The verifier could not prove even a plain copy of it.",
             Self::InitCode => "It lies outside the text that the kernel keeps after booting.",
             Self::PatchSite => "The kernel patches it in a way that depends on where its instructions are.",
             Self::AddressTaken => "It may be assembly that the kernel copies or recognises by its address.",

@@ -3,7 +3,7 @@
 use hotfold_elf::unwind::Cfa;
 use rayon::prelude::*;
 
-use crate::{FunctionId, Mention, MentionKind, Program};
+use crate::{FunctionId, Program, Xref, XrefKind};
 
 /// For each function, the first function of its group.
 pub(crate) struct Groups(Vec<u32>);
@@ -11,7 +11,7 @@ pub(crate) struct Groups(Vec<u32>);
 impl Groups {
     pub fn find(program: &Program) -> Self {
         let mut groups = Self((0..program.functions.len() as u32).collect());
-        let ties: Vec<_> = program.mentions.par_iter().filter_map(|mention| tie(program, mention)).collect();
+        let ties: Vec<_> = program.xrefs.par_iter().filter_map(|xref| tie(program, xref)).collect();
         for (from, to) in ties {
             let (from, to) = (groups.root(from.0), groups.root(to.0));
             groups.0[from.max(to) as usize] = from.min(to);
@@ -36,11 +36,11 @@ impl Groups {
     }
 }
 
-/// The two functions that `mention` shows to be parts of one.
-fn tie(program: &Program, &Mention { target, source, kind }: &Mention) -> Option<(FunctionId, FunctionId)> {
+/// The two functions that `xref` shows to be parts of one.
+fn tie(program: &Program, &Xref { target, source, kind }: &Xref) -> Option<(FunctionId, FunctionId)> {
     let source = match kind {
-        MentionKind::Jump | MentionKind::LandingPad => source,
-        MentionKind::Case { .. } | MentionKind::Label { .. } => program.table_owner(source).unwrap_or(source),
+        XrefKind::Jump | XrefKind::LandingPad => source,
+        XrefKind::Case { .. } | XrefKind::Label { .. } => program.table_owner(source).unwrap_or(source),
         _ => return None,
     };
     let (from, to) = (program.function_at(source)?, program.function_at(target)?);

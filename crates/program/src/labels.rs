@@ -8,7 +8,7 @@ use hotfold_elf::RelocationKind;
 use rayon::prelude::*;
 
 use crate::groups::Groups;
-use crate::{FunctionId, Mention, MentionKind, Pin, Program};
+use crate::{FunctionId, Pin, Program, Xref, XrefKind};
 
 /// Fewer addresses than this, outside any known table, are more likely a side table's than an interpreter's.
 const FEWEST_LOOSE_LABELS: usize = 3;
@@ -44,7 +44,7 @@ pub(crate) fn classify(program: &mut Program, groups: &Groups) {
         let function = &mut program.functions[index];
         function.opaque = jumps[groups.of(FunctionId::new(index))].opaque;
         pin.into_iter().for_each(|pin| function.pin(pin));
-        labels.into_iter().for_each(|(mention, kind)| program.mentions[mention].kind = kind);
+        labels.into_iter().for_each(|(xref, kind)| program.xrefs[xref].kind = kind);
     }
     note_labels(program, groups);
 }
@@ -52,12 +52,11 @@ pub(crate) fn classify(program: &mut Program, groups: &Groups) {
 fn note_labels(program: &mut Program, groups: &Groups) {
     let mut has_labels = vec![false; program.functions.len()];
     let values = program
-        .mentions
+        .xrefs
         .iter()
-        .filter(|mention| is_stored(mention) || matches!(mention.kind, MentionKind::Address | MentionKind::Constant));
-    for mention in values.filter(|mention| program.starts.contains(mention.target)) {
-        if let Some(id) =
-            program.function_at(mention.target).filter(|&id| program.functions[id].span.start != mention.target)
+        .filter(|xref| is_stored(xref) || matches!(xref.kind, XrefKind::Address | XrefKind::Constant));
+    for xref in values.filter(|xref| program.starts.contains(xref.target)) {
+        if let Some(id) = program.function_at(xref.target).filter(|&id| program.functions[id].span.start != xref.target)
         {
             has_labels[groups.of(id)] = true;
         }
@@ -76,25 +75,22 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// A reason to pin the function, and new kinds for the mentions with these indices.
-    fn judge(&self) -> (Option<Pin>, Vec<(usize, MentionKind)>) {
+    fn judge(&self) -> (Option<Pin>, Vec<(usize, XrefKind)>) {
         let span = self.program.functions[self.id].span;
-        let first = self.program.mentions.partition_point(|mention| mention.target <= span.start);
-        let inner =
-            Span::new(span.start + 1, span.end).select(&self.program.mentions[first..], |mention| mention.target);
+        let first = self.program.xrefs.partition_point(|xref| xref.target <= span.start);
+        let inner = Span::new(span.start + 1, span.end).select(&self.program.xrefs[first..], |xref| xref.target);
         let by_target = || inner.chunk_by(|left, right| left.target == right.target);
-        let pointed_at =
-            by_target().filter(|same| same.iter().any(|mention| mention.kind == MentionKind::Pointer)).count();
+        let pointed_at = by_target().filter(|same| same.iter().any(|xref| xref.kind == XrefKind::Pointer)).count();
 
         let (mut pin, mut labels, mut index) = (None, Vec::new(), first);
         for same in by_target() {
-            let is_case =
-                same.iter().any(|mention| matches!(mention.kind, MentionKind::Case { .. } | MentionKind::Label { .. }));
-            pin = pin.or(same.iter().find_map(|mention| self.objection(mention, is_case)));
+            let is_case = same.iter().any(|xref| matches!(xref.kind, XrefKind::Case { .. } | XrefKind::Label { .. }));
+            pin = pin.or(same.iter().find_map(|xref| self.objection(xref, is_case)));
             if self.jumps.through_pointers && self.program.starts.contains(same[0].target) {
                 let movable = (is_case || pointed_at >= FEWEST_LOOSE_LABELS) && self.can_move(same);
-                for (mention, index) in same.iter().zip(index..).filter(|(mention, _)| is_stored(mention)) {
-                    let stored_at = self.stored_at(mention.source).filter(|_| movable);
-                    labels.push((index, MentionKind::Label { stored_at }));
+                for (xref, index) in same.iter().zip(index..).filter(|(xref, _)| is_stored(xref)) {
+                    let stored_at = self.stored_at(xref.source).filter(|_| movable);
+                    labels.push((index, XrefKind::Label { stored_at }));
                 }
             }
             index += same.len();
@@ -102,18 +98,18 @@ impl Judge<'_> {
         (pin, labels)
     }
 
-    fn objection(&self, mention: &Mention, is_case: bool) -> Option<Pin> {
+    fn objection(&self, xref: &Xref, is_case: bool) -> Option<Pin> {
         let Jumps { through_pointers, by_distances, opaque, .. } = self.jumps;
-        let is_instruction = self.program.starts.contains(mention.target);
+        let is_instruction = self.program.starts.contains(xref.target);
         let is_own =
-            || self.program.function_at(mention.source).is_some_and(|id| self.groups.of(id) == self.groups.of(self.id));
-        let is_label = match mention.kind {
-            MentionKind::Address | MentionKind::Pointer if !is_instruction => return Some(Pin::DataInCode),
-            MentionKind::Address => is_own() && (is_case || through_pointers || by_distances || opaque),
-            MentionKind::Pointer => through_pointers && self.is_ordinary_data(mention.source),
-            MentionKind::Word if is_instruction && !self.is_ordinary_data(mention.source) => false,
-            MentionKind::Word | MentionKind::Constant if is_instruction => {
-                through_pointers || by_distances || opaque || !self.is_credible(mention, is_own())
+            || self.program.function_at(xref.source).is_some_and(|id| self.groups.of(id) == self.groups.of(self.id));
+        let is_label = match xref.kind {
+            XrefKind::Address | XrefKind::Pointer if !is_instruction => return Some(Pin::DataInCode),
+            XrefKind::Address => is_own() && (is_case || through_pointers || by_distances || opaque),
+            XrefKind::Pointer => through_pointers && self.is_ordinary_data(xref.source),
+            XrefKind::Word if is_instruction && !self.is_ordinary_data(xref.source) => false,
+            XrefKind::Word | XrefKind::Constant if is_instruction => {
+                through_pointers || by_distances || opaque || !self.is_credible(xref, is_own())
             }
             _ => true,
         };
@@ -123,26 +119,26 @@ impl Judge<'_> {
     /// Whether a number that equals the address of an instruction is likely to be meant as one. In a large program
     /// thousands are so by chance, mostly in its large functions; code that keys on its own addresses is small assembly,
     /// names them itself, or lists them in pairs.
-    fn is_credible(&self, mention: &Mention, is_own: bool) -> bool {
+    fn is_credible(&self, xref: &Xref, is_own: bool) -> bool {
         const SMALL_FUNCTION: u64 = 192;
         const FEW_HOLDERS: usize = 2;
         let span = self.program.functions[self.id].span;
         let is_paired =
-            [-8, 8].into_iter().filter_map(|step| self.program.pointer_at(mention.source.offset(step))).any(|other| {
-                mention.kind == MentionKind::Word
-                    && other != mention.target
+            [-8, 8].into_iter().filter_map(|step| self.program.pointer_at(xref.source.offset(step))).any(|other| {
+                xref.kind == XrefKind::Word
+                    && other != xref.target
                     && span.contains(other)
                     && self.program.starts.contains(other)
             });
-        let is_rare = self.program.mentions_in(Span::sized(mention.target, 1)).len() <= FEW_HOLDERS;
-        !is_likely_a_number(mention.target) && (is_own || is_paired || is_rare && span.len() <= SMALL_FUNCTION)
+        let is_rare = self.program.xrefs_in(Span::sized(xref.target, 1)).len() <= FEW_HOLDERS;
+        !is_likely_a_number(xref.target) && (is_own || is_paired || is_rare && span.len() <= SMALL_FUNCTION)
     }
 
     /// Whether every mention of one target that yields its value can be changed.
-    fn can_move(&self, same: &[Mention]) -> bool {
-        let is_changeable = |mention: &Mention| match mention.kind {
-            MentionKind::Address | MentionKind::Constant | MentionKind::Export => false,
-            _ => !is_stored(mention) || self.stored_at(mention.source).is_some(),
+    fn can_move(&self, same: &[Xref]) -> bool {
+        let is_changeable = |xref: &Xref| match xref.kind {
+            XrefKind::Address | XrefKind::Constant | XrefKind::Export => false,
+            _ => !is_stored(xref) || self.stored_at(xref.source).is_some(),
         };
         !self.jumps.opaque && !self.jumps.sums_are_labels && same.iter().all(is_changeable)
     }
@@ -167,8 +163,8 @@ impl Judge<'_> {
     }
 }
 
-fn is_stored(mention: &Mention) -> bool {
-    matches!(mention.kind, MentionKind::Pointer | MentionKind::Word | MentionKind::Label { .. })
+fn is_stored(xref: &Xref) -> bool {
+    matches!(xref.kind, XrefKind::Pointer | XrefKind::Word | XrefKind::Label { .. })
 }
 
 /// Text, sizes and masks fall among a position-dependent program's addresses all the time.

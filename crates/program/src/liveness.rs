@@ -23,7 +23,7 @@ use hotfold_isa::{Flow, Insn, Locations};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::{Body, Mention, MentionKind, Program, discover};
+use crate::{Body, Program, Xref, XrefKind, discover};
 
 #[derive(Debug, Default)]
 pub struct Liveness {
@@ -49,7 +49,12 @@ struct Facts {
 
 impl Liveness {
     pub(crate) fn solve(program: &Program) -> Self {
-        let gaps = discover::gaps(program).into_iter().filter(|&gap| !program.mentions_in(gap).is_empty());
+        let is_run_into = |gap: Span| {
+            let before = program.function_at(gap.start.offset(-1));
+            before.is_some_and(|id| program.functions[id].traits.runs_off_its_end) && !program.is_filler(gap)
+        };
+        let gaps =
+            discover::gaps(program).into_iter().filter(|&gap| !program.xrefs_in(gap).is_empty() || is_run_into(gap));
         let mut units: Vec<_> = program.functions.iter().map(|function| function.span).chain(gaps).collect();
         units.sort();
         let mut liveness = Self { returns: vec![Locations::NONE; units.len()], units, ..Self::default() };
@@ -65,9 +70,9 @@ impl Liveness {
             for facts in solved {
                 for (entry, live) in facts.entries {
                     if liveness.entries.entry(entry).or_default().grow(live) {
-                        let mentions = program.mentions_in(Span::sized(entry, 1)).iter();
-                        let jumps = mentions.map(|it| program.table_owner(it.source).unwrap_or(it.source));
-                        let calls = program.declared_starts.contains(&entry).then(|| &calls[..]).unwrap_or_default();
+                        let xrefs = program.xrefs_in(Span::sized(entry, 1)).iter();
+                        let jumps = xrefs.map(|it| program.table_owner(it.source).unwrap_or(it.source));
+                        let calls = if program.declared_starts.contains(&entry) { &calls[..] } else { &[] };
                         let callers = Span::sized(entry, 1).select(calls, |call| call.0).iter().map(|call| call.1);
                         let users = jumps.chain(callers).chain([entry.offset(-1)]);
                         pending.extend(users.filter_map(|user| liveness.unit_at(user)));
@@ -116,7 +121,7 @@ impl Liveness {
     }
 
     fn after_returns(&self, program: &Program, unit: Span) -> Locations {
-        let is_pointed_at = || program.mentions_in(unit).iter().any(|mention| is_value(mention.kind));
+        let is_pointed_at = || program.xrefs_in(unit).iter().any(|xref| xref.kind.is_value());
         let own = self.unit_at(unit.start).map_or(Locations::NONE, |unit| self.returns[unit]);
         if !self.pointer_returns.is_empty() && is_pointed_at() { own | self.pointer_returns } else { own }
     }
@@ -146,7 +151,8 @@ impl Liveness {
                 }
                 Flow::IndirectJump => computed,
                 Flow::IndirectCall => self.pointers,
-                Flow::Return => returns,
+                // A return may be used to jump through a pointer.
+                Flow::Return => returns | self.pointers.flags.into(),
                 _ => Locations::NONE,
             };
             if insn.end() == unit.end && passes_through(program, insn) {
@@ -165,7 +171,7 @@ impl Liveness {
             let jumps = jumps[jumps.partition_point(|jump| jump.0 < index)..].iter().take_while(|jump| jump.0 == index);
             let may_be_computed = !indirect.is_empty()
                 && (function.is_none_or(|function| function.opaque) && before.is_none()
-                    || program.mentions_in(Span::sized(insns[index].addr, 1)).iter().any(|it| is_value(it.kind)));
+                    || program.xrefs_in(Span::sized(insns[index].addr, 1)).iter().any(|it| it.kind.is_value()));
             let computed = if may_be_computed && at_computed_targets.grow(live[index]) { &indirect[..] } else { &[] };
             let sources = before.into_iter().chain(jumps.map(|jump| jump.1)).chain(computed.iter().copied());
             pending.extend(sources.map(|source| (source, live[index])));
@@ -185,7 +191,7 @@ impl Liveness {
             let expected = if insn.is_call() { after } else { returns };
             match insn.destination() {
                 _ if expected.is_empty() => {}
-                Some(target) if !leaves(target) || program.dead_ends.contains(&target) => {}
+                Some(target) if !leaves(target) || program.no_return.contains(&target) => {}
                 Some(target) => match program.import_at(target) {
                     Some(import) if import.may_be_own => _ = facts.pointer_returns.grow(expected),
                     Some(_) => {}
@@ -200,19 +206,17 @@ impl Liveness {
             if live[index].is_empty() {
                 continue;
             }
-            let mentions = program.mentions_in(Span::sized(insn.addr, 1));
-            if index == 0 || !mentions.is_empty() {
+            let xrefs = program.xrefs_in(Span::sized(insn.addr, 1));
+            if index == 0 || !xrefs.is_empty() {
                 facts.entries.push((insn.addr, live[index]));
             }
             // A number that equals an inner address by chance is no pointer, unless nothing else explains that code.
             let is_unexplained = index == 0 || !insns[index - 1].continues() && !targets.contains(&insn.addr);
-            let is_pointer = |mention: &Mention| {
-                let is_a_guess = !program.image.position_independent && mention.kind != MentionKind::Address;
-                is_value(mention.kind)
-                    && program.table_owner(mention.source).is_none()
-                    && (is_unexplained || !is_a_guess)
+            let is_pointer = |xref: &Xref| {
+                let is_a_guess = !program.image.position_independent && xref.kind != XrefKind::Address;
+                xref.kind.is_value() && program.table_owner(xref.source).is_none() && (is_unexplained || !is_a_guess)
             };
-            if mentions.iter().any(is_pointer) && (function.is_some() || runs_as_code(&insns[index..])) {
+            if xrefs.iter().any(is_pointer) && (function.is_some() || runs_as_code(&insns[index..])) {
                 facts.pointers.grow(live[index]);
             }
         }
@@ -228,16 +232,10 @@ impl Liveness {
 /// itself, but one in another file may keep more than it must, as the resolver of a TLS descriptor does.
 fn passes_through(program: &Program, insn: &Insn) -> bool {
     match insn.flow {
-        Flow::Call => program.import_at(insn.target).is_some_and(|stub| !program.dead_ends.contains(&stub.stub)),
+        Flow::Call => program.import_at(insn.target).is_some_and(|stub| !program.no_return.contains(&stub.stub)),
         Flow::Next | Flow::Branch | Flow::IndirectCall | Flow::Trap => true,
         Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Invalid => false,
     }
-}
-
-/// Whether an indirect call or jump could get its target from such a mention.
-fn is_value(kind: MentionKind) -> bool {
-    use MentionKind::{Address, Case, Constant, Label, Pointer, Virtual, Word};
-    matches!(kind, Address | Case { .. } | Constant | Label { .. } | Pointer | Virtual { .. } | Word)
 }
 
 /// Whether the straight line that starts with `insns` ends as code does. Tables between functions seldom do.
@@ -248,9 +246,9 @@ fn runs_as_code(insns: &[Insn]) -> bool {
 
 /// Whether some value may be live where control enters `unit`, or comes back to it, before any fact is known.
 fn is_seed(program: &Program, unit: Span) -> bool {
-    let is_marked = |mention: &Mention| program.needs_a_value.contains(mention.target);
+    let is_marked = |xref: &Xref| program.needs_a_value.contains(xref.target);
     program.function_at(unit.start).is_none_or(|id| program.functions[id].traits.has_marked_join)
-        || program.mentions_in(unit).iter().any(is_marked)
+        || program.xrefs_in(unit).iter().any(is_marked)
 }
 
 fn instructions(program: &Program, unit: Span) -> Vec<Insn> {

@@ -3,7 +3,7 @@
 use hotfold_base::Span;
 use rayon::prelude::*;
 
-use crate::{FunctionId, MentionKind, Pin, Program};
+use crate::{FunctionId, Pin, Program, XrefKind};
 
 pub(crate) fn apply(program: &mut Program) {
     let pins: Vec<_> = program.function_ids().map(|id| reason(program, id)).collect();
@@ -14,13 +14,13 @@ pub(crate) fn apply(program: &mut Program) {
 
 fn reason(program: &Program, id: FunctionId) -> Option<Pin> {
     let span = program.functions[id].span;
-    let from_mentions = program.mentions_in(span).iter().find_map(|mention| match mention.kind {
-        MentionKind::Access => Some(Pin::DataInCode),
-        kind if kind.is_arrival() && !program.starts.contains(mention.target) => Some(Pin::OverlappingInstructions),
+    let from_xrefs = program.xrefs_in(span).iter().find_map(|xref| match xref.kind {
+        XrefKind::Access => Some(Pin::DataInCode),
+        kind if kind.is_arrival() && !program.starts.contains(xref.target) => Some(Pin::OverlappingInstructions),
         _ => None,
     });
     let holds_a_table = !span.select(&program.table_spans, |table| table.0.start).is_empty();
     let is_relocated =
         !Span::new(span.start.offset(-7), span.end).select(&program.relocations, |word| word.at).is_empty();
-    from_mentions.or(holds_a_table.then_some(Pin::DataInCode)).or(is_relocated.then_some(Pin::TextRelocation))
+    from_xrefs.or(holds_a_table.then_some(Pin::DataInCode)).or(is_relocated.then_some(Pin::TextRelocation))
 }

@@ -8,9 +8,7 @@ use rustc_hash::FxHashSet;
 use crate::code_bits::CodeBits;
 use crate::groups::Groups;
 use crate::keyed::{self, Runtime};
-use crate::{
-    Function, FunctionId, Import, Mention, MentionKind, Pin, discover, imports, labels, mention, pins, scan, tables,
-};
+use crate::{Function, FunctionId, Import, Pin, Xref, XrefKind, discover, imports, labels, pins, scan, tables, xref};
 
 /// Changes consecutive decoded instructions to what they mean once the program has patched them.
 pub type Revise = Box<dyn Fn(&mut [Insn]) + Send + Sync>;
@@ -30,10 +28,10 @@ pub struct Program<'a> {
     /// Holds all of the code that has debug information. It is the whole file until the caller knows better.
     pub debugged: Span,
     /// Sorted by target.
-    pub(crate) mentions: Vec<Mention>,
-    /// For those two lists, whose addresses change only in `add_mentions` and `insert_functions`.
+    pub(crate) xrefs: Vec<Xref>,
+    /// For those two lists, whose addresses change only in `add_xrefs` and `insert_functions`.
     function_directory: Directory,
-    mention_directory: Directory,
+    xref_directory: Directory,
     /// Where an instruction of a known function starts.
     pub(crate) starts: CodeBits,
     /// Where a straight line of code reads a flag or a veneer register that it has not set.
@@ -44,11 +42,12 @@ pub struct Program<'a> {
     revise: Option<Revise>,
     pub(crate) declared_starts: FxHashSet<Addr>,
     /// The functions and imports that are presumed not to return.
-    pub(crate) dead_ends: FxHashSet<Addr>,
+    pub(crate) no_return: FxHashSet<Addr>,
     /// The entries of each table that a jump is known to use, and that jump. Sorted.
     pub(crate) table_spans: Vec<(Span, Addr)>,
     /// Sorted.
     pub(crate) lookups: Vec<crate::Lookup>,
+    pub(crate) return_address_readers: crate::return_addresses::ReturnAddressReaders,
     pub(crate) liveness: std::sync::OnceLock<crate::Liveness>,
 }
 
@@ -59,9 +58,9 @@ impl<'a> Program<'a> {
         let named: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_function()).collect();
         let mut program = program?;
         program.imports = imports::find(image, program.isa, &program.relocations, &dynamic_symbols);
-        let mentions = || mention::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
-        let (mentions, declared) = rayon::join(mentions, || discover::declared(&program, &named));
-        program.mentions = mentions;
+        let xrefs = || xref::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
+        let (xrefs, declared) = rayon::join(xrefs, || discover::declared(&program, &named));
+        program.xrefs = xrefs;
         program.note_declared_starts(&declared);
         program.add_functions(declared);
         let runtimes = Runtime::find(image, &dynamic_symbols);
@@ -71,7 +70,7 @@ impl<'a> Program<'a> {
         }
         discover::name(&mut program.functions, &named);
         program.scan_gaps(owner_of_gaps);
-        program.find_dead_ends();
+        program.find_no_return();
 
         tables::recover_all(&mut program);
         let groups = Groups::find(&program);
@@ -80,34 +79,35 @@ impl<'a> Program<'a> {
         let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
         keyed::pin(&mut program, &runtimes, &located);
         crate::vtables::classify(&mut program, &dynamic_symbols);
+        program.return_address_readers = crate::return_addresses::ReturnAddressReaders::find(&program);
         program.liveness();
         Ok(program)
     }
 
     /// A kernel has a symbol for each of its `functions`, and tables that say the rest, so nothing is guessed.
-    /// `mentions` are those that no instruction makes.
+    /// `xrefs` are those that no instruction makes.
     pub fn of_kernel(
         image: &'a Image<'a>,
         functions: &[&Symbol<'a>],
-        mentions: Vec<Mention>,
+        xrefs: Vec<Xref>,
         revise: Revise,
     ) -> Result<Self, Error> {
-        let mut program = Self { mentions, revise: Some(revise), ..Self::empty(image)? };
+        let mut program = Self { xrefs, revise: Some(revise), ..Self::empty(image)? };
         let declared = discover::declared(&program, functions);
         program.declared_starts = declared.iter().map(|function| function.span.start).collect();
         program.add_functions(declared);
         discover::name(&mut program.functions, functions);
         program.scan_gaps(None);
-        program.find_dead_ends();
+        program.find_no_return();
         // No mere number is as large as a kernel's addresses.
-        let constants = program.mentions.iter_mut().filter(|mention| mention.kind == MentionKind::Constant);
-        constants.for_each(|mention| mention.kind = MentionKind::Address);
+        let constants = program.xrefs.iter_mut().filter(|xref| xref.kind == XrefKind::Constant);
+        constants.for_each(|xref| xref.kind = XrefKind::Address);
         pins::apply(&mut program);
         Ok(program)
     }
 
     fn empty(image: &'a Image<'a>) -> Result<Self, Error> {
-        let isa = hotfold_isa::for_machine(image.machine).ok_or(Error::OtherMachine(image.machine.to_string()))?;
+        let isa = hotfold_isa::for_machine(image.machine);
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
         let code = discover::function_space(image);
         let mut probes: Vec<_> = image.probes().iter().map(|probe| probe.addr).collect();
@@ -119,9 +119,9 @@ impl<'a> Program<'a> {
             relocations: relocations?,
             functions: Vec::new(),
             imports: Vec::new(),
-            mentions: Vec::new(),
+            xrefs: Vec::new(),
             function_directory: Directory::default(),
-            mention_directory: Directory::default(),
+            xref_directory: Directory::default(),
             starts: CodeBits::new(&code),
             needs_a_value: CodeBits::new(&code),
             veneer_registers: isa.conventions().veneer_registers,
@@ -131,9 +131,10 @@ impl<'a> Program<'a> {
             padding: 0,
             debugged: image.span(),
             declared_starts: FxHashSet::default(),
-            dead_ends: FxHashSet::default(),
+            no_return: FxHashSet::default(),
             table_spans: Vec::new(),
             lookups: Vec::new(),
+            return_address_readers: Default::default(),
             liveness: Default::default(),
         })
     }
@@ -146,8 +147,8 @@ impl<'a> Program<'a> {
     }
 
     fn add_functions(&mut self, mut functions: Vec<Function<'a>>) {
-        let mentions = functions.par_iter_mut().flat_map_iter(|function| scan::function(self, function)).collect();
-        self.add_mentions(mentions);
+        let xrefs = functions.par_iter_mut().flat_map_iter(|function| scan::function(self, function)).collect();
+        self.add_xrefs(xrefs);
         self.insert_functions(functions);
     }
 
@@ -157,17 +158,17 @@ impl<'a> Program<'a> {
         self.function_directory = Directory::new(&self.functions, |function| function.span.start);
     }
 
-    pub(crate) fn add_mentions(&mut self, mentions: Vec<Mention>) {
-        self.mentions.extend(mentions);
+    pub(crate) fn add_xrefs(&mut self, xrefs: Vec<Xref>) {
+        self.xrefs.extend(xrefs);
         // The stable sort merges sorted runs, so adding a few costs one pass.
-        self.mentions.par_sort();
-        self.mentions.dedup();
-        self.mention_directory = Directory::new(&self.mentions, |mention| mention.target);
+        self.xrefs.par_sort();
+        self.xrefs.dedup();
+        self.xref_directory = Directory::new(&self.xrefs, |xref| xref.target);
     }
 
     /// If a runtime owns the code in the gaps, each becomes one function that is pinned for that reason.
     fn scan_gaps(&mut self, owner: Option<Pin>) {
-        let (gaps, mentions): (Vec<_>, Vec<_>) = discover::gaps(self)
+        let (gaps, xrefs): (Vec<_>, Vec<_>) = discover::gaps(self)
             .into_par_iter()
             .map(|gap| {
                 let insns = discover::decode_gap(self, gap);
@@ -178,13 +179,12 @@ impl<'a> Program<'a> {
         let is_padding = |&&(gap, filler): &&(Span, u64)| owner.is_none() || filler == gap.len();
         self.padding = gaps.iter().filter(is_padding).map(|&(_, filler)| filler).sum();
         let gaps: Vec<_> = gaps.into_iter().map(|(gap, filler)| (gap, filler == gap.len())).collect();
-        self.add_mentions(mentions.concat());
+        self.add_xrefs(xrefs.concat());
         for &(gap, is_filler) in &gaps {
-            let is_unused =
-                is_filler && self.mentions_in(gap).iter().all(|mention| mention.kind == MentionKind::Suspect);
+            let is_unused = is_filler && self.xrefs_in(gap).iter().all(|xref| xref.kind == XrefKind::Suspect);
             if let Some(before) = self.function_at(gap.start.offset(-1)).filter(|_| is_unused) {
                 let before = &mut self.functions[before];
-                before.spare_bytes = if before.traits.runs_off_its_end { 0 } else { gap.len() as u32 };
+                before.spare_bytes = if before.traits.runs_off_its_end { 0 } else { spare_bytes(gap) };
             }
         }
         if owner.is_some() {
@@ -193,10 +193,10 @@ impl<'a> Program<'a> {
         }
     }
 
-    fn find_dead_ends(&mut self) {
+    fn find_no_return(&mut self) {
         let functions = self.functions.iter().filter(|function| function.traits.never_returns);
         let imports = self.imports.iter().filter(|import| import.never_returns());
-        self.dead_ends =
+        self.no_return =
             functions.map(|function| function.span.start).chain(imports.map(|import| import.stub)).collect();
     }
 
@@ -236,13 +236,13 @@ impl<'a> Program<'a> {
     }
 
     /// The mentions of the addresses in `span`, in order.
-    pub fn mentions_in(&self, span: Span) -> &[Mention] {
-        self.mention_directory.select(&self.mentions, span, |mention| mention.target)
+    pub fn xrefs_in(&self, span: Span) -> &[Xref] {
+        self.xref_directory.select(&self.xrefs, span, |xref| xref.target)
     }
 
-    /// Whether control might arrive at the target of `mention` because of it.
-    pub fn may_arrive(&self, mention: &Mention) -> bool {
-        mention.kind != MentionKind::Access && (!mention.kind.is_guess() || self.starts.contains(mention.target))
+    /// Whether control might arrive at the target of `xref` because of it.
+    pub fn may_arrive(&self, xref: &Xref) -> bool {
+        xref.kind != XrefKind::Access && (!xref.kind.is_guess() || self.starts.contains(xref.target))
     }
 
     pub fn relocation_at(&self, addr: Addr) -> Option<&Relocation> {
@@ -268,6 +268,12 @@ impl<'a> Program<'a> {
         }
         self.revise.iter().for_each(|revise| revise(&mut insns));
         insns
+    }
+
+    /// Decodes one instruction without regard to those before it.
+    pub fn instruction_at(&self, addr: Addr) -> Option<Insn> {
+        const LONGEST: usize = 15;
+        self.decode(Span::sized(addr, self.image.bytes_from(addr).len().min(LONGEST) as u64)).first().copied()
     }
 
     /// Whether the copy of the function at `span` may hold an instruction twice. In each scope, gdb stops at only one
@@ -302,4 +308,12 @@ impl<'a> Program<'a> {
     pub(crate) fn table_owner(&self, addr: Addr) -> Option<Addr> {
         Span::find(&self.table_spans, addr, |table| table.0).map(|index| self.table_spans[index].1)
     }
+}
+
+/// How many bytes at the start of a gap of filler may be overwritten. Those before the next function may be data of
+/// that function which only looks like filler, so only what would be padding at any alignment counts.
+fn spare_bytes(gap: Span) -> u32 {
+    const WORD: u64 = 8;
+    let end = gap.start.align_up(WORD);
+    if end + WORD <= gap.end { (end - gap.start) as u32 } else { 0 }
 }

@@ -1,7 +1,7 @@
 //! Which registers the code at an address may read before it writes them.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Detour, Flow, Reg, RegSet};
+use hotfold_isa::{Detour, Flow, Insn, Reg, RegSet};
 use rustc_hash::FxHashMap;
 
 use crate::Program;
@@ -32,6 +32,12 @@ impl Program<'_> {
     pub fn veneer_to(&self, addr: Addr) -> Option<Detour> {
         let through = self.isa.short_reach()?.veneer_register();
         self.detour(through).filter(|_| self.may_read([addr], RegSet::of(through), Blind::Trust).is_empty())
+    }
+
+    /// Whether the code after `call` is seen to read the return address that the call leaves in the link register.
+    pub fn reads_link_after(&self, call: &Insn) -> bool {
+        let link = self.isa.conventions().link_register.filter(|_| !self.no_return.contains(&call.target));
+        link.is_some_and(|link| !self.may_read([call.end()], RegSet::of(link), Blind::Trust).is_empty())
     }
 
     /// The veneer registers that nothing reads after the return at `addr`.
@@ -77,8 +83,10 @@ impl Program<'_> {
                 (Flow::Next, _) => pending.push((insn.end(), open)),
                 (Flow::Branch, _) => pending.extend([(insn.target, open), (insn.end(), open)]),
                 (Flow::Jump, _) | (Flow::Call, Blind::Doubt) => pending.push((insn.target, open)),
-                (Flow::Call | Flow::IndirectCall, Blind::Trust) if !self.dead_ends.contains(&insn.target) => {
-                    pending.push((insn.end(), open.without(conventions.scratch)));
+                (Flow::Call | Flow::IndirectCall, Blind::Trust) => {
+                    pending.extend(insn.destination().map(|callee| (callee, open)));
+                    let returns = !self.no_return.contains(&insn.target);
+                    pending.extend(returns.then(|| (insn.end(), open.without(conventions.scratch))));
                 }
                 (Flow::Return, Blind::Doubt) => read = read.with(open.without(self.dead_at_boundaries(insn.addr))),
                 (Flow::Invalid, _) | (_, Blind::Doubt) => read = read.with(open),

@@ -5,7 +5,7 @@ use hotfold_elf::RelocationKind;
 use hotfold_isa::{Flow, Insn, Reference, Role};
 use hotfold_records::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape};
 
-use crate::{BlockId, Body, MentionKind, Program, Table};
+use crate::{BlockId, Body, Program, Table, XrefKind};
 
 /// A string is known by this many bytes at most. Fewer than the least are as likely to be a number.
 const LONGEST_TEXT: usize = 256;
@@ -126,8 +126,8 @@ impl Program<'_> {
         };
         addr == body.span.start
             || body.blocks[id].is_arrival
-                && body.mentions_in(Span::sized(addr, 1)).iter().any(|mention| match mention.kind {
-                    MentionKind::Case { .. } | MentionKind::Label { .. } => !is_an_edge(mention.source),
+                && body.xrefs_in(Span::sized(addr, 1)).iter().any(|xref| match xref.kind {
+                    XrefKind::Case { .. } | XrefKind::Label { .. } => !is_an_edge(xref.source),
                     kind => kind.is_arrival(),
                 })
     }

@@ -7,22 +7,24 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::{Relocation, RelocationKind, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{MentionKind, Program};
+use crate::{Pin, Program, XrefKind};
 
 const WORD: u64 = 8;
+/// The most that a copy is padded for, to keep the alignment of its original.
+const LARGEST_ALIGNMENT: u64 = 64;
 
 pub(crate) fn classify(program: &mut Program, dynamic_symbols: &[Symbol]) {
     let slots = slots(program, dynamic_symbols);
     let exported: FxHashSet<_> =
         dynamic_symbols.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.addr).collect();
-    for same in program.mentions.chunk_by_mut(|left, right| left.target == right.target) {
-        let is_only_called = same.iter().all(|mention| match mention.kind {
-            MentionKind::Pointer => slots.contains_key(&mention.source),
-            kind => matches!(kind, MentionKind::Jump | MentionKind::Call | MentionKind::Export),
+    for same in program.xrefs.chunk_by_mut(|left, right| left.target == right.target) {
+        let is_only_called = same.iter().all(|xref| match xref.kind {
+            XrefKind::Pointer => slots.contains_key(&xref.source),
+            kind => matches!(kind, XrefKind::Jump | XrefKind::Call | XrefKind::Export),
         });
         if is_only_called && !exported.contains(&same[0].target) {
-            for mention in same.iter_mut().filter(|mention| mention.kind == MentionKind::Pointer) {
-                mention.kind = MentionKind::Virtual { stored_at: slots[&mention.source] };
+            for xref in same.iter_mut().filter(|xref| xref.kind == XrefKind::Pointer) {
+                xref.kind = XrefKind::Virtual { stored_at: slots[&xref.source] };
             }
         }
     }
@@ -51,17 +53,42 @@ fn slots(program: &Program, symbols: &[Symbol]) -> FxHashMap<Addr, Addr> {
         let is_a_slot = |(index, word): &(usize, &Relocation)| {
             let is_a_function =
                 word.kind != RelocationKind::Relative || program.function_starting_at(Addr(word.addend)).is_some();
-            is_a_function && (*index == 0 || program.mentions_in(Span::sized(word.at, WORD)).is_empty())
+            is_a_function && (*index == 0 || program.xrefs_in(Span::sized(word.at, WORD)).is_empty())
         };
         let words = run[1..].iter().enumerate().take_while(is_a_slot).map(|(_, word)| word);
-        slots.extend(words.filter(|word| word.kind == RelocationKind::Relative).map(|word| (word.at, word.addend_at)));
+        let can_move =
+            |word: &&Relocation| word.kind == RelocationKind::Relative && can_move(program, Addr(word.addend));
+        slots.extend(words.filter(can_move).map(|word| (word.at, word.addend_at)));
     }
     slots
 }
 
+/// Whether the address of a copy can stand in for `entry`. Code may read data that lies before an entry, such as the
+/// hash of the function's type.
+fn can_move(program: &Program, entry: Addr) -> bool {
+    let last_byte = entry.offset(-1);
+    let has_data_before = match program.function_at(last_byte) {
+        Some(before) => program.functions[before].pin == Some(Pin::DataInCode),
+        None => {
+            let before = program.functions.partition_point(|function| function.span.start < entry).checked_sub(1);
+            let section = program.image.section_at(entry).map_or(entry, |section| section.addr);
+            let gap =
+                Span::new(before.map_or(section, |before| program.functions[before].span.end.max(section)), entry);
+            !program.is_filler(gap) || program.xrefs_in(gap).iter().any(|xref| xref.kind != XrefKind::Suspect)
+        }
+    };
+    !has_data_before && program.alignment_of(entry) <= LARGEST_ALIGNMENT
+}
+
 impl Program<'_> {
+    /// The alignment that the program may count on for the code at `addr`. No function asks for more than its section has.
+    pub fn alignment_of(&self, addr: Addr) -> u64 {
+        let section = self.image.section_at(addr).map_or(1, |section| section.align.max(1));
+        1 << addr.0.trailing_zeros().min(section.ilog2())
+    }
+
     /// Whether every pointer to the function at `addr` is the slot of a virtual table.
     pub fn is_only_virtual(&self, addr: Addr) -> bool {
-        self.mentions_in(Span::sized(addr, 1)).iter().any(|mention| matches!(mention.kind, MentionKind::Virtual { .. }))
+        self.xrefs_in(Span::sized(addr, 1)).iter().any(|xref| matches!(xref.kind, XrefKind::Virtual { .. }))
     }
 }

@@ -8,6 +8,7 @@ pub mod counts;
 mod own_table;
 mod shape;
 mod stats;
+mod witness;
 
 pub use blocks::{BlockCounts, CopiedBlock};
 pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
@@ -15,6 +16,7 @@ use hotfold_base::{Malformed, Reader};
 pub use own_table::OwnTable;
 pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
 pub use stats::Stats;
+pub use witness::{CutPoint, Purpose, Witness, WitnessedFragment};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

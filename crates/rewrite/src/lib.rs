@@ -1,18 +1,16 @@
 //! Plans, places and emits the copies of a program's code. Knows nothing of profile formats.
 //!
-//! Optimizing, instrumenting and scrambling are three ways to make a [`Plan`]. Each turns a function into a
-//! [`draft`], decides how the old code is [`redirect`]ed to it, and has [`emit`] assemble it into pieces that lack only
-//! their addresses. That happens one function at a time, in parallel, so only the pieces outlive a function's analysis.
-//! [`Plan::write`] then places and links them.
+//! [`optimize`], [`instrument`] and [`scramble`] are three ways to make a [`Plan`]. Each chooses the blocks of a function
+//! to copy, turns them into a [region](regions), runs passes on that, decides how the old code is [`redirect`]ed to it,
+//! and has [`emit`] assemble it into a fragment that lacks only its address. That happens one function at a time, in
+//! parallel, so only the fragments outlive a function's analysis. [`Plan::write`] then places and links them.
 
-mod draft;
-mod duplicate;
 mod emit;
-mod errata;
-mod exits;
+mod error;
 mod exports;
-mod footprint;
-mod inline;
+mod facts;
+mod folding;
+mod fragment;
 mod instrument;
 mod optimize;
 mod output;
@@ -22,31 +20,25 @@ mod placement;
 mod plan;
 mod reach;
 mod redirect;
+mod regions;
 mod retarget;
+mod runtime;
 mod scramble;
 mod sframe;
-mod tuning;
-mod twins;
+mod veneers;
+pub mod whole;
 
-use hotfold_base::{Addr, Malformed};
-pub use instrument::Instrumentation;
+pub use error::Error;
+pub use hotfold_opt::Controls;
+pub use instrument::{Instrumentation, instrument};
+pub use optimize::optimize;
 pub use placed::Placed;
 pub use plan::Plan;
-pub use scramble::Scramble;
+pub use scramble::{Scramble, scramble};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Elf(#[from] hotfold_elf::Error),
-    #[error(
-        "the code at {from} cannot reach {to}: the copies must follow the program's data, and that is too large; \
-         allocate the largest arrays at run time"
-    )]
-    OutOfReach { from: Addr, to: Addr },
-}
-
-impl From<Malformed> for Error {
-    fn from(error: Malformed) -> Self {
-        Self::Elf(error.into())
-    }
+/// The names that [`Controls`] knows: the passes on regions, and the steps that span regions.
+pub fn pass_names() -> impl Iterator<Item = &'static str> {
+    use hotfold_opt::{CALL_PASSES, COUNTING_PASSES, LAYOUT_PASSES};
+    let passes = [CALL_PASSES, LAYOUT_PASSES, COUNTING_PASSES].into_iter().flatten().map(|pass| pass.name);
+    passes.chain([folding::NAME, optimize::ORDER_FUNCTIONS, optimize::SPARE_FUNCTIONS, retarget::NAME])
 }

@@ -7,13 +7,15 @@ use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, Claims, Edit, EditKind, Fragment, Stats};
+use hotfold_records::{BlockCounts, Claims, Edit, EditKind, Stats, Witness};
 use hotfold_restore::Record;
 use rayon::prelude::*;
 
-use crate::instrument::{Hooks, Runtime};
+use crate::error::Error;
 use crate::placement::Placement;
-use crate::{Error, Plan, exports, own_tables, reach, sframe};
+use crate::plan::{Kind, Plan};
+use crate::runtime::{Hooks, Runtime};
+use crate::{exports, own_tables, sframe, veneers};
 
 impl Plan {
     pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
@@ -22,35 +24,41 @@ impl Plan {
             let cause = "its unwind tables hold absolute addresses; build all of its code with -fPIC";
             return Err(hotfold_elf::Error::Unsupported(cause.into()).into());
         }
-        let runtime = self.runtime.take();
-        let extension = Extension::plan(image, runtime.as_ref().map_or(Growth::default(), Runtime::growth))?;
+        let runtime = if let Kind::Instrumented(runtime) = &mut self.kind { Some(&mut **runtime) } else { None };
+        let extension = Extension::plan(image, runtime.as_deref().map_or(Growth::default(), Runtime::growth))?;
         // The routines refer to data that comes after them, so they are assembled twice: first just for their size.
         let routines =
             runtime.as_ref().map(|runtime| runtime.routines(program, extension.counters.start, extension.code));
         let routines = routines.transpose()?.unwrap_or_default();
-        reach::bridge(program, &mut self.pieces, &routines, extension.code)?;
-        let first_routine = self.pieces.len();
-        self.pieces.extend(routines);
-        let mut placement = Placement::new(program.isa, &self.pieces, extension.code);
+        veneers::bridge(program, &mut self.fragments, &routines, extension.code)?;
+        let first_routine = self.fragments.len();
+        self.fragments.extend(routines);
+        let mut placement = Placement::new(program.isa, &self.fragments, extension.code);
         let mut read_only = extension.read_only(image, placement.span.len());
         let mut hooks = Hooks::default();
         if let Some(runtime) = runtime {
             let routines = runtime.routines(program, extension.counters.start, read_only.next_addr())?;
-            self.pieces.splice(first_routine.., routines);
+            self.fragments.splice(first_routine.., routines);
             hooks = runtime.install(&placement.spans[first_routine..], &mut read_only);
             (placement.counters, placement.recorder) = (extension.counters.start, hooks.recorder);
         }
 
-        placement.own_tables = own_tables::add(program, &self.pieces, &placement, &mut read_only)?;
+        placement.own_tables = own_tables::add(program, &self.fragments, &placement, &mut read_only)?;
 
         let patches = self.edits.par_iter().map(|edit| Ok((edit.span.start, placement.edit(program, edit)?)));
         let (tables, (code, copies, patches)) = rayon::join(
             || self.add_tables(program, &placement, &mut read_only),
-            || (placement.link(&self.pieces), self.copied_functions(program, &placement), patches.collect::<Vec<_>>()),
+            || {
+                (
+                    placement.link(&self.fragments),
+                    self.copied_functions(program, &placement),
+                    patches.collect::<Vec<_>>(),
+                )
+            },
         );
         tables?;
-        let sharers = self.pieces.iter().map(|piece| &piece.sharers[..]);
-        let exported = exports::names(program, self.fragments(&placement).zip(sharers));
+        let folded = self.fragments.iter().map(|fragment| &fragment.folded[..]);
+        let exported = exports::names(program, self.fragments(&placement).zip(folded));
         let additions = Additions {
             code: code?,
             read_only,
@@ -67,15 +75,17 @@ impl Plan {
         Ok(write::write(image, &extension, additions)?)
     }
 
-    fn fragments(&self, placement: &Placement) -> impl Iterator<Item = Fragment<'_>> {
-        let placed = self.pieces.iter().zip(&placement.spans);
-        placed.map(|(piece, &span)| Fragment { span, function: piece.function, encoded_claims: &piece.claims })
+    fn fragments(&self, placement: &Placement) -> impl Iterator<Item = hotfold_records::Fragment<'_>> {
+        self.fragments.iter().zip(&placement.spans).map(|(fragment, &span)| fragment.mapped(span))
     }
 
     fn add_tables(&self, program: &Program, placement: &Placement, read_only: &mut ReadOnly) -> Result<(), Error> {
         let (mut exception_tables, mut fdes, origin) = (Vec::new(), Vec::new(), read_only.next_addr());
-        for (unwind, &span) in
-            self.pieces.iter().zip(&placement.spans).filter_map(|(piece, span)| Some((piece.unwind.as_ref()?, span)))
+        for (unwind, &span) in self
+            .fragments
+            .iter()
+            .zip(&placement.spans)
+            .filter_map(|(fragment, span)| Some((fragment.unwind.as_ref()?, span)))
         {
             let lsda = unwind.lsda.as_ref().map(|lsda| lsda.append(&mut exception_tables, origin)).transpose()?;
             fdes.push(NewFde { span, cie: unwind.cie, lsda, instructions: &unwind.instructions });
@@ -94,28 +104,31 @@ impl Plan {
         let sframe = sframe::extended(program.image, &claims.fragments, read_only.next_addr());
         read_only.add(sframe::SECTION, sframe.unwrap_or_default());
         read_only.add(Claims::SECTION, claims.encode());
+        let placed = self.fragments.iter().zip(&placement.spans);
+        let witness = Witness { fragments: placed.map(|(fragment, &span)| fragment.witnessed(span)).collect() };
+        read_only.add(Witness::SECTION, witness.encode());
         read_only.add(Record::SECTION, Record::of(program.image, &program.frames).encode());
-        read_only.add(BlockCounts::SECTION, self.block_counts.clone());
+        read_only.add(BlockCounts::SECTION, self.block_counts().to_vec());
         read_only.add(Stats::SECTION, self.stats.encode());
         Ok(())
     }
 
     fn copied_functions(&self, program: &Program, placement: &Placement) -> Vec<CopiedFunction> {
         // In the order of the old code, the look-ups stay in the cache.
-        let mut pieces: Vec<_> = self.pieces.iter().zip(&placement.spans).collect();
-        pieces.sort_by_key(|(piece, _)| piece.function);
+        let mut fragments: Vec<_> = self.fragments.iter().zip(&placement.spans).collect();
+        fragments.sort_by_key(|(fragment, _)| fragment.function);
         let mut copies = BTreeMap::new();
-        for (piece, &span) in pieces {
-            let Some(id) = program.function_starting_at(piece.function) else { continue };
+        for (fragment, &span) in fragments {
+            let Some(id) = program.function_starting_at(fragment.function) else { continue };
             let original = program.functions[id].span;
             let copy = copies.entry(id).or_insert_with(|| CopiedFunction {
                 original,
                 main: None,
                 others: Vec::new(),
-                sharers: piece.sharers.clone(),
+                sharers: fragment.folded.clone(),
                 redirected: self.has_entry_jump(program, original.start),
             });
-            let first = Fragment { span, function: piece.function, encoded_claims: &piece.claims }.cursor().next();
+            let first = fragment.mapped(span).cursor().next();
             let opens = first
                 .is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
             match opens || placement.copy_of(original.start) == Some(span.start) {

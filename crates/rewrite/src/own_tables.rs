@@ -7,14 +7,14 @@ use hotfold_program::Program;
 use hotfold_records::OwnTable;
 use rustc_hash::FxHashMap;
 
-use crate::Error;
-use crate::emit::Piece;
+use crate::error::Error;
+use crate::fragment::Fragment;
 use crate::placement::Placement;
 
-/// Adds the tables that `pieces` use. Returns the address of each one's entries, by the address of its lookup.
+/// Adds the tables that `fragments` use. Returns the address of each one's entries, by the address of its lookup.
 pub(crate) fn add(
     program: &Program,
-    pieces: &[Piece],
+    fragments: &[Fragment],
     placement: &Placement,
     read_only: &mut ReadOnly,
 ) -> Result<FxHashMap<Addr, Addr>, Error> {
@@ -22,7 +22,7 @@ pub(crate) fn add(
     if program.isa.short_reach().is_none() {
         return Ok(addresses);
     }
-    for fixup in pieces.iter().flat_map(|piece| &piece.code.fixups) {
+    for fixup in fragments.iter().flat_map(|fragment| &fragment.code.fixups) {
         if let Target::OwnTable(at) = fixup.target
             && let [lookup] = program.lookups_in(Span::sized(at, 1))
             && !addresses.contains_key(&at)

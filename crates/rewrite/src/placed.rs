@@ -1,11 +1,12 @@
-//! The pieces of a plan in places that the caller finds for them, and writes them to.
+//! The fragments of a plan in places that the caller finds for them, and writes them to.
 
 use hotfold_base::{Addr, Span};
 use hotfold_program::Program;
 use hotfold_records::Fragment;
 
+use crate::error::Error;
 use crate::placement::Placement;
-use crate::{Error, Plan};
+use crate::plan::Plan;
 
 pub struct Placed<'p> {
     plan: &'p Plan,
@@ -13,21 +14,18 @@ pub struct Placed<'p> {
 }
 
 impl Plan {
-    /// `allot` is given each piece's function, size and alignment, in order. None if it has no place for one.
+    /// `allot` is given each fragment's function, size and alignment, in order. None if it has no place for one.
     pub fn place(
         &self,
         program: &Program,
         mut allot: impl FnMut(Addr, u64, u64) -> Option<Span>,
     ) -> Option<Placed<'_>> {
-        let spans =
-            self.pieces.iter().map(|piece| allot(piece.function, piece.code.offset().into(), piece.align.into()));
-        let placement = Placement::scattered(program.isa, &self.pieces, spans.collect::<Option<_>>()?);
+        let spans = self
+            .fragments
+            .iter()
+            .map(|fragment| allot(fragment.function, fragment.code.offset().into(), fragment.align.into()));
+        let placement = Placement::scattered(program.isa, &self.fragments, spans.collect::<Option<_>>()?);
         Some(Placed { plan: self, placement })
-    }
-
-    /// Encoded. Empty if it was not made for a profile.
-    pub fn block_counts(&self) -> &[u8] {
-        &self.block_counts
     }
 }
 
@@ -39,10 +37,10 @@ impl<'p> Placed<'p> {
 
     /// Each fragment with its bytes, in the order of the plan.
     pub fn link(&self) -> Result<Vec<(Fragment<'p>, Vec<u8>)>, Error> {
-        let linked = self.plan.pieces.iter().zip(&self.placement.spans).map(|(piece, &span)| {
-            let mut bytes = vec![0; piece.code.bytes.len()];
-            self.placement.fill(&mut bytes, &piece.code, span.start, 0)?;
-            Ok((Fragment { span, function: piece.function, encoded_claims: &piece.claims }, bytes))
+        let linked = self.plan.fragments.iter().zip(&self.placement.spans).map(|(fragment, &span)| {
+            let mut bytes = vec![0; fragment.code.bytes.len()];
+            self.placement.fill(&mut bytes, &fragment.code, span.start, 0)?;
+            Ok((fragment.mapped(span), bytes))
         });
         linked.collect()
     }

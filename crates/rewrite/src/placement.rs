@@ -1,21 +1,23 @@
-//! Gives each piece its address, and then fills in the fields that were waiting for one.
+//! Gives each fragment its address, and then fills in the fields that were waiting for one.
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
-use hotfold_records::EditKind;
 use hotfold_records::counts::COUNTER_SIZE;
+use hotfold_records::{EditKind, Purpose};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::emit::Piece;
+use crate::emit::safe_start;
+use crate::error::Error;
+use crate::fragment::Fragment;
 use crate::redirect::PlannedEdit;
-use crate::{Error, errata, retarget};
+use crate::retarget;
 
 pub(crate) struct Placement {
     isa: &'static dyn Isa,
     pub span: Span,
-    /// Of each piece.
+    /// Of each fragment.
     pub spans: Vec<Span>,
     /// From an old address to the code that stands for it.
     copies: FxHashMap<Addr, Addr>,
@@ -27,29 +29,29 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub fn new(isa: &'static dyn Isa, pieces: &[Piece], start: Addr) -> Self {
+    pub fn new(isa: &'static dyn Isa, fragments: &[Fragment], start: Addr) -> Self {
         let mut end = start;
-        let place = |piece: &Piece| {
-            // The verifier refuses a piece that has no safe place.
-            let start = errata::safe_start(isa, &piece.code.bytes, end, piece.align).unwrap_or(end);
-            let span = Span::sized(start, piece.code.bytes.len() as u64);
+        let place = |fragment: &Fragment| {
+            // The verifier refuses a fragment that has no safe place.
+            let start = safe_start(isa, &fragment.code.bytes, end, fragment.align).unwrap_or(end);
+            let span = Span::sized(start, fragment.code.bytes.len() as u64);
             end = span.end;
             span
         };
-        let spans = pieces.iter().map(place).collect();
-        Self { span: Span::new(start, end), ..Self::scattered(isa, pieces, spans) }
+        let spans = fragments.iter().map(place).collect();
+        Self { span: Span::new(start, end), ..Self::scattered(isa, fragments, spans) }
     }
 
-    /// Each piece goes to its span, wherever that is.
-    pub fn scattered(isa: &'static dyn Isa, pieces: &[Piece], spans: Vec<Span>) -> Self {
+    /// Each fragment goes to its span, wherever that is.
+    pub fn scattered(isa: &'static dyn Isa, fragments: &[Fragment], spans: Vec<Span>) -> Self {
         let (mut copies, mut veneers) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
-        copies.reserve(pieces.iter().map(|piece| piece.entries.len()).sum());
-        for (piece, span) in pieces.iter().zip(&spans) {
-            copies.extend(piece.entries.iter().map(|&(old, offset)| (old, span.start + offset.into())));
-            piece
-                .veneers
-                .iter()
-                .for_each(|&(old, offset)| veneers.entry(old).or_default().push(span.start + offset.into()));
+        copies.reserve(fragments.iter().map(|fragment| fragment.entries.len()).sum());
+        for (fragment, span) in fragments.iter().zip(&spans) {
+            let entries = fragment.entries.iter().map(|&(old, offset)| (old, span.start + offset.into()));
+            match fragment.purpose {
+                Purpose::Veneers => entries.for_each(|(old, veneer)| veneers.entry(old).or_default().push(veneer)),
+                _ => copies.extend(entries),
+            }
         }
         Self {
             isa,
@@ -68,10 +70,10 @@ impl Placement {
     }
 
     /// The bytes of the whole new code.
-    pub fn link(&self, pieces: &[Piece]) -> Result<Vec<u8>, Error> {
+    pub fn link(&self, fragments: &[Fragment]) -> Result<Vec<u8>, Error> {
         let mut bytes = self.traps(self.span);
         let (mut rest, mut end) = (&mut bytes[..], self.span.start);
-        let mut slots = Vec::with_capacity(pieces.len());
+        let mut slots = Vec::with_capacity(fragments.len());
         for span in &self.spans {
             let (gap, slot);
             (gap, rest) = rest.split_at_mut((span.end - end) as usize);
@@ -79,9 +81,9 @@ impl Placement {
             slots.push(slot);
             end = span.end;
         }
-        let linked = pieces.par_iter().zip(&self.spans).zip(slots);
-        let failed = linked.find_map_first(|((piece, span), slot)| {
-            self.fill(slot, &piece.code, span.start, piece.first_counter).err()
+        let linked = fragments.par_iter().zip(&self.spans).zip(slots);
+        let failed = linked.find_map_first(|((fragment, span), slot)| {
+            self.fill(slot, &fragment.code, span.start, fragment.first_counter).err()
         });
         failed.map_or(Ok(bytes), Err)
     }

@@ -1,41 +1,51 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::Addr;
+use hotfold_opt::Controls;
 use hotfold_program::Program;
 use hotfold_records::Stats;
 
-use crate::emit::Piece;
-use crate::instrument::Runtime;
+use crate::fragment::Fragment;
 use crate::redirect::PlannedEdit;
+use crate::runtime::Runtime;
 
 /// Everything that an output adds or changes, without addresses.
 pub struct Plan {
+    pub(crate) kind: Kind,
     /// In their final order.
-    pub(crate) pieces: Vec<Piece>,
+    pub(crate) fragments: Vec<Fragment>,
+    /// Sorted.
     pub(crate) edits: Vec<PlannedEdit>,
-    pub(crate) runtime: Option<Runtime>,
-    /// The redirects that the profile passes through.
-    pub(crate) hot_ramps: Vec<Span>,
-    /// Encoded. Empty if it was not made for a profile.
-    pub(crate) block_counts: Vec<u8>,
     /// Stored in the output. The caller may add to them.
     pub stats: Stats,
 }
 
-impl Plan {
-    /// The start of each function that uses the copy of an identical one, and the start of that one. Sorted.
-    pub fn sharers(&self) -> Vec<(Addr, Addr)> {
-        let pairs = self.pieces.iter().flat_map(|piece| piece.sharers.iter().map(|&sharer| (sharer, piece.function)));
-        BTreeSet::from_iter(pairs).into_iter().collect()
-    }
+/// What only one kind of output has.
+pub(crate) enum Kind {
+    /// With the encoded counts that it was made for.
+    Optimized {
+        block_counts: Vec<u8>,
+    },
+    Instrumented(Box<Runtime>),
+    Scrambled,
+}
 
-    /// `mode` says what kind of output this is.
-    pub(crate) fn new(program: &Program, mode: &str, pieces: Vec<Piece>, mut edits: Vec<PlannedEdit>) -> Self {
+impl Plan {
+    /// `own_stats` follow those that every output has.
+    pub(crate) fn new(
+        program: &Program,
+        controls: &Controls,
+        kind: Kind,
+        fragments: Vec<Fragment>,
+        mut edits: Vec<PlannedEdit>,
+        own_stats: Stats,
+    ) -> Self {
         edits.sort_by_key(|edit| edit.span);
         edits.dedup();
-        let mut moved: Vec<_> = pieces.iter().flat_map(|piece| piece.sharers.iter().chain([&piece.function])).collect();
-        moved.sort_unstable();
-        moved.dedup();
+        let folded: BTreeSet<_> = fragments.iter().flat_map(|fragment| &fragment.folded).collect();
+        let mut leaders: Vec<_> = fragments.iter().map(|fragment| fragment.function).collect();
+        leaders.sort_unstable();
+        leaders.dedup();
         let mut pinned = BTreeMap::<_, (u64, u64)>::new();
         for (pin, function) in program.functions.iter().filter_map(|function| Some((function.pin?, function))) {
             let (count, bytes) = pinned.entry(pin.name()).or_default();
@@ -43,18 +53,39 @@ impl Plan {
         }
 
         let mut stats = Stats::new();
+        let mode = match kind {
+            Kind::Optimized { .. } => "optimized",
+            Kind::Instrumented(_) => "instrumented",
+            Kind::Scrambled => "scrambled",
+        };
         stats.add("mode", mode);
         stats.add(Stats::DEBUGGED[0], program.debugged.start.0);
         stats.add(Stats::DEBUGGED[1], program.debugged.end.0);
         stats.add("functions.found", program.functions.len());
-        stats.add("functions.moved", moved.len());
-        stats.add("functions.shared", pieces.iter().flat_map(|piece| &piece.sharers).collect::<BTreeSet<_>>().len());
+        stats.add("functions.moved", leaders.len() + folded.len());
+        stats.add("functions.shared", folded.len());
+        stats.add("functions.unproved", controls.plain.len());
         for (reason, (count, bytes)) in pinned {
             stats.add(format!("functions.pinned.{reason}"), count);
             stats.add(format!("bytes.pinned.{reason}"), bytes);
         }
         stats.add("bytes.code", program.code_size());
-        stats.add("bytes.new", pieces.iter().map(|piece| piece.code.bytes.len()).sum::<usize>());
-        Self { pieces, edits, runtime: None, hot_ramps: Vec::new(), block_counts: Vec::new(), stats }
+        stats.add("bytes.new", fragments.iter().map(|fragment| fragment.code.bytes.len()).sum::<usize>());
+        stats.0.extend(own_stats.0);
+        Self { kind, fragments, edits, stats }
+    }
+
+    /// The start of each function that is folded into an identical one, and the start of that one. Sorted.
+    pub fn folded(&self) -> Vec<(Addr, Addr)> {
+        let pairs = self
+            .fragments
+            .iter()
+            .flat_map(|fragment| fragment.folded.iter().map(|&folded| (folded, fragment.function)));
+        BTreeSet::from_iter(pairs).into_iter().collect()
+    }
+
+    /// Encoded. Empty if it was not made for a profile.
+    pub fn block_counts(&self) -> &[u8] {
+        if let Kind::Optimized { block_counts } = &self.kind { block_counts } else { &[] }
     }
 }

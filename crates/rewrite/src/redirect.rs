@@ -3,7 +3,7 @@
 //! These are the only changes to old bytes, and so the only places where a mistake can break a program.
 
 use hotfold_base::{Addr, Span};
-use hotfold_program::{BlockId, Body, Exit, Mention, MentionKind, Program};
+use hotfold_program::{BlockId, Body, Exit, Program, Xref, XrefKind};
 use hotfold_records::EditKind;
 
 use crate::reach::Reach;
@@ -19,11 +19,11 @@ pub(crate) struct PlannedEdit {
 
 /// What becomes of an old block.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Fate {
+pub(crate) struct OldBlock {
     /// Control can still arrive at its old start.
     pub is_reached: bool,
     /// Where a jump to its copy goes.
-    pub ramp: Option<Span>,
+    pub redirect: Option<Span>,
     /// Its old instructions can still run.
     pub still_runs: bool,
 }
@@ -33,29 +33,52 @@ pub(crate) struct Redirects<'b> {
     program: &'b Program<'b>,
     is_copied: &'b [bool],
     reach: Reach,
-    pub fates: Vec<Fate>,
+    pub blocks: Vec<OldBlock>,
 }
 
 impl<'b> Redirects<'b> {
+    /// Which of the `wanted` blocks can be copied. A call whose callee tells call sites apart must run in one place only,
+    /// so its block stays behind if the original could still run.
+    pub fn copyable(
+        program: &Program,
+        body: &Body,
+        wanted: impl Iterator<Item = bool>,
+        reach: Reach,
+        trust_stops: bool,
+    ) -> Vec<bool> {
+        let mut is_copied: Vec<_> =
+            body.blocks.iter().zip(wanted).map(|(block, wanted)| wanted && block.is_certain).collect();
+        let has_unique_call =
+            |&id: &BlockId| is_copied[id.index()] && body.insns_of(id).iter().any(|it| program.is_told_apart(it));
+        let unique: Vec<_> = body.block_ids().filter(has_unique_call).collect();
+        if !unique.is_empty() {
+            let old = Redirects::plan(program, body, &is_copied, reach, trust_stops).blocks;
+            // Leaving one behind can let the old code run on into the next, so they stay or go together.
+            let runs_twice = unique.iter().any(|id| old[id.index()].still_runs);
+            unique.iter().for_each(|id| is_copied[id.index()] = !runs_twice);
+        }
+        is_copied
+    }
+
     /// Follows the old code from everywhere that control can enter it, and puts a jump at the first copied block that has
     /// room for one on each path. Without those, one rare branch would strand a long loop in the old code.
     ///
     /// `trust_stops` says whether to ignore the paths after calls that are presumed not to return. They stay intact
     /// either way.
     pub fn plan(program: &'b Program, body: &'b Body, is_copied: &'b [bool], reach: Reach, trust_stops: bool) -> Self {
-        let mut plan = Self { body, program, is_copied, reach, fates: vec![Fate::default(); body.blocks.len()] };
+        let mut plan = Self { body, program, is_copied, reach, blocks: vec![OldBlock::default(); body.blocks.len()] };
         let mut reached: Vec<_> = body.block_ids().filter(|&block| plan.is_root(block, trust_stops)).collect();
         let mut running: Vec<_> = body.block_ids().filter(|&block| plan.is_entered_midway(block)).collect();
         loop {
             if let Some(block) = running.pop() {
-                if !std::mem::replace(&mut plan.fates[block.index()].still_runs, true) {
+                if !std::mem::replace(&mut plan.blocks[block.index()].still_runs, true) {
                     reached.extend(body.successors(block));
                 }
             } else if let Some(block) = reached.pop() {
-                if !std::mem::replace(&mut plan.fates[block.index()].is_reached, true) {
-                    let ramp = plan.room_for_a_ramp(block);
-                    plan.fates[block.index()].ramp = ramp;
-                    running.extend(ramp.is_none().then_some(block));
+                if !std::mem::replace(&mut plan.blocks[block.index()].is_reached, true) {
+                    let jump = plan.room_for_a_jump(block);
+                    plan.blocks[block.index()].redirect = jump;
+                    running.extend(jump.is_none().then_some(block));
                 }
             } else {
                 return plan;
@@ -67,8 +90,8 @@ impl<'b> Redirects<'b> {
         self.program.functions[self.body.id].opaque
     }
 
-    fn arrivals(&self, span: Span) -> impl Iterator<Item = &'b Mention> {
-        self.body.mentions_in(span).iter().filter(|mention| self.program.may_arrive(mention))
+    fn arrivals(&self, span: Span) -> impl Iterator<Item = &'b Xref> {
+        self.body.xrefs_in(span).iter().filter(|xref| self.program.may_arrive(xref))
     }
 
     fn is_root(&self, block: BlockId, trust_stops: bool) -> bool {
@@ -79,7 +102,7 @@ impl<'b> Redirects<'b> {
         !self.is_copied[block.index()]
             || self.is_opaque()
             || before.exit == Exit::Stop && !trust_stops
-            || arrivals.any(|mention| !mention.kind.is_editable())
+            || arrivals.any(|xref| !xref.kind.is_editable())
     }
 
     fn is_entered_midway(&self, block: BlockId) -> bool {
@@ -96,47 +119,51 @@ impl<'b> Redirects<'b> {
         if is_dead && self.arrivals(Span::new(own.span.end, end)).next().is_none() { end } else { own.span.end }
     }
 
-    fn room_for_a_ramp(&self, block: BlockId) -> Option<Span> {
+    fn room_for_a_jump(&self, block: BlockId) -> Option<Span> {
         let first =
             self.body.insns_of(block).get(self.body.markers(block)).filter(|_| self.is_copied[block.index()])?;
-        let ramp = Span::sized(first.addr, self.reach.redirect_size(self.program, first.addr)?);
+        let jump = Span::sized(first.addr, self.reach.redirect_size(self.program, first.addr)?);
         // Whatever an opaque jump does, it lands on the start of an instruction.
         let limit = if self.is_opaque() { first.end() } else { self.territory_end(block) };
-        let covers_an_arrival = self.arrivals(Span::new(ramp.start + 1, ramp.end)).next().is_some();
-        (ramp.end <= limit && !covers_an_arrival).then_some(ramp)
+        let covers_an_arrival = self.arrivals(Span::new(jump.start + 1, jump.end)).next().is_some();
+        (jump.end <= limit && !covers_an_arrival).then_some(jump)
     }
 
     pub fn edits(&self) -> Vec<PlannedEdit> {
-        let ramps = self.fates.iter().filter_map(|fate| fate.ramp);
-        let ramps = ramps.map(|span| PlannedEdit { span, kind: EditKind::Redirect, target: span.start });
-        let slots = self.body.mentions.iter().filter_map(|&Mention { target, source, kind }| {
+        let jumps = self.blocks.iter().filter_map(|old| old.redirect);
+        let jumps = jumps.map(|span| PlannedEdit { span, kind: EditKind::Redirect, target: span.start });
+        let slots = self.body.xrefs.iter().filter_map(|&Xref { target, source, kind }| {
             let (span, kind) = match kind {
-                MentionKind::Case { base, editable: true } => (Span::sized(source, 4), EditKind::TableEntry { base }),
-                MentionKind::Label { stored_at: Some(at) } => (Span::sized(at, 8), EditKind::Label),
+                XrefKind::Case { base, editable: true } => (Span::sized(source, 4), EditKind::TableEntry { base }),
+                // The start of a function keeps its address, which may be compared or tagged.
+                XrefKind::Label { stored_at: Some(at) } if target != self.body.span.start => {
+                    (Span::sized(at, 8), EditKind::Label)
+                }
                 _ => return None,
             };
             self.is_copied[self.body.block_starting_at(target)?.index()].then_some(PlannedEdit { span, kind, target })
         });
-        ramps.chain(slots).collect()
+        jumps.chain(slots).collect()
     }
 
-    /// Also points the function's slots in virtual tables at its copy, which saves each call the jump at the old entry.
-    pub fn edits_and_slots(&self) -> Vec<PlannedEdit> {
-        let entry = self.body.mentions_in(Span::sized(self.body.span.start, 1)).iter().filter(|_| self.is_copied[0]);
-        let slots = entry.filter_map(|&Mention { target, kind, .. }| match kind {
-            MentionKind::Virtual { stored_at } => {
+    /// Points the function's slots in virtual tables at its copy, which saves each call the jump at the old entry. The copy
+    /// must be the function's own, so that pointers to different functions stay different.
+    pub fn virtual_slots(&self) -> Vec<PlannedEdit> {
+        let entry = self.body.xrefs_in(Span::sized(self.body.span.start, 1)).iter().filter(|_| self.is_copied[0]);
+        let slots = entry.filter_map(|&Xref { target, kind, .. }| match kind {
+            XrefKind::Virtual { stored_at } => {
                 Some(PlannedEdit { span: Span::sized(stored_at, 8), kind: EditKind::Label, target })
             }
             _ => None,
         });
-        self.edits().into_iter().chain(slots).collect()
+        slots.collect()
     }
 
     /// Traps over the old bytes that can no longer run.
     pub fn traps(&self) -> Vec<PlannedEdit> {
         let mut traps: Vec<PlannedEdit> = Vec::new();
-        for (block, fate) in self.body.block_ids().zip(&self.fates).filter(|(_, fate)| !fate.still_runs) {
-            let start = fate.ramp.map_or(self.body.blocks[block].span.start, |ramp| ramp.end);
+        for (block, old) in self.body.block_ids().zip(&self.blocks).filter(|(_, old)| !old.still_runs) {
+            let start = old.redirect.map_or(self.body.blocks[block].span.start, |jump| jump.end);
             let span = Span::new(start, self.territory_end(block));
             match traps.last_mut() {
                 Some(last) if last.span.end == start => last.span.end = span.end,

@@ -5,9 +5,10 @@ use hotfold_isa::{Code, Flow, Insn, Target};
 use hotfold_program::{BlockId, Body, Program};
 use hotfold_records::EditKind;
 
-use crate::emit::bytes_of;
 use crate::reach::Reach;
 use crate::redirect::PlannedEdit;
+
+pub(crate) const NAME: &str = "retarget-cold-calls";
 
 /// The edits for a block that has no copy. `has_copy` says which of its targets are worth one.
 pub(crate) fn edits(
@@ -21,7 +22,7 @@ pub(crate) fn edits(
     let is_editable = move |insn: &&Insn| {
         insn.destination().is_some_and(&has_copy)
             && reach.is_near(program, insn.addr)
-            && body.mentions_in(Span::new(insn.addr + 1, insn.end())).is_empty()
+            && body.xrefs_in(Span::new(insn.addr + 1, insn.end())).is_empty()
             && code(program, insn).is_some()
     };
     insns.iter().filter(is_editable).map(|it| PlannedEdit {
@@ -34,7 +35,7 @@ pub(crate) fn edits(
 /// The instruction for its target's copy. None if it is of a form that may not reach.
 pub(crate) fn code(program: &Program, insn: &Insn) -> Option<Code> {
     let (isa, bytes, target, mut code) =
-        (program.isa, bytes_of(program, insn), Target::Code(insn.target), Code::default());
+        (program.isa, program.image.read(insn.span())?, Target::Code(insn.target), Code::default());
     let jumps = isa.conventions().jumps;
     match insn.flow {
         Flow::Call => isa.copy(insn, bytes, &mut code),

@@ -1,104 +1,81 @@
-//! Looks for ways by which the original could arrive in the middle of a redirect.
+//! Looks for ways by which the original could arrive in the middle of a redirect, or read one as data.
 
 use hotfold_base::{Addr, Directory, Span};
 use hotfold_elf::unwind::{Frames, Lsda};
 use hotfold_elf::{RelocationKind, Symbol};
-use hotfold_isa::Flow;
-use hotfold_isa::check::Loaded;
+use hotfold_isa::{Flow, Insn, Reference};
 use hotfold_records::{Edit, EditKind};
 
 use crate::{Error, Files, Rule, each, require};
 
-/// As far as a short branch reaches.
-const NEAR: u64 = 128;
+pub(crate) struct Arrivals<'a> {
+    files: Files<'a>,
+    frames: &'a Frames<'a>,
+    edits: &'a [Edit<'a>],
+    redirects: Vec<Span>,
+    directory: Directory,
+}
 
-pub(crate) fn check(files: &Files, frames: &Frames, edits: &[Edit]) -> Result<(), Error> {
-    let align = files.isa.conventions().instruction_align;
-    let redirects = edits.iter().filter(|edit| edit.kind == EditKind::Redirect);
-    let mut middles: Vec<_> = redirects.map(|edit| Span::new(edit.at + align, edit.span().end)).collect();
-    middles.retain(|middle| !middle.is_empty());
-    if middles.is_empty() {
-        return Ok(());
+impl<'a> Arrivals<'a> {
+    pub fn new(files: Files<'a>, frames: &'a Frames<'a>, edits: &'a [Edit<'a>]) -> Self {
+        let redirects: Vec<_> = edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(Edit::span).collect();
+        Self { files, frames, edits, directory: Directory::new(&redirects, |redirect| redirect.start), redirects }
     }
-    let directory = Directory::new(&middles, |middle| middle.start);
-    let is_a_middle =
-        |addr| directory.last_up_to(&middles, addr, |middle| middle.start).is_some_and(|at| middles[at].contains(addr));
-    let avoid = |addr, what| require(!is_a_middle(addr), addr, Rule::IntoRedirect(what));
 
-    // Any other symbol is only a name, such as those with which annobin marks where each function ends.
-    let mut symbols: Vec<_> = files.input.symbols().into_iter().filter(Symbol::is_function).collect();
-    symbols.extend(files.input.dynamic_symbols());
-    symbols.retain(Symbol::is_located);
-    each(&symbols, |symbol| avoid(symbol.addr, "a symbol"))?;
-    each(&files.input.relocations()?, |relocation| match relocation.kind {
-        RelocationKind::Relative | RelocationKind::Resolver => avoid(Addr(relocation.addend), "a relocation"),
-        _ => Ok(()),
-    })?;
-    each(&frames.fdes, |fde| {
-        let sites = Lsda::parse(files.input, fde).ok().flatten().map(|lsda| lsda.call_sites).unwrap_or_default();
-        sites.iter().filter_map(|site| site.landing_pad).try_for_each(|pad| avoid(pad, "a landing pad"))
-    })?;
+    fn redirect_at(&self, addr: Addr) -> Option<Span> {
+        let last = self.directory.last_up_to(&self.redirects, addr, |redirect| redirect.start)?;
+        Some(self.redirects[last]).filter(|redirect| redirect.contains(addr))
+    }
 
-    let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
-    let pieces = pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
-    drop(symbols);
-    let edited = Directory::new(edits, |edit| edit.at);
-    each(&pieces, |&piece| {
-        // Most code is far from any edit, and plainly has no branch into one.
-        let last_edit = edited.last_up_to(edits, piece.end + NEAR, |edit| edit.at);
-        let is_near_an_edit = last_edit.is_some_and(|at| edits[at].span().end + NEAR >= piece.start);
-        let code = Loaded { addr: piece.start, bytes: files.input.read(piece).unwrap_or_default() };
-        match is_near_an_edit || files.check.may_lead_far(code, NEAR, &is_a_middle) {
-            true => sweep(files, frames, piece, is_a_middle, edits),
-            false => Ok(()),
+    fn is_a_middle(&self, addr: Addr) -> bool {
+        self.redirect_at(addr)
+            .is_some_and(|redirect| addr - redirect.start >= self.files.isa.conventions().instruction_align)
+    }
+
+    /// Checks all that names an address other than in code.
+    pub fn check_tables(&self, symbols: &[Symbol]) -> Result<(), Error> {
+        let avoid = |addr, what| require(!self.is_a_middle(addr), addr, Rule::IntoRedirect(what));
+        each(symbols, |symbol| avoid(symbol.addr, "a symbol"))?;
+        each(&self.files.input.relocations()?, |relocation| match relocation.kind {
+            RelocationKind::Relative | RelocationKind::Resolver => avoid(Addr(relocation.addend), "a relocation"),
+            _ => Ok(()),
+        })?;
+        each(&self.frames.fdes, |fde| {
+            let sites =
+                Lsda::parse(self.files.input, fde).ok().flatten().map(|lsda| lsda.call_sites).unwrap_or_default();
+            sites.iter().filter_map(|site| site.landing_pad).try_for_each(|pad| avoid(pad, "a landing pad"))
+        })
+    }
+
+    /// Checks the instructions of `piece`, up to the first bytes that are none: what follows may be data.
+    pub fn check_piece(&self, piece: Span, is_described: bool, insns: &[Insn]) -> Result<(), Error> {
+        let is_code = |addr| self.frames.covering(addr).is_some();
+        for edit in piece.select(self.edits, |edit| edit.at) {
+            // Only where an unwind entry says that it is all code is a sweep sure to find each instruction.
+            let is_an_instruction = || insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
+            require(edit.kind != EditKind::Retarget || is_an_instruction() || !is_code(edit.at), edit.at, Rule::Edit)?;
+            // A function's type hash has the form of instructions that run on into it.
+            let is_a_prefix = || !is_described && insns.iter().all(|insn| insn.flow == Flow::Next);
+            require(edit.kind != EditKind::Redirect || !is_a_prefix(), edit.at, Rule::Data)?;
         }
-    })
-}
-
-/// Cuts `code` at each of `starts`, where an instruction is known to begin.
-pub(crate) fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
-    starts.extend(code.iter().map(|span| span.start));
-    starts.sort_unstable();
-    starts.dedup();
-    let cut = |span: &Span| {
-        let starts = span.select(&starts, |&start| start);
-        let ends = starts.iter().copied().skip(1).chain([span.end]);
-        starts.iter().zip(ends).map(|(&start, end)| Span::new(start, end))
-    };
-    code.iter().flat_map(cut).collect()
-}
-
-/// Checks the direct branches of `piece`, up to the first bytes that are no instruction: what follows may be data.
-fn sweep(
-    files: &Files,
-    frames: &Frames,
-    piece: Span,
-    is_a_middle: impl Fn(Addr) -> bool,
-    edits: &[Edit],
-) -> Result<(), Error> {
-    let bytes = files.input.read(piece).unwrap_or_default();
-    let mut insns = Vec::with_capacity(bytes.len() / 3);
-    files.isa.decode(bytes, piece.start, &mut insns);
-    // Only where an unwind entry says that it is all code is a sweep sure to find each instruction.
-    for edit in piece.select(edits, |edit| edit.at).iter().filter(|edit| edit.kind == EditKind::Retarget) {
-        let is_an_instruction = insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
-        require(is_an_instruction || frames.covering(edit.at).is_none(), edit.at, Rule::Edit)?;
-    }
-    for insn in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
-        let Some(target) = insn.destination() else { continue };
-        if is_a_middle(target) {
-            let overwritten = Span::find(edits, insn.addr, Edit::span).is_some();
-            // Text after a function decodes as branches too, but those seldom lead to an instruction.
-            let is_data = frames.covering(insn.addr).is_none() && !starts_a_covered_insn(files, edits, target);
-            require(overwritten || is_data, insn.addr, Rule::IntoRedirect("a branch of the old code"))?;
+        for insn in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
+            if insn.reference == Reference::Access && self.redirect_at(insn.target).is_some() {
+                require(!is_code(insn.addr), insn.target, Rule::Data)?;
+            }
+            if insn.destination().is_some_and(|target| self.is_a_middle(target)) {
+                let is_overwritten = Span::find(self.edits, insn.addr, Edit::span).is_some();
+                // Text after a function decodes as branches too, but those seldom lead to an instruction.
+                let is_data = !is_code(insn.addr) && !self.starts_a_covered_insn(insn.target);
+                require(is_overwritten || is_data, insn.target, Rule::IntoRedirect("a branch of the old code"))?;
+            }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-/// Whether one of the instructions that a redirect overwrote starts at `addr`.
-fn starts_a_covered_insn(files: &Files, edits: &[Edit], addr: Addr) -> bool {
-    let first = Span::find(edits, addr, Edit::span).map(|index| edits[index].at);
-    let starts = std::iter::successors(first, |&at| Some(files.old_insn(at)?.end()));
-    starts.take_while(|&at| at <= addr).any(|at| at == addr)
+    /// Whether one of the instructions that a redirect overwrote starts at `addr`.
+    fn starts_a_covered_insn(&self, addr: Addr) -> bool {
+        let first = self.redirect_at(addr).map(|redirect| redirect.start);
+        let starts = std::iter::successors(first, |&at| Some(self.files.old_insn(at)?.end()));
+        starts.take_while(|&at| at <= addr).any(|at| at == addr)
+    }
 }

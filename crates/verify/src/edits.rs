@@ -1,61 +1,72 @@
-//! The rule of each kind of edit.
+//! The changes to old bytes. Code is proved like any other, and a pointer must lead to code that stands for its old target.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::Role;
-use hotfold_isa::check::Loaded;
+use hotfold_isa::{Flow, Role};
 use hotfold_records::{Edit, EditKind};
+use rustc_hash::FxHashMap;
 
-use crate::positions::Position;
-use crate::{Error, Layout, Positions, Require, Rule, require};
+use crate::proof::{Context, Prover};
+use crate::{Error, Files, Layout, Require, Rule, require};
 
-pub(crate) fn check(positions: &Positions, layout: &Layout, edit: &Edit) -> Result<(), Error> {
-    let input = positions.files.input;
-    require(input.read(edit.span()) == Some(edit.original), edit.at, Rule::Edit)?;
-    let in_code = input.load_at(edit.at).is_some_and(|load| load.is_executable());
-    match edit.kind {
-        EditKind::Redirect if in_code => redirect(positions, edit),
-        EditKind::Retarget if in_code => retarget(positions, edit),
-        EditKind::Trap if in_code => positions.files.require_traps(edit.span()),
-        EditKind::TableEntry { base } => {
-            pointer(positions, layout, edit, 4, |entry| base.offset((entry as i32).into()))
+/// Checks `edit`. Its failure comes with the old address of the code that it is about.
+pub(crate) fn check(context: &Context, prover: &mut Prover, layout: &Layout, edit: &Edit) -> Result<(), (Addr, Error)> {
+    let (files, at) = (context.files, edit.at);
+    require(files.input.read(edit.span()) == Some(edit.original), at, Rule::Edit).map_err(|error| (at, error))?;
+    if let EditKind::TableEntry { .. } | EditKind::Label = edit.kind {
+        let (old, new) = targets(&files, layout, edit).or_break(at, Rule::Edit).map_err(|error| (at, error))?;
+        return prover
+            .edge(at, new, old)
+            .and_then(|()| files.require_marker(at, new, old))
+            .map_err(|error| (old, error));
+    }
+    code(&files, prover, edit).map_err(|error| (at, error))
+}
+
+fn code(files: &Files, prover: &mut Prover, edit: &Edit) -> Result<(), Error> {
+    require(files.input.load_at(edit.at).is_some_and(|load| load.is_executable()), edit.at, Rule::Edit)?;
+    if edit.kind == EditKind::Trap {
+        return files.require_traps(edit.span());
+    }
+    let old = files.old_insn(edit.at).or_break(edit.at, Rule::Edit)?;
+    require(old.role != Role::Marker, edit.at, Rule::Guarded)?;
+    // Nothing checks what leads into the middle of an edit of this kind, so it must have no middle.
+    require(edit.kind != EditKind::Retarget || old.span() == edit.span(), edit.at, Rule::Edit)?;
+    // What a kernel would patch there is retired, and its jump stands for the address alone.
+    match files.kernel.and_then(|_| files.new_insn(edit.at)) {
+        Some(jump) if jump.flow == Flow::Jump && edit.span().covers(jump.span()) => {
+            prover.edge(edit.at, jump.target, edit.at)
         }
-        EditKind::Label => pointer(positions, layout, edit, 8, Addr),
-        EditKind::Redirect | EditKind::Retarget | EditKind::Trap => {
-            Err(Error::Broken { at: edit.at, rule: Rule::Edit })
-        }
+        _ => prover.edit(edit.span()),
     }
 }
 
-/// Traps may fill what the jump leaves of the last instruction that it covers.
-fn redirect(positions: &Positions, edit: &Edit) -> Result<(), Error> {
-    let is_marker = positions.files.old_insn(edit.at).is_some_and(|insn| insn.role == Role::Marker);
-    require(!is_marker, edit.at, Rule::Guarded)?;
-    let jump = positions.files.new_jump(edit.at).filter(|jump| jump.end <= edit.span().end);
-    let jump = jump.or_break(edit.at, Rule::Edit)?;
-    positions.files.require_traps(Span::new(jump.end, edit.span().end))?;
-    positions.require_jump(edit.at, &jump, edit.at)?;
-    positions.require_progress(edit.at, jump.target, Position::at(edit.at))
+/// Where a pointer or a table's entry led, and where it leads now.
+fn targets(files: &Files, layout: &Layout, edit: &Edit) -> Option<(Addr, Addr)> {
+    let target = |value: u64| match (edit.kind, edit.original.len()) {
+        (EditKind::TableEntry { base }, 4) => Some(base.offset((value as i32).into())),
+        (EditKind::Label, 8) => Some(Addr(value)),
+        _ => None,
+    };
+    let size = edit.original.len().min(8) as u8;
+    target(files.input.integer(edit.at, size)?).zip(target(files.output.integer(layout.moved(edit.at), size)?))
 }
 
-fn retarget(positions: &Positions, edit: &Edit) -> Result<(), Error> {
-    let files = positions.files;
-    let old = files.old_insn(edit.at).filter(|old| old.span() == edit.span() && old.destination().is_some());
-    let (old, bytes) = old.zip(files.output.read(edit.span())).or_break(edit.at, Rule::Edit)?;
-    let found = files.target_of_like(&old, Loaded { addr: edit.at, bytes }).or_break(edit.at, Rule::Edit)?;
-    positions.require_successor(edit.at, found, old.target)?;
-    positions.require_progress(edit.at, found, Position::at(old.target))
-}
-
-/// An integer of `size` bytes, which leads to `target` of its value.
-fn pointer(
-    positions: &Positions,
+/// By each value that a pointer to a function has been changed to, the one that it had. `pieces` start where functions do.
+///
+/// Programs compare such pointers, and keep tags in their low bits.
+pub(crate) fn moved_pointers(
+    files: &Files,
     layout: &Layout,
-    edit: &Edit,
-    size: u8,
-    target: impl Fn(u64) -> Addr,
-) -> Result<(), Error> {
-    let files = positions.files;
-    let values = files.input.integer(edit.at, size).zip(files.output.integer(layout.moved(edit.at), size));
-    let (old, new) = values.filter(|_| edit.original.len() == size.into()).or_break(edit.at, Rule::Edit)?;
-    positions.require_indirect_successor(edit.at, target(new), target(old))
+    edits: &[Edit],
+    pieces: &[Span],
+) -> Result<FxHashMap<Addr, Addr>, Error> {
+    let pointers =
+        edits.iter().filter(|edit| edit.kind == EditKind::Label).filter_map(|edit| targets(files, layout, edit));
+    let mut moved = FxHashMap::default();
+    for (old, new) in pointers.filter(|&(old, _)| pieces.binary_search_by_key(&old, |piece| piece.start).is_ok()) {
+        let most = files.input.section_at(old).map_or(0, |section| section.align.max(1).ilog2());
+        let is_aligned = new.0.trailing_zeros() >= old.0.trailing_zeros().min(most);
+        require(is_aligned && *moved.entry(new).or_insert(old) == old, old, Rule::Pointer)?;
+    }
+    Ok(moved)
 }

@@ -3,16 +3,48 @@ use hotfold_base::{Addr, Malformed};
 /// Why an output cannot be trusted. The caller adds the files' names.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("it has no claims, so hotfold did not write it; give the original first and the output second")]
+    #[error("it has no address map, so hotfold did not write it; give the original first and the output second")]
     NoClaims,
+    #[error("an older hotfold wrote it, with no witness; check it with that release, or optimize the original again")]
+    NoWitness,
     #[error("it was made from another file; give the very build that was rewritten")]
     OtherInput,
-    #[error("its claims cannot be read: {0}")]
+    #[error("its address map or its witness cannot be read: {0}")]
     Claims(#[from] hotfold_records::Error),
     #[error(transparent)]
     Elf(#[from] hotfold_elf::Error),
     #[error("at {at}: {rule}")]
     Broken { at: Addr, rule: Rule },
+    /// Never empty. The rest of the output may be sound.
+    #[error("at {}: {}", .0[0].at, .0[0].rule)]
+    Unproved(Vec<Unproved>),
+}
+
+impl Error {
+    /// Addresses in the functions of the original that may be to blame.
+    pub fn originals(&self) -> Vec<Addr> {
+        match self {
+            Self::Broken { at, .. } => vec![*at],
+            Self::Unproved(all) => all.iter().map(|unproved| unproved.original).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A copy or an edit whose proof has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unproved {
+    /// An address in the function of the original that it belongs to. Null if there is none.
+    pub original: Addr,
+    pub at: Addr,
+    pub rule: Rule,
+}
+
+impl Unproved {
+    /// Passes on an error that is about the file as a whole.
+    pub(crate) fn new(original: Addr, error: Error) -> Result<Self, Error> {
+        if let Error::Broken { at, rule } = error { Ok(Self { original, at, rule }) } else { Err(error) }
+    }
 }
 
 impl From<Malformed> for Error {
@@ -24,9 +56,9 @@ impl From<Malformed> for Error {
 /// What an output must keep to. Each prints as the way in which it is broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Rule {
-    #[error("a loaded byte differs from the original's, and no edit claims it")]
+    #[error("a loaded byte differs from the original's, and no edit covers it")]
     Changed,
-    #[error("a byte that no claim covers is not a trap")]
+    #[error("a byte that no fragment covers is not a trap")]
     Unclaimed,
     #[error("a header differs from the original's in more than hotfold changes")]
     Header,
@@ -36,44 +68,50 @@ pub enum Rule {
     Exports,
     #[error("dladdr does not name a copy as it names the original")]
     Nameless,
-    #[error("a claim is empty, or lies outside the new code")]
+    #[error("a fragment is empty, or lies outside the new code")]
     Misplaced,
-    #[error("a claim is of a kind that cannot be checked here")]
+    #[error("the code or the table is of a kind that cannot be checked here")]
     Unsupported,
-    #[error("an instruction is not the one that it claims to be")]
+    #[error("the witness does not fit the code")]
+    Witness,
+    #[error("the bytes are no instruction, or not the original's")]
     Instruction,
-    #[error("an instruction refers to {found}, and its original to {expected}")]
-    Reference { found: Addr, expected: Addr },
-    #[error("control goes on to {found}, which does not stand for the original's {expected}")]
-    Successor { found: Addr, expected: Addr },
+    #[error("memory is used otherwise than by the original")]
+    Access,
+    #[error("control goes on to {0}, which does not stand for where the original goes")]
+    Successor(Addr),
+    #[error("a computed jump, call or return does not lead where the original's does")]
+    Target,
+    #[error("the stack, the return address or the vector registers are not as in the original")]
+    State,
     #[error("control goes on to {0}, which an edit has overwritten")]
     Overwritten(Addr),
     #[error("control runs off the end of a fragment")]
     RunsOff,
     #[error("control goes round a cycle of jumps that the original does not have")]
     NoProgress,
-    #[error("a counter does not increment a word among the counters")]
-    Counter,
-    #[error("a counter changes flags that the original reads at {0}")]
-    LiveFlags(Addr),
-    #[error("added code changes a register that the original reads at {0}")]
-    LiveRegister(Addr),
+    #[error("a flag that the original goes on to read has another value")]
+    LiveFlags,
+    #[error("a register that the original goes on to read has another value")]
+    LiveRegister,
     #[error("added code comes between an exclusive load and its store")]
     Reservation,
-    #[error("a lookup has no table of its own, or its result does not go straight to a jump")]
-    Lookup,
     #[error("control goes on in a way that the file has asked the processor to forbid")]
     Guarded,
     #[error("the code has a sequence that some processors get wrong")]
     Erratum,
-    #[error("a probe does not pass the target of its call to the recorder")]
-    Probe,
-    #[error("inlined code depends on a return address, loses track of its frame, or stands for no call")]
-    Inlined,
-    #[error("a guard does not compare the target of its call or jump with a function")]
-    Guard,
-    #[error("a generated routine is not left as its kind requires")]
-    Routine,
+    #[error("a generated subroutine does not come back with the program as it was")]
+    Subroutine,
+    #[error("the start-up code is left other than at its end")]
+    Startup,
+    #[error("pointers to functions have become equal, or less aligned")]
+    Pointer,
+    #[error("code has left a section whose bounds the program uses")]
+    Bounds,
+    #[error("a call has two copies, and its callee can tell them apart")]
+    CallSite,
+    #[error("a redirect overwrites bytes that may be read as data")]
+    Data,
     #[error("an edit is not what its kind requires")]
     Edit,
     #[error("{0} leads into the middle of a redirect")]

@@ -3,8 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::write::COUNTERS_SECTION;
 use hotfold_elf::{Image, Section, Segment, abi};
-use hotfold_isa::check::Loaded;
-use hotfold_records::{Claims, Edit};
+use hotfold_records::{Claims, Edit, Witness};
 
 use crate::{Error, Files, Require, Rule, exports, require};
 
@@ -43,7 +42,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn check(files: &Files, claims: &Claims) -> Result<Self, Error> {
+    pub fn check(files: &Files, witness: &Witness, claims: &Claims) -> Result<Self, Error> {
         let Files { input, output, .. } = *files;
         let added = check_loads(input, output)?;
         let code = added.iter().find(|load| load.is_executable()).map(Segment::span).unwrap_or_default();
@@ -63,16 +62,19 @@ impl Layout {
         layout.check_dynamic(input, output)?;
         layout.check_old_bytes(input, output, &claims.edits)?;
         let mut covered = code.start;
-        for span in claims.fragments.iter().map(|fragment| fragment.span) {
+        for span in witness.fragments.iter().map(|fragment| fragment.span) {
             require(code.covers(span) && !span.is_empty(), span.start, Rule::Misplaced)?;
             files.require_traps(Span::new(std::mem::replace(&mut covered, span.end), span.start))?;
         }
         files.require_traps(Span::new(covered, code.end))?;
         let bytes = output.read(code).unwrap_or_default();
-        match files.check.erratum(Loaded { addr: code.start, bytes }) {
-            Some(at) => Err(Error::Broken { at, rule: Rule::Erratum }),
-            None => Ok(layout),
-        }
+        require(files.isa.is_safe_at(bytes, code.start), code.start, Rule::Erratum)?;
+        files
+            .isa
+            .hazards(bytes)
+            .into_iter()
+            .try_for_each(|offset| require(false, code.start + offset.into(), Rule::Erratum))?;
+        Ok(layout)
     }
 
     /// Where the output has the byte that the input has at `addr`.

@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Reader, Span};
 use hotfold_elf::unwind::{Fde, Frames};
 use hotfold_elf::{Image, abi};
-use hotfold_records::Fragment;
+use hotfold_records::WitnessedFragment;
 
 use crate::{Error, Files, Require, Rule, require};
 
@@ -24,7 +24,7 @@ pub(crate) struct Entries<'a> {
 }
 
 impl<'a> Unwinding<'a> {
-    pub fn check(files: &Files<'a>, fragments: &[Fragment], code: Span) -> Result<Self, Error> {
+    pub fn check(files: &Files<'a>, fragments: &[WitnessedFragment], code: Span) -> Result<Self, Error> {
         let (old, new) = rayon::join(|| Frames::parse(files.input), || Frames::parse(files.output));
         let unwinding = Self { old: old?, new: new? };
         let (added, kept): (Vec<_>, Vec<_>) = unwinding.new.fdes.iter().partition(|fde| code.overlaps(fde.span));
@@ -48,7 +48,7 @@ impl<'a> Unwinding<'a> {
     }
 
     /// None if the function has no unwind entry.
-    pub fn entries(&'a self, fragment: &Fragment) -> Result<Option<Entries<'a>>, Error> {
+    pub fn entries(&'a self, fragment: &WitnessedFragment) -> Result<Option<Entries<'a>>, Error> {
         match (self.old.covering(fragment.function), self.new.covering(fragment.span.start)) {
             (None, None) => Ok(None),
             (Some(old), Some(new)) if self.same_cie(old, new) => Ok(Some(Entries { old, new })),

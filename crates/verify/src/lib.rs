@@ -1,165 +1,163 @@
-//! Checks that an output does what its input does, with none of the code that wrote it.
+//! Proves that an output does what its input does, with none of the code that wrote it.
 //!
-//! The check is a bisimulation. Every claim stands for a position in the original, and every old address for itself.
-//! Wherever control can go next in the output, it must arrive at something that stands for where it would go in the
-//! original. Every other byte must be unchanged.
+//! The [`proof`] is a bisimulation. Each cut point of the witness stands for a state of the original, and each old
+//! address for itself. Wherever control can go in the output, it must have done what the original does and arrive at
+//! something that stands for where that would be. Every other byte must be unchanged.
 //!
-//! Some things cannot be seen from here, and rest on the analysis: which table a switch uses and how long that is, and
-//! that no computed address leads into the middle of a redirect.
+//! Some things cannot be seen from here, and rest on the analysis: which table a switch uses and how long that is, that
+//! no computed address leads into the middle of a redirect, and that no callee depends on the value of its return address.
 
 mod arrivals;
-mod claims;
+mod cut_points;
 mod edits;
 mod error;
 mod exports;
 mod file;
-mod flags;
+mod files;
 mod frames;
 mod handlers;
+mod identical;
+mod identity;
 mod kernel;
-mod lookups;
-mod positions;
-mod registers;
+mod liveness;
+mod proof;
 mod reservations;
-mod routines;
 mod rows;
-mod twins;
+mod startup;
+mod survey;
+mod symbolic;
 
-use hotfold_base::{Addr, Span};
-use hotfold_elf::{Guards, Image};
-use hotfold_isa::check::{Check, Far, Loaded};
-use hotfold_isa::{Effect, Flow, Insn, Isa};
-use hotfold_records::Claims;
+use hotfold_base::Addr;
+use hotfold_elf::{Image, Section, Symbol};
+use hotfold_records::{Claims, Edit, OwnTable, Purpose, Witness};
 use rayon::prelude::*;
 
-pub use error::{Error, Rule};
-use error::{Require, require};
-use file::Layout;
-use frames::Unwinding;
-use positions::Positions;
+use crate::arrivals::Arrivals;
+use crate::cut_points::{CutPoints, find_cycle};
+pub use crate::error::{Error, Rule, Unproved};
+use crate::error::{Require, require};
+use crate::file::Layout;
+use crate::files::Files;
+use crate::frames::Unwinding;
+use crate::identical::Identical;
+use crate::liveness::Liveness;
+use crate::proof::{Context, Proved, Prover, Subroutine};
+use crate::reservations::Reservations;
+use crate::survey::Survey;
 
 /// How much was checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub fragments: usize,
-    /// Instructions of the original that were compared with a copy.
+    /// Instructions of the new code that were proved.
     pub instructions: usize,
     pub edits: usize,
 }
 
-/// Checks `output` against `input`. Of several faults, the same one is reported at any thread count.
+/// Checks `output` against `input`. Of several faults, the same ones are reported at any thread count.
 pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
     let section = output.section(Claims::SECTION).ok_or(Error::NoClaims)?;
-    let claims = Claims::parse(output.contents(section))?;
-    if input.machine != output.machine || claims.original_id != &*input.identity() {
+    let map = Claims::parse(output.contents(section))?;
+    if input.machine != output.machine || map.original_id != &*input.identity() {
         return Err(Error::OtherInput);
     }
-    let sites = input.is_kernel().then(|| kernel::Sites::read(input, output)).transpose()?;
-    let files = Files::new(input, output, sites.as_ref())?;
-    let layout = if input.is_kernel() { Layout::default() } else { Layout::check(&files, &claims)? };
-    let unwinding = Unwinding::check(&files, &claims.fragments, layout.code)?;
-    let positions = Positions::new(files, &claims, &layout, &unwinding.old)?;
-
-    let instructions = sum(&claims.fragments, |fragment| claims::check(&positions, &unwinding, &layout, fragment))?;
-    each(&claims.edits, |edit| edits::check(&positions, &layout, edit))?;
-    if input.is_kernel() {
-        kernel::check(&positions, &claims)?;
-    } else {
-        routines::check_entries(&positions)?;
-        arrivals::check(&files, &unwinding.old, &claims.edits)?;
-    }
-    Ok(Report { fragments: claims.fragments.len(), instructions, edits: claims.edits.len() })
+    let instructions =
+        if input.is_kernel() { kernel::verify(input, output, &map)? } else { verify_program(input, output, &map)? };
+    Ok(Report { fragments: map.fragments.len(), instructions, edits: map.edits.len() })
 }
 
-/// The two files, and how to read their code.
-#[derive(Clone, Copy)]
-struct Files<'a> {
-    input: &'a Image<'a>,
-    output: &'a Image<'a>,
-    isa: &'static dyn Isa,
-    check: &'static dyn Check,
-    guards: Guards,
-    kernel: Option<&'a kernel::Sites>,
+fn verify_program(input: &Image, output: &Image, map: &Claims) -> Result<usize, Error> {
+    let witness = Witness::parse(output.contents(output.section(Witness::SECTION).ok_or(Error::NoWitness)?))?;
+    let files = Files::new(input, output, None);
+    let layout = Layout::check(&files, &witness, map)?;
+    let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;
+    let survey = survey(files, &unwinding, &map.edits)?;
+    identity::check_bounds(input, &witness, &survey.pointed_at)?;
+
+    let subroutines = witness.fragments.iter().filter(|fragment| fragment.purpose == Purpose::Subroutine);
+    let context = Context {
+        liveness: Some(Liveness::new(files, &survey)),
+        reservations: Reservations { files, exclusive_stores: &survey.exclusive_stores },
+        subroutines: subroutines
+            .map(|it| Subroutine::prove(&files, layout.counters, it.span))
+            .collect::<Result<_, _>>()?,
+        counters: layout.counters,
+        own_tables: output.section(OwnTable::SECTION).map(Section::span).unwrap_or_default(),
+        moved_pointers: edits::moved_pointers(&files, &layout, &map.edits, &survey.pieces)?,
+        ..context(files, &unwinding, CutPoints::new(&witness, vec![layout.code], &map.edits))
+    };
+    let instructions = prove_all(&context, &witness, &layout, &map.edits)?;
+    startup::check_entries(&context).map(|()| instructions)
 }
 
-/// An unconditional jump of the output, to an address that its bytes give.
-struct Jump {
-    end: Addr,
-    target: Addr,
-    far: Option<Far>,
+fn survey(files: Files, unwinding: &Unwinding, edits: &[Edit]) -> Result<Survey, Error> {
+    // Any other symbol is only a name, such as those with which annobin marks where each function ends.
+    let mut symbols: Vec<_> = files.input.symbols().into_iter().filter(Symbol::is_function).collect();
+    symbols.extend(files.input.dynamic_symbols());
+    symbols.retain(Symbol::is_located);
+    let arrivals = Arrivals::new(files, &unwinding.old, edits);
+    arrivals.check_tables(&symbols)?;
+    Survey::take(&files, &unwinding.old, &symbols, &arrivals)
 }
 
-impl<'a> Files<'a> {
-    fn new(input: &'a Image<'a>, output: &'a Image<'a>, kernel: Option<&'a kernel::Sites>) -> Result<Self, Error> {
-        let backend = hotfold_isa::for_machine(input.machine).zip(hotfold_isa::check::for_machine(input.machine));
-        let (isa, check) = backend.or_break(input.entry, Rule::Unsupported)?;
-        Ok(Self { input, output, isa, check, guards: input.guards(), kernel })
+/// One in which new code may add nothing to what the original does.
+fn context<'a>(files: Files<'a>, unwinding: &'a Unwinding<'a>, cut_points: CutPoints) -> Context<'a> {
+    let (identical, reservations) =
+        (Identical::new(files, &unwinding.old), Reservations { files, exclusive_stores: &[] });
+    let (liveness, subroutines, counters, own_tables, moved_pointers) = Default::default();
+    Context {
+        files,
+        unwinding,
+        cut_points,
+        identical,
+        liveness,
+        reservations,
+        subroutines,
+        counters,
+        own_tables,
+        moved_pointers,
     }
+}
 
-    /// The input from `addr` to the end of its segment.
-    fn old_code(&self, addr: Addr) -> Loaded<'a> {
-        Loaded { addr, bytes: self.input.bytes_from(addr) }
-    }
+/// Proves every fragment and every edit, and returns how many instructions that took.
+fn prove_all(context: &Context, witness: &Witness, layout: &Layout, edits: &[Edit]) -> Result<usize, Error> {
+    let fragments = witness.fragments.par_iter().map(|fragment| {
+        let proved = match fragment.purpose {
+            Purpose::Copy | Purpose::Veneers => Prover::new(context).fragment(fragment),
+            Purpose::Startup => startup::check(context, fragment).map(|()| Proved::default()),
+            Purpose::Subroutine => require(fragment.encoded_cut_points.is_empty(), fragment.span.start, Rule::Witness)
+                .map(|()| Proved::default()),
+        };
+        proved.map_err(|error| vec![(fragment.function, error)])
+    });
+    let edits = edits.par_chunks(1 << 8).map(|edits| {
+        let mut prover = Prover::new(context);
+        let failures: Vec<_> =
+            edits.iter().filter_map(|edit| edits::check(context, &mut prover, layout, edit).err()).collect();
+        if failures.is_empty() { Ok(prover.proved()) } else { Err(failures) }
+    });
 
-    fn old_insn(&self, addr: Addr) -> Option<Insn> {
-        // A jump to a weak function that is absent leads to the ELF header.
-        let is_header = self.kernel.is_none() && addr < self.input.span().start + file::FILE_HEADER_SIZE;
-        let mut insn = self.check.first(self.old_code(addr)).filter(|_| !is_header);
-        self.revise(insn.as_mut_slice());
-        insn
-    }
-
-    /// Makes instructions of the input what they are once a kernel has patched them.
-    fn revise(&self, insns: &mut [Insn]) {
-        self.kernel.iter().for_each(|sites| insns.iter_mut().for_each(|insn| sites.revise(insn)));
-    }
-
-    fn old_effect(&self, insn: &Insn) -> Effect {
-        self.isa.effect(insn, self.input.read(insn.span()).unwrap_or_default())
-    }
-
-    /// If all of `code` is the operation of the original's `insn`, what it has for the target.
-    fn target_of_like(&self, insn: &Insn, code: Loaded) -> Option<Addr> {
-        match insn.flow {
-            Flow::Invalid => None,
-            Flow::Jump => {
-                let jump = self.check.first(code).filter(|jump| usize::from(jump.len) == code.bytes.len())?;
-                (jump.flow == Flow::Jump).then_some(jump.target)
+    let (mut all, mut unproved) = (Proved::default(), Vec::new());
+    for result in fragments.chain(edits).collect::<Vec<_>>() {
+        match result {
+            Ok(proved) => {
+                all.instructions += proved.instructions;
+                all.stutters.extend(proved.stutters);
             }
-            Flow::Branch => Some(self.check.branch(self.old_code(insn.addr), code).filter(|it| !it.inverted)?.target),
-            _ => self.check.copy(insn, self.input.read(insn.span())?, code),
+            Err(failures) => failures
+                .into_iter()
+                .try_for_each(|(original, error)| Unproved::new(original, error).map(|it| unproved.push(it)))?,
         }
     }
-
-    fn new_code(&self, addr: Addr) -> Loaded<'a> {
-        Loaded { addr, bytes: self.output.bytes_from(addr) }
+    if let Some(at) = find_cycle(all.stutters) {
+        let original =
+            context.cut_points.origin_of(at).map_or(Addr(0), |origin| origin.inlined_at.unwrap_or(origin.addr));
+        unproved.push(Unproved { original, at, rule: Rule::NoProgress });
     }
-
-    fn new_insn(&self, addr: Addr) -> Option<Insn> {
-        self.check.first(self.new_code(addr))
-    }
-
-    fn new_jump(&self, addr: Addr) -> Option<Jump> {
-        if let Some(far) = self.check.far(self.new_code(addr)) {
-            return Some(Jump { end: far.end, target: far.target, far: Some(far) });
-        }
-        let jump = self.new_insn(addr).filter(|insn| insn.flow == Flow::Jump)?;
-        Some(Jump { end: jump.end(), target: jump.target, far: None })
-    }
-
-    fn require_traps(&self, span: Span) -> Result<(), Error> {
-        let trap = self.isa.conventions().trap;
-        let bytes = self.output.read(span).or_break(span.start, Rule::Unclaimed)?;
-        let mut starts = bytes.chunks(trap.len()).zip((0..).step_by(trap.len()));
-        starts.try_for_each(|(bytes, offset)| require(bytes == trap, span.start + offset, Rule::Unclaimed))
-    }
+    if unproved.is_empty() { Ok(all.instructions) } else { Err(Error::Unproved(unproved)) }
 }
 
-/// Checks `items` in parallel. Returns the sum of the results, or the error of the first item that has one.
-fn sum<T: Sync>(items: &[T], check: impl Fn(&T) -> Result<usize, Error> + Sync + Send) -> Result<usize, Error> {
-    items.par_iter().map(check).reduce(|| Ok(0), |earlier, later| Ok(earlier? + later?))
-}
-
+/// Checks `items` in parallel, and returns the error of the first that has one.
 fn each<T: Sync>(items: &[T], check: impl Fn(&T) -> Result<(), Error> + Sync + Send) -> Result<(), Error> {
-    sum(items, |item| check(item).map(|()| 0)).map(drop)
+    items.par_iter().map(check).reduce(|| Ok(()), Result::and)
 }

@@ -1,150 +1,124 @@
-//! The unwind row of every byte of a fragment.
+//! The unwind rows of one entry, as gimli reads them. The writer has a reader of its own.
 
-use hotfold_base::{Addr, Span};
-use hotfold_elf::unwind::{Cfa, Frames, Row, Rows, Rule as Saved};
+use std::rc::Rc;
 
-use crate::frames::Entries;
-use crate::positions::Position;
-use crate::{Error, Require, Rule, Unwinding, require};
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameOffset, LittleEndian, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
+};
+use hotfold_base::{Addr, Machine, Span};
+use hotfold_elf::Image;
+use hotfold_elf::unwind::Fde;
 
-pub(crate) struct RowCheck<'a> {
-    old_frames: &'a Frames<'a>,
-    /// None if the function has no unwind entry.
-    tables: Option<Tables<'a>>,
-    /// The rows of the callee that was last seen inlined with a frame.
-    callee: Option<(Span, Rows<'a>)>,
+/// Where an entry has the distance to its CIE, and where a CIE has its augmentation.
+const CIE_POINTER: usize = 4;
+const AUGMENTATION: usize = 9;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cfa {
+    Register { register: u16, offset: i64 },
+    Expression(Rc<[u8]>),
 }
 
-struct Tables<'a> {
-    original: Span,
-    old: Rows<'a>,
-    new: Rows<'a>,
-    stack_pointer: u16,
-    return_register: u16,
+/// How to find a register's value in the caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Saved {
+    /// At this distance from the canonical frame address.
+    At(i64),
+    Expression {
+        is_value: bool,
+        bytes: Rc<[u8]>,
+    },
+    Other(RegisterRule<usize>),
 }
 
-impl<'a> RowCheck<'a> {
-    pub fn new(unwinding: &'a Unwinding<'a>, entries: Option<Entries<'a>>, stack_pointer: u16) -> Result<Self, Error> {
-        let tables = entries.map(|Entries { old, new }| {
-            Ok::<_, Error>(Tables {
-                original: old.span,
-                old: unwinding.old.rows(old)?,
-                new: unwinding.new.rows(new)?,
-                stack_pointer,
-                return_register: unwinding.old.cies[old.cie].return_register,
-            })
-        });
-        Ok(Self { old_frames: &unwinding.old, tables: tables.transpose()?, callee: None })
-    }
-
-    /// Checks the copy at `at` of the bytes in `original`.
-    pub fn copy(&self, original: Span, at: Addr) -> Result<(), Error> {
-        let Some(tables) = &self.tables else {
-            return require(self.old_frames.covering(original.start).is_none(), at, Rule::UnwindEntry);
-        };
-        let foreign =
-            if tables.original.covers(original) { None } else { Some(self.foreign_rows(at, original.start)?) };
-        let rows = foreign.as_ref().unwrap_or(&tables.old);
-        let changes = changes(rows, original).chain(changes(&tables.new, Span::sized(at, original.len())));
-        [0].into_iter().chain(changes).try_for_each(|offset| {
-            let (old, new) = (original.start + offset, at + offset);
-            require(equal(rows.at(old), tables.new.at(new)), new, Rule::UnwindRow(old))
-        })
-    }
-
-    /// Whether the function's own rows describe `addr`.
-    pub fn is_own(&self, addr: Addr) -> bool {
-        self.tables.as_ref().is_none_or(|tables| tables.original.contains(addr) || addr == tables.original.end)
-    }
-
-    /// Whether the function's unwind entry shows that `addr` is part of it.
-    pub fn is_inside(&self, addr: Addr) -> bool {
-        self.tables.as_ref().is_some_and(|tables| tables.original.contains(addr))
-    }
-
-    /// The stub of a landing pad may stand for an address in another fragment of the function.
-    fn foreign_rows(&self, at: Addr, of: Addr) -> Result<Rows<'a>, Error> {
-        Ok(self.old_frames.rows(self.old_frames.covering(of).or_break(at, Rule::UnwindEntry)?)?)
-    }
-
-    /// Checks code that stands for `of` throughout, while it moves the stack pointer as `depths` says.
-    pub fn stub(&self, stub: Span, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
-        let Some(tables) = &self.tables else { return Ok(()) };
-        // A landing pad that is never reached may lie in no function at all. Any row will do there, so it has the last.
-        let foreign = if self.is_own(of) { None } else { self.old_frames.covering(of) };
-        let foreign = foreign.map(|fde| self.old_frames.rows(fde)).transpose()?;
-        let own = if self.is_own(of) { of } else { tables.original.end };
-        let old = foreign.as_ref().map_or(tables.old.at(own), |rows| rows.at(of));
-        tables.require(stub, old, of, depths)
-    }
-
-    /// The same, for code of a callee that is inlined at `call` and has a frame.
-    pub fn framed(&mut self, stub: Span, call: Addr, of: Position, depths: &[(Addr, u32)]) -> Result<(), Error> {
-        let callee = match self.callee.take().filter(|(span, _)| span.contains(of.addr)) {
-            Some(callee) => callee,
-            None => {
-                let fde = self.old_frames.covering(of.addr).or_break(stub.start, Rule::UnwindEntry)?;
-                (fde.span, self.old_frames.rows(fde)?)
-            }
-        };
-        let tables =
-            self.tables.as_ref().filter(|it| it.original.contains(call)).or_break(stub.start, Rule::UnwindEntry)?;
-        let row = tables.stacked(tables.old.at(call), self.callee.insert(callee).1.at(of.addr), of.depth);
-        tables.require(stub, &row.or_break(stub.start, Rule::UnwindRow(of.addr))?, of.addr, depths)
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub cfa: Cfa,
+    /// Sorted, and without the registers that keep their value.
+    pub saved: Rc<[(u16, Saved)]>,
+    pub args_size: u64,
+    /// Whether it has no return address.
+    pub is_outermost: bool,
 }
 
-impl<'a> Tables<'a> {
-    fn require(&self, stub: Span, old: &Row<'a>, of: Addr, depths: &[(Addr, u32)]) -> Result<(), Error> {
-        let moves = depths.iter().map(|&(addr, _)| addr).filter(|&addr| stub.contains(addr));
-        let changes = changes(&self.new, stub).map(|offset| stub.start + offset);
-        [stub.start].into_iter().chain(moves).chain(changes).try_for_each(|addr| {
-            let depth = depths.iter().rfind(|depth| depth.0 <= addr).map_or(0, |depth| depth.1);
-            let new = self.new.at(addr);
-            let holds = if depth == 0 { equal(old, new) } else { equal(&self.lowered(old, depth), new) };
-            require(holds, addr, Rule::UnwindRow(of))
-        })
-    }
+pub(crate) struct Rows {
+    pub span: Span,
+    /// Each with where it starts. There is at least one.
+    list: Vec<(Addr, Row)>,
+}
 
-    /// What unwinding `callee` and then `caller` comes to, if both only have registers at fixed places of the stack.
-    fn stacked(&self, caller: &Row<'a>, callee: &Row<'a>, depth: u32) -> Option<Row<'a>> {
-        let size = |row: &Row| match row.cfa {
-            Cfa::Register { register, offset } if register == self.stack_pointer => Some(offset),
-            _ => None,
-        };
-        let outer = size(caller).filter(|_| size(callee) == Some(depth.into()))?;
-        let mut row = Row { rules: Vec::new(), ..self.lowered(caller, depth) };
-        for (frame, distance) in [(callee, outer), (caller, 0)] {
-            for &(register, rule) in frame.rules.iter().filter(|rule| rule.1 != Saved::Same) {
-                let Saved::SavedAt(offset) = rule else { return None };
-                row.set(register, Some(Saved::SavedAt(offset.wrapping_sub(distance))));
-            }
+/// No limit on how many rules a row has, or on how many rows are remembered.
+struct Unlimited;
+
+impl UnwindContextStorage<usize> for Unlimited {
+    type Rules = Vec<(Register, RegisterRule<usize>)>;
+    type Stack = Vec<UnwindTableRow<usize, Self>>;
+}
+
+impl Rows {
+    /// None if gimli cannot read the entry, or finds it to be for other code.
+    pub fn read(image: &Image, fde: &Fde) -> Option<Self> {
+        let (bytes, offset) = with_its_cie(image, fde.addr)?;
+        let mut section = EhFrame::new(&bytes, LittleEndian);
+        section.set_address_size(8);
+        section.set_vendor(if image.machine == Machine::Aarch64 { Vendor::AArch64 } else { Vendor::Default });
+        let bases = BaseAddresses::default().set_eh_frame(fde.addr.0.wrapping_sub(offset as u64));
+        let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()?;
+        (Span::sized(Addr(entry.initial_address()), entry.len()) == fde.span).then_some(())?;
+
+        let (mut context, mut list) = (UnwindContext::<usize, Unlimited>::new_in(), Vec::<(Addr, Row)>::new());
+        let (mut table, mut saved) = (entry.rows(&section, &bases, &mut context).ok()?, Vec::new());
+        let expression =
+            |it: &UnwindExpression<usize>| bytes.get(it.offset..it.offset + it.length).unwrap_or_default().into();
+        while let Some(row) = table.next_row().ok()? {
+            saved.clear();
+            saved.extend(row.registers().filter_map(|(register, rule)| {
+                let rule = match rule {
+                    RegisterRule::SameValue | RegisterRule::Constant(0) => return None,
+                    RegisterRule::Offset(offset) => Saved::At(*offset),
+                    RegisterRule::Expression(it) => Saved::Expression { is_value: false, bytes: expression(it) },
+                    RegisterRule::ValExpression(it) => Saved::Expression { is_value: true, bytes: expression(it) },
+                    other => Saved::Other(other.clone()),
+                };
+                Some((register.0, rule))
+            }));
+            saved.sort_unstable_by_key(|entry| entry.0);
+            let cfa = match row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Cfa::Register { register: register.0, offset: *offset }
+                }
+                CfaRule::Expression(it) => Cfa::Expression(expression(it)),
+            };
+            let is_outermost = row.register(entry.cie().return_address_register()) == Some(RegisterRule::Undefined);
+            let shared = list.last().map(|last| &last.1.saved).filter(|last| ***last == *saved).cloned();
+            let saved = shared.unwrap_or_else(|| saved.as_slice().into());
+            list.push((Addr(row.start_address()), Row { cfa, saved, args_size: row.saved_args_size(), is_outermost }));
         }
-        Some(row)
+        (!list.is_empty()).then_some(Self { span: fde.span, list })
     }
 
-    /// What `row` becomes while the stack pointer is lower by `depth`.
-    fn lowered(&self, row: &Row<'a>, depth: u32) -> Row<'a> {
-        let mut row = row.clone();
-        match &mut row.cfa {
-            Cfa::Register { register, offset } if *register == self.stack_pointer => {
-                *offset = offset.wrapping_add(depth.into());
-            }
-            Cfa::Register { .. } => {}
-            // An expression may use the stack pointer, so unwinders are told to stop.
-            Cfa::Expression(_) => row.set(self.return_register, Some(Saved::Undefined)),
-        }
-        row
+    /// The row at `addr`, and all the addresses that it is for.
+    pub fn at(&self, addr: Addr) -> (&Row, Span) {
+        let next = self.list.partition_point(|row| row.0 <= addr).max(1);
+        let (start, row) = &self.list[next - 1];
+        (row, Span::new(*start, self.list.get(next).map_or(self.span.end, |next| next.0.min(self.span.end))))
     }
 }
 
-/// The offsets inside `span` at which a row begins.
-fn changes(rows: &Rows, span: Span) -> impl Iterator<Item = u64> {
-    rows.after(span.start).iter().take_while(move |row| row.0 < span.end).map(move |row| row.0 - span.start)
-}
-
-fn equal(old: &Row, new: &Row) -> bool {
-    let says_something = |rule: &&(u16, Saved)| rule.1 != Saved::Same;
-    (old.cfa, old.args_size, old.return_address_signed) == (new.cfa, new.args_size, new.return_address_signed)
-        && old.rules.iter().filter(says_something).eq(new.rules.iter().filter(says_something))
+/// A section that has only the entry at `addr`, after its CIE, and the offset of that entry.
+///
+/// gimli refuses the letters for AArch64's second key and for tagged stacks. Like `S`, they have no data and change no row.
+fn with_its_cie(image: &Image, addr: Addr) -> Option<(Vec<u8>, usize)> {
+    let record = |addr| image.read(Span::sized(addr, 4 + image.integer(addr, 4)?));
+    let pointer = addr + CIE_POINTER as u64;
+    let cie = record(Addr(pointer.0.checked_sub(image.integer(pointer, 4)?)?))?;
+    let mut bytes = [cie, record(addr)?].concat();
+    bytes
+        .get_mut(cie.len() + CIE_POINTER..)?
+        .first_chunk_mut()
+        .map(|field| *field = ((cie.len() + CIE_POINTER) as u32).to_le_bytes())?;
+    let letters = bytes.get_mut(AUGMENTATION..cie.len())?.iter_mut().take_while(|letter| **letter != 0);
+    letters.filter(|letter| matches!(letter, b'B' | b'G')).for_each(|letter| *letter = b'S');
+    Some((bytes, cie.len()))
 }

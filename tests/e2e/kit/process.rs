@@ -15,7 +15,7 @@ use super::{scratch, skip};
 const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Makes hotfold copy every function that ran. Otherwise a small program's code might go untested.
-const COPY_ALL: &str = "HOTFOLD_COPY_ALL";
+const DISABLE: &str = "HOTFOLD_DISABLE";
 
 /// Finds a tool on the `PATH`, or [skips](skip) the test.
 pub fn require(tool: impl AsRef<Path>) -> PathBuf {
@@ -36,13 +36,15 @@ impl Cmd {
         }
         let mut command = Command::new(program);
         command.current_dir(scratch("")).env_remove("HOTFOLD_COUNTS").env("LC_ALL", "C").stdin(Stdio::null());
-        command.env(COPY_ALL, "1");
+        command.env(DISABLE, "spare-unprofitable");
+        // A failed proof must fail the test, and not be mended by a plain copy.
+        command.env("HOTFOLD_UNPROVED", scratch("unproved"));
         Self(command)
     }
 
     /// Lets hotfold leave alone the functions of a program that would not gain, as it does for its users.
     pub fn for_gain_only(mut self) -> Self {
-        self.0.env_remove(COPY_ALL);
+        self.0.env_remove(DISABLE);
         self
     }
 

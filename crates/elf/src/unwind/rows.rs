@@ -1,6 +1,6 @@
 //! Call-frame instructions, run to give the rules that hold at each address.
 
-use hotfold_base::{Addr, Machine, Malformed, Reader};
+use hotfold_base::{Addr, Machine, Malformed, Reader, Span};
 
 use super::{Cie, CieId, Fde, Frames};
 
@@ -144,17 +144,21 @@ impl<'a> Frames<'a> {
     }
 
     pub fn rows(&self, fde: &Fde<'a>) -> Result<Rows<'a>, Malformed> {
+        let mut rows = Vec::with_capacity(fde.instructions.len() / 4 + 1);
+        self.for_each_row(fde, |span, row| rows.push((span.start, row.clone()))).map(|()| Rows(rows))
+    }
+
+    /// Visits each row with the addresses at which it holds, without the cost of keeping them.
+    pub fn for_each_row(&self, fde: &Fde<'a>, mut visit: impl FnMut(Span, &Row<'a>)) -> Result<(), Malformed> {
         let initial = self.initial_row(fde.cie)?;
         let mut interpreter = Interpreter::new(self.machine, &self.cies[fde.cie], &initial, fde.instructions);
-        let (mut rows, mut addr) = (Vec::with_capacity(fde.instructions.len() / 4 + 1), fde.span.start);
-        loop {
-            let advance = interpreter.run_to_advance()?;
-            rows.push((addr, interpreter.row.clone()));
-            match advance {
-                Some(bytes) if bytes < fde.span.end - addr => addr += bytes,
-                _ => return Ok(Rows(rows)),
-            }
+        let mut rest = fde.span;
+        while !rest.is_empty() {
+            let span = Span::sized(rest.start, interpreter.run_to_advance()?.unwrap_or(u64::MAX).min(rest.len()));
+            visit(span, &interpreter.row);
+            rest.start = span.end;
         }
+        Ok(())
     }
 }
 

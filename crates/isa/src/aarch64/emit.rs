@@ -1,9 +1,6 @@
-use super::assemble::{
-    B, BL, BLR, JUMP_FIELD, NOP, PAGE_FIELD, copy_register, increment, put, set_address, set_number, two, with_field,
-    with_saved,
-};
-use super::word::{LINK, Word, ZR, is};
-use crate::{Code, CounterStyle, Field, Flow, Form, Insn, Target};
+use super::assemble::{B, BL, JUMP_FIELD, NOP, PAGE_FIELD, put, set_address, two, with_field, with_saved};
+use super::word::{Word, ZR, is};
+use crate::{Code, Field, Flow, Form, Insn, Target};
 
 /// The registers that stubs work in. Any would do, since they are saved.
 const SPILLED: [u8; 2] = [16, 17];
@@ -78,29 +75,4 @@ pub(super) fn branch(bytes: &[u8], inverted: bool, target: Target, code: &mut Co
 
 pub(super) fn pad(size: u32, code: &mut Code) {
     (0..size / 4).for_each(|_| put(NOP, code));
-}
-
-/// No counter touches the flags, or needs more than Armv8.0.
-pub(super) fn count(counter: Target, style: CounterStyle, code: &mut Code) {
-    const WITH_STATUS: [[u8; 2]; 2] = [SPILLED, [14, 15]];
-    let status = style.atomic.then_some(WITH_STATUS[1][1]);
-    with_saved(&WITH_STATUS[..1 + usize::from(style.atomic)], code, |code| {
-        set_address(SPILLED[0], counter, code);
-        increment(SPILLED[0], SPILLED[1], status, code);
-    });
-}
-
-pub(super) fn probe_target(bytes: &[u8], site: u32, code: &mut Code) {
-    let word = Word::read(bytes);
-    // A signed pointer is not an address.
-    if word.bit(11) {
-        return;
-    }
-    with_saved(&[[0, 1], [2, LINK]], code, |code| {
-        copy_register(1, word.rn(), code);
-        set_number(0, site.into(), code);
-        // The recorder may be any distance away. It starts with a landing pad.
-        set_address(LINK, Target::Recorder, code);
-        put(two(BLR, 0, LINK), code);
-    });
 }

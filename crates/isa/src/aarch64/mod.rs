@@ -3,7 +3,6 @@
 //! No register is ever presumed free, not even x16 and x17: a linker may use those only between functions.
 
 mod assemble;
-mod check;
 mod decode;
 mod emit;
 mod erratum;
@@ -13,19 +12,18 @@ mod lift;
 mod memo;
 mod reach;
 mod routine;
-mod shortcuts;
+mod synthetic;
 #[cfg(test)]
 mod tests;
 mod word;
 
-pub(crate) use check::Checker;
 use hotfold_base::Addr;
 
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Shortcuts, Target,
+    Code, Conventions, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach,
+    Synthetic, Target,
 };
 
 pub(crate) struct Aarch64;
@@ -37,6 +35,11 @@ static CONVENTIONS: Conventions = Conventions {
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 31,
     stack_pointer: Reg(31),
+    slot_growth: 12,
+    has_jump_markers: true,
+    frame_pointer: Reg(29),
+    red_zone: 0,
+    first_arguments: RegSet(0b11),
     link_register: Some(Reg(30)),
     split_stack_sizes: None,
     carry_is_borrow: false,
@@ -66,6 +69,14 @@ impl Isa for Aarch64 {
         memo::effect(insn, bytes)
     }
 
+    fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+        out.extend(bytes.chunks(4).zip(0..).map(|(word, index)| decode::instruction(word, addr + index * 4)));
+    }
+
+    fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
+        bytes.chunks(4).next().map(|word| decode::instruction(word, addr))
+    }
+
     fn opcode(&self, bytes: &[u8]) -> u16 {
         decode::opcode(word::Word::read(bytes))
     }
@@ -76,6 +87,14 @@ impl Isa for Aarch64 {
 
     fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
         gist::gist(insn, bytes)
+    }
+
+    fn register_of_dwarf(&self, number: u16) -> Option<Reg> {
+        (number < 32).then_some(Reg(number as u8))
+    }
+
+    fn may_address(&self, _code: &[u8], _base: Reg, _offset: i64) -> bool {
+        true
     }
 
     /// The 32 bits of a return are proof enough of code.
@@ -100,6 +119,10 @@ impl Isa for Aarch64 {
         erratum::is_safe_at(code, addr)
     }
 
+    fn hazards(&self, code: &[u8]) -> Vec<u32> {
+        erratum::hazards(code)
+    }
+
     fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {
         emit::copy(insn, bytes, code);
     }
@@ -108,8 +131,8 @@ impl Isa for Aarch64 {
         emit::jump(target, code);
     }
 
-    fn call(&self, target: Target, code: &mut Code) {
-        assemble::with_field(assemble::BL, assemble::JUMP_FIELD, target, code);
+    fn build(&self, synthetic: &Synthetic, code: &mut Code) -> bool {
+        synthetic::build(synthetic, code)
     }
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {
@@ -117,8 +140,12 @@ impl Isa for Aarch64 {
         bytes == RET.to_le_bytes()
     }
 
-    fn shortcuts(&self) -> &'static dyn Shortcuts {
-        &Self
+    fn is_plain_stub(&self, code: &[u8]) -> bool {
+        synthetic::is_plain_stub(code)
+    }
+
+    fn branch_if_equal(&self) -> &'static [u8] {
+        const { &0x5400_0000_u32.to_le_bytes() }
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {
@@ -139,14 +166,6 @@ impl Isa for Aarch64 {
 
     fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach> {
         assemble::patch(field, bytes, at, target)
-    }
-
-    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code) {
-        emit::count(counter, style, code);
-    }
-
-    fn probe_target(&self, _insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
-        emit::probe_target(bytes, site, code);
     }
 
     fn routine(&self, routine: &Routine, code: &mut Code) {

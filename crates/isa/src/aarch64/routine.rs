@@ -17,8 +17,6 @@ const PARKED: u8 = TEMPORARIES[0];
 
 const BTI_JC: u32 = 0xd503_24df;
 const RET: u32 = 0xd65f_03c0;
-const READ_FLAGS: u32 = 0xd53b_4200;
-const WRITE_FLAGS: u32 = 0xd51b_4200;
 
 pub(super) fn lower(routine: &Routine, code: &mut Code) {
     put(BTI_JC, code);
@@ -31,15 +29,10 @@ pub(super) fn lower(routine: &Routine, code: &mut Code) {
                 None => put(RET, code),
             }
         }
-        // The probe has saved the three arguments. A call through a TLS descriptor keeps the flags, so this does too.
+        // The caller has saved the three arguments.
         Linkage::Recorder => {
             let [first, second, third] = TEMPORARIES;
-            let flags = Var::LOCALS[0].0;
-            with_saved(&[[first, second], [third, flags]], code, |code| {
-                put(READ_FLAGS | u32::from(flags), code);
-                routine.lower(code, step);
-                put(WRITE_FLAGS | u32::from(flags), code);
-            });
+            with_saved(&[[first, second], [third, Var::LOCALS[0].0]], code, |code| routine.lower(code, step));
             put(RET, code);
         }
     }

@@ -1,32 +1,24 @@
 use hotfold_base::{Addr, Random};
 
-use super::{Aarch64, Checker};
-use crate::check::{Branch, Check, Far, Loaded};
-use crate::{
-    Code, CounterStyle, Detour, Flag, FlagUse, Flags, Flow, Insn, Isa, OutOfReach, Reference, Reg, Role, ShortReach,
-    Shortcuts, Target,
-};
+use super::Aarch64;
+use crate::{Code, Flag, FlagUse, Flags, Flow, Insn, Isa, OutOfReach, Role, Target};
 
 const OLD: Addr = Addr(0x40_1234);
 const NEW: Addr = Addr(0x90_0ff0);
 
 fn decode(word: u32) -> Insn {
-    Checker.first(Loaded { addr: OLD, bytes: &word.to_le_bytes() }).unwrap()
+    super::decode::instruction(&word.to_le_bytes(), OLD)
 }
 
-/// The bytes that `append` gives at [`NEW`], with every target that is not an address at `other`.
-fn link(other: Addr, append: impl FnOnce(&mut Code)) -> Result<Code, OutOfReach> {
+/// The bytes that `append` gives at [`NEW`].
+fn link(append: impl FnOnce(&mut Code)) -> Result<Code, OutOfReach> {
     let mut code = Code::default();
     append(&mut code);
     for fixup in &code.fixups {
-        let target = if let Target::Fixed(addr) | Target::Code(addr) = fixup.target { addr } else { other };
+        let Target::Fixed(target) = fixup.target else { panic!("{fixup:?}") };
         Aarch64.patch(fixup.field, &mut code.bytes[fixup.offset as usize..], NEW + fixup.offset.into(), target)?;
     }
     Ok(code)
-}
-
-fn loaded(code: &Code) -> Loaded<'_> {
-    Loaded { addr: NEW, bytes: &code.bytes }
 }
 
 fn random_words() -> impl Iterator<Item = u32> {
@@ -35,66 +27,18 @@ fn random_words() -> impl Iterator<Item = u32> {
 }
 
 #[test]
-fn the_checker_accepts_the_copy_of_any_word() {
-    for word in random_words() {
-        let (insn, bytes) = (decode(word), word.to_le_bytes());
-        Aarch64.effect(&insn, &bytes);
-        if matches!(insn.flow, Flow::Jump | Flow::Branch | Flow::Invalid) {
-            continue;
-        }
-        let Ok(code) = link(NEW, |code| Aarch64.copy(&insn, &bytes, code)) else {
-            assert!(insn.flow == Flow::Call || insn.reference == Reference::Page, "{word:#x}");
-            continue;
-        };
-        let found = match code.bytes.len() {
-            4 => Checker.copy(&insn, &bytes, loaded(&code)),
-            _ => Checker.rewritten(&insn, &bytes, loaded(&code)).map(|stub| stub.target),
-        };
-        assert_eq!(found, Some(insn.target), "{word:#x}");
-    }
-}
-
-#[test]
 fn a_branch_reaches_exactly_as_far_as_its_form_says() {
     for (bytes, index) in
         random_words().filter(|&word| decode(word).flow == Flow::Branch).map(u32::to_le_bytes).zip(0..)
     {
         let inverted = index % 2 == 0 && Aarch64.can_invert(&bytes);
-        let to =
-            |distance| link(NEW, |code| Aarch64.branch(&bytes, 0, inverted, Target::Fixed(NEW.offset(distance)), code));
+        let to = |distance| link(|code| Aarch64.branch(&bytes, 0, inverted, Target::Fixed(NEW.offset(distance)), code));
         let reach = &Aarch64.branch_forms(&bytes)[0].reach;
         for distance in [*reach.start(), *reach.end()] {
-            let found = Checker.branch(Loaded { addr: OLD, bytes: &bytes }, loaded(&to(distance).unwrap()));
-            assert_eq!(found, Some(Branch { target: NEW.offset(distance), inverted }));
+            let found = super::decode::instruction(&to(distance).unwrap().bytes, NEW);
+            assert_eq!((found.flow, found.target), (Flow::Branch, NEW.offset(distance)));
             assert!(to(distance + distance.signum() * 4).is_err());
         }
-    }
-}
-
-#[test]
-fn no_bit_of_a_counter_can_change_unseen() {
-    let counter = Addr(0x80_0128);
-    for atomic in [false, true] {
-        let style = CounterStyle { keep_flags: true, atomic };
-        let code = link(counter, |code| Aarch64.count(Target::Counter(0), style, code)).unwrap();
-        let stub = Checker.counter(loaded(&code)).unwrap();
-        let depths: Vec<_> = code.stack_depths.iter().map(|&(offset, depth)| (NEW + offset.into(), depth)).collect();
-        assert_eq!((stub.target, &stub.stack_depths[..]), (counter, &depths[..]));
-        for bit in 0..code.bytes.len() * 8 {
-            let mut changed = code.clone();
-            changed.bytes[bit / 8] ^= 1 << (bit % 8);
-            assert_ne!(Checker.counter(loaded(&changed)).as_ref(), Some(&stub), "bit {bit}");
-        }
-    }
-}
-
-#[test]
-fn far_jumps_are_recognised() {
-    let (target, through) = (Addr(0x7654_3210), Reg(9));
-    for guarded in [false, true] {
-        let code = link(NEW, |code| Aarch64.far_jump(Detour { through, guarded }, Target::Code(target), code)).unwrap();
-        let end = NEW + Aarch64.far_jump_size();
-        assert_eq!(Checker.far(loaded(&code)), Some(Far { end, target, through, is_return: guarded }));
     }
 }
 
@@ -107,7 +51,6 @@ fn the_erratum_needs_the_end_of_a_page() {
         for addr in (0x1fe0..0x2010).step_by(4).map(Addr) {
             let expected = strikes && [0x1ff4, 0x1ff8].contains(&addr.0);
             assert_eq!(Aarch64.is_safe_at(&bytes, addr), !expected, "{addr}");
-            assert_eq!(Checker.erratum(Loaded { addr, bytes: &bytes }), expected.then_some(addr + 4));
         }
     }
 }
@@ -129,25 +72,21 @@ fn flag_readers_are_told_from_their_neighbours() {
 }
 
 #[test]
-fn no_bit_of_a_guard_or_a_bypass_can_change_unseen() {
-    let words =
-        |words: &[u32]| Code { bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(), ..Code::default() };
-    // adrp x16, . ; ldr x17, [x16, #24]; add x16, x16, #24; br x17. Then blr x3.
-    let (stub, call) = (words(&[0x9000_0010, 0xf940_0e11, 0x9100_6210, 0xd61f_0220]), words(&[0xd63f_0060]));
-    let slot = Addr(NEW.0 & !0xfff) + 24;
-    let bypass = link(slot, |code| Aarch64.through_slot(slot, true, code)).unwrap();
-    let guard = link(slot, |code| {
-        Aarch64.compare(&decode(0xd63f_0060), &call.bytes, Target::Fixed(slot), false, code);
-        Aarch64.branch(Aarch64.if_equal(), 0, false, Target::Fixed(slot), code);
-    });
-    let found = |code: &Code| (Checker.bypass(loaded(&stub), loaded(code)), Checker.guard(loaded(&call), loaded(code)));
-    for code in [bypass, guard.unwrap()] {
-        assert_ne!(found(&code), (None, None));
-        for bit in 0..code.bytes.len() * 8 {
-            let mut changed = code.clone();
-            changed.bytes[bit / 8] ^= 1 << (bit % 8);
-            assert_ne!(found(&changed), found(&code), "{bit}");
-        }
+fn a_multiplication_must_wait_for_a_load_or_not_follow_it() {
+    const MADD: u32 = 0x9b02_0c20; // madd x0, x1, x2, x3
+    let pairs = [
+        (0xf900_00a4, MADD, true),         // str x4, [x5]
+        (0xf900_00a1, MADD, true),         // str x1, [x5]
+        (0xf940_00a4, MADD, true),         // ldr x4, [x5]
+        (0xf940_00a1, MADD, false),        // ldr x1, [x5]
+        (0xa8c1_0ff0, MADD, false),        // ldp x16, x3, [sp], #16
+        (0x9100_0484, MADD, false),        // add x4, x4, #1
+        (0xf900_00a4, 0x9b02_7c20, false), // mul x0, x1, x2
+        (0xf900_00a4, 0x1b02_0c20, false), // madd w0, w1, w2, w3
+    ];
+    for (first, second, strikes) in pairs {
+        let code = [first, second].map(u32::to_le_bytes).concat();
+        assert_eq!(Aarch64.hazards(&code), Vec::from_iter(strikes.then_some(4)), "{first:#x} {second:#x}");
     }
 }
 

@@ -1,6 +1,6 @@
 use hotfold_base::Addr;
 
-use crate::{Code, CounterStyle, Field, Flow, Form, Insn, OutOfReach, Reference, Target};
+use crate::{Code, Field, Flow, Form, Insn, OutOfReach, Reference, Target};
 
 /// A 32-bit distance from the end of the instruction. The number is how many bytes of it follow the field.
 pub(super) const REL32: Field = Field(0);
@@ -134,49 +134,4 @@ pub(super) fn patch(field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> R
         bytes[..4].copy_from_slice(&distance.to_le_bytes());
     }
     Ok(())
-}
-
-/// The bytes below the stack pointer that a leaf function may use.
-const RED_ZONE: u32 = 128;
-
-pub(super) fn count(counter: Target, style: CounterStyle, code: &mut Code) {
-    let increment: &[u8] = if style.atomic { &[0xf0, 0x48, 0xff, 0x05] } else { &[0x48, 0xff, 0x05] };
-    if !style.keep_flags {
-        return with_rel32(increment, counter, code);
-    }
-    code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
-    code.set_stack_depth(RED_ZONE);
-    code.put(if style.atomic { &[0x9c] } else { &[0x51] }); // pushf, or push rcx
-    code.set_stack_depth(RED_ZONE + 8);
-    if style.atomic {
-        with_rel32(increment, counter, code);
-    } else {
-        // Several times faster than saving the flags.
-        with_rel32(&[0x48, 0x8b, 0x0d], counter, code); // mov rcx, [counter]
-        code.put(&[0x48, 0x8d, 0x49, 0x01]); // lea rcx, [rcx + 1]
-        with_rel32(&[0x48, 0x89, 0x0d], counter, code); // mov [counter], rcx
-    }
-    code.put(if style.atomic { &[0x9d] } else { &[0x59] }); // popf, or pop rcx
-    code.set_stack_depth(RED_ZONE);
-    code.put(&[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]); // lea rsp, [rsp + 128]
-    code.set_stack_depth(0);
-}
-
-/// `push target; push site; call recorder`, in the red zone: the callee is about to overwrite that anyway.
-pub(super) fn probe_target(insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
-    const PUSH: u8 = 6 << 3;
-    let opcode = opcode_index(bytes);
-    // Other prefixes may mean something else on a push.
-    if !bytes[..opcode].iter().all(|prefix| matches!(prefix, 0x40..=0x4f)) {
-        return;
-    }
-    let start = code.bytes.len();
-    copy(insn, bytes, code);
-    code.bytes[start + opcode + 1] = bytes[opcode + 1] & !REG_FIELD | PUSH;
-    code.set_stack_depth(8);
-    code.put(&[0x68]);
-    code.put(&site.to_le_bytes());
-    code.set_stack_depth(16);
-    with_rel32(&[0xe8], Target::Recorder, code);
-    code.set_stack_depth(0);
 }

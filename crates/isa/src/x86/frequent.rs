@@ -160,12 +160,6 @@ impl Encodings {
         at
     }
 
-    /// The first instruction, if it is frequent and has a whole window.
-    pub fn first(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
-        let window = bytes.first_chunk()?;
-        Some(self.find(window)?.insn(window, addr))
-    }
-
     #[inline(always)]
     fn find(&self, bytes: &Window) -> Option<Found> {
         let prefix = PREFIXES.iter().position(|&prefix| prefix == bytes[0]).map_or(0, |index| index + 1);
@@ -271,7 +265,7 @@ mod tests {
             for (start, tail) in (0..=u16::MAX).flat_map(|start| TAILS.map(|tail| (start.to_le_bytes(), tail))) {
                 let (mut window, mut bytes) = (Window::default(), head.iter().chain(&start).chain(tail.iter().cycle()));
                 window.fill_with(|| *bytes.next().unwrap());
-                if let Some(insn) = ENCODINGS.first(&window, ADDR) {
+                if let Some(insn) = ENCODINGS.find(&window).map(|found| found.insn(&window, ADDR)) {
                     assert_eq!(Some(insn), decode::instructions(&window, ADDR).next(), "{window:02x?}");
                     known += 1;
                 }

@@ -1,24 +1,21 @@
 //! x86-64. Instructions are copied byte for byte and patched, never encoded again.
 
-mod check;
 mod decode;
 mod emit;
 mod flags;
-mod framing;
 mod frequent;
 mod gist;
 mod lift;
 mod routine;
-mod shortcuts;
+mod synthetic;
 
-pub(crate) use check::Checker;
 use hotfold_base::Addr;
 
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, CounterStyle, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Shortcuts, Target,
+    Code, Conventions, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach, Synthetic,
+    Target,
 };
 
 pub(crate) struct X86;
@@ -29,6 +26,12 @@ static CONVENTIONS: Conventions = Conventions {
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 7,
     stack_pointer: Reg(4),
+    slot_growth: 0,
+    has_jump_markers: false,
+    frame_pointer: Reg(5),
+    red_zone: synthetic::RED_ZONE,
+    // rdi and rsi.
+    first_arguments: RegSet(0b1100_0000),
     link_register: None,
     // r10 and r11.
     split_stack_sizes: Some(RegSet(0b1100_0000_0000)),
@@ -53,6 +56,14 @@ impl Isa for X86 {
         lift::lift(bytes, addr, out)
     }
 
+    fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+        out.extend(decode::instructions(bytes, addr));
+    }
+
+    fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
+        decode::instructions(bytes, addr).next()
+    }
+
     fn opcode(&self, bytes: &[u8]) -> u16 {
         decode::opcode(bytes)
     }
@@ -70,6 +81,18 @@ impl Isa for X86 {
         let skipped = insns.iter().take_while(|insn| insn.role == Role::Marker).count();
         let jump = insns[skipped..].iter().take(2).find(|insn| insn.flow != Flow::Next)?;
         (jump.flow == Flow::IndirectJump && jump.reference == Reference::Access).then_some(jump.target)
+    }
+
+    fn register_of_dwarf(&self, number: u16) -> Option<Reg> {
+        [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15].get(usize::from(number)).copied().map(Reg)
+    }
+
+    /// The byte before a displacement names the base register in its low bits. A pop has no displacement.
+    fn may_address(&self, code: &[u8], base: Reg, offset: i64) -> bool {
+        match offset {
+            0 => code.iter().any(|&byte| byte & 0xf8 == 0x58 || [0x24, 0x8f].contains(&byte)) || base != Reg(4),
+            _ => memchr::memchr_iter(offset as u8, code).any(|at| at > 0 && code[at - 1] & 7 == base.0 & 7),
+        }
     }
 
     fn is_common(&self, bytes: &[u8]) -> bool {
@@ -96,6 +119,10 @@ impl Isa for X86 {
         true
     }
 
+    fn hazards(&self, _code: &[u8]) -> Vec<u32> {
+        Vec::new()
+    }
+
     fn copy(&self, insn: &Insn, bytes: &[u8], code: &mut Code) {
         emit::copy(insn, bytes, code);
     }
@@ -104,16 +131,20 @@ impl Isa for X86 {
         emit::jump(form, target, code);
     }
 
-    fn call(&self, target: Target, code: &mut Code) {
-        emit::with_rel32(&[0xe8], target, code);
+    fn build(&self, synthetic: &Synthetic, code: &mut Code) -> bool {
+        synthetic::build(synthetic, code)
     }
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {
         matches!(bytes, [0xc3] | [0xf2 | 0xf3, 0xc3])
     }
 
-    fn shortcuts(&self) -> &'static dyn Shortcuts {
-        &Self
+    fn is_plain_stub(&self, code: &[u8]) -> bool {
+        decode::instructions(code, Addr(0)).next().is_some_and(|first| first.flow == Flow::IndirectJump)
+    }
+
+    fn branch_if_equal(&self) -> &'static [u8] {
+        &[0x74, 0]
     }
 
     fn branch_forms(&self, bytes: &[u8]) -> &'static [Form] {
@@ -134,14 +165,6 @@ impl Isa for X86 {
 
     fn patch(&self, field: Field, bytes: &mut [u8], at: Addr, target: Addr) -> Result<(), OutOfReach> {
         emit::patch(field, bytes, at, target)
-    }
-
-    fn count(&self, counter: Target, style: CounterStyle, code: &mut Code) {
-        emit::count(counter, style, code);
-    }
-
-    fn probe_target(&self, insn: &Insn, bytes: &[u8], site: u32, code: &mut Code) {
-        emit::probe_target(insn, bytes, site, code);
     }
 
     fn routine(&self, routine: &Routine, code: &mut Code) {

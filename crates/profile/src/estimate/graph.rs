@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_formats::OUTSIDE;
 use hotfold_isa::{Flow, Insn, Reference, Role};
 use hotfold_layout::{Estimate, LikelyEdge, SampledBlock};
-use hotfold_program::{BlockId, Body, Exit, FunctionId, MentionKind, Program};
+use hotfold_program::{BlockId, Body, Exit, FunctionId, Program, XrefKind};
 use hotfold_records::{CallKind, EdgeKind, Shape, Tallied, Tally};
 
 use super::idioms::{Evidence, Idiom};
@@ -187,8 +187,8 @@ fn edge_cost(kind: EdgeKind) -> f32 {
 }
 
 fn entry_likelihood(body: &Body, block: BlockId) -> f32 {
-    let mentions = body.mentions_in(Span::sized(body.blocks[block].span.start, 1));
-    match mentions.iter().any(|mention| matches!(mention.kind, MentionKind::Case { .. } | MentionKind::Label { .. })) {
+    let xrefs = body.xrefs_in(Span::sized(body.blocks[block].span.start, 1));
+    match xrefs.iter().any(|xref| matches!(xref.kind, XrefKind::Case { .. } | XrefKind::Label { .. })) {
         _ if block.0 == 0 => 1.0,
         true => LABEL_LIKELIHOOD,
         false => SIDE_ENTRY_LIKELIHOOD,

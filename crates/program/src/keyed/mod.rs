@@ -8,6 +8,7 @@ mod ranges;
 mod returns;
 mod runtimes;
 mod side_tables;
+mod uses;
 
 use hotfold_base::Span;
 use hotfold_elf::Symbol;
@@ -28,7 +29,9 @@ fn find(program: &Program, runtimes: &[Runtime], symbols: &[&Symbol]) -> Vec<(Sp
     let mut found: Vec<_> = runtimes.iter().flat_map(|runtime| runtime.code(program)).collect();
     found.extend(ranges::between_symbols(symbols));
     found.extend(side_tables::find(program));
+    found.extend(ranges::named_sections(program, symbols));
     found.extend(ranges::between_addresses(program));
+    found.extend(ranges::by_use(program));
     found.extend(returns::callers(program));
     found.extend(returns::tabulated(program));
     found

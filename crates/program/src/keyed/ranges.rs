@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, Span};
-use hotfold_elf::Symbol;
+use hotfold_elf::{Section, Symbol};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::{FunctionId, Mention, MentionKind, Pin, Program};
+use super::uses;
+use crate::{FunctionId, Pin, Program, Xref, XrefKind};
 
 /// How the names of the two ends finish. What comes before must be equal.
 const MARKERS: [(&str, &str, Pin); 6] = [
@@ -31,24 +32,62 @@ pub(super) fn between_symbols(symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
     ranges.collect()
 }
 
+/// Linkers give a section whose name is an identifier the symbols `__start_NAME` and `__stop_NAME`. A stripped file
+/// shows their use by a reference to the section's end.
+pub(super) fn named_sections(program: &Program, symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
+    let is_identifier = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_known_by_its_end = |section: &&Section| {
+        program.xrefs_in(Span::sized(section.span().end, 1)).iter().any(|xref| xref.kind.is_value())
+            || symbols.iter().any(|symbol| symbol.name.strip_prefix(b"__stop_") == Some(section.name))
+    };
+    let sections = program.image.sections.iter().filter(|section| section.is_code() && is_identifier(section.name));
+    sections.filter(is_known_by_its_end).map(|section| (section.span(), Pin::MarkedRange)).collect()
+}
+
+/// The functions whose bytes are used as data, and those from the lowest to the highest address that one function uses
+/// as bounds. A lone bound opens a range whose length is a number, and pins its own function.
+pub(super) fn by_use(program: &Program) -> Vec<(Span, Pin)> {
+    let (start, end) = (program.image.span().start, program.image.code().last().map_or(Addr(0), |last| last.end));
+    let may_be_used = |addr: Addr| {
+        let ends_a_function =
+            program.function_at(addr.offset(-1)).is_some_and(|id| program.functions[id].span.end == addr);
+        program.function_starting_at(addr).is_some() || ends_a_function || addr == start || addr == end
+    };
+    let formed = program.xrefs.par_iter().filter(|xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant));
+    let used = formed.filter(|xref| may_be_used(xref.target)).filter_map(|xref| {
+        Some((program.function_at(xref.source)?, xref.target, uses::of(program, xref.target, xref.source)))
+    });
+    let (mut found, mut bounds) = (Vec::new(), BTreeMap::<FunctionId, Vec<Addr>>::new());
+    for (user, target, uses) in used.filter(|used| used.2 != Default::default()).collect::<Vec<_>>() {
+        found.push((Span::sized(target, 1), if uses.is_data { Pin::DataInCode } else { Pin::MarkedRange }));
+        bounds.entry(user).or_default().extend(uses.is_bound.then_some(target));
+    }
+    for mut bounds in bounds.into_values() {
+        // The start of the file bounds code only together with the end of all code. The lists are sorted.
+        if bounds.last() != Some(&end) {
+            bounds.retain(|&bound| bound != start);
+        }
+        found.extend(bounds.first().zip(bounds.last()).map(|(&low, &high)| (Span::new(low, high), Pin::MarkedRange)));
+    }
+    found
+}
+
 /// An address just past a function, where nothing starts, can only be the end of a range. The range starts at the
 /// nearest function below it whose address the same code forms.
 pub(super) fn between_addresses(program: &Program) -> Vec<(Span, Pin)> {
-    let is_formed = |mention: &&Mention| matches!(mention.kind, MentionKind::Address | MentionKind::Constant);
-    let formed =
-        || program.mentions.par_iter().filter(is_formed).filter(|mention| program.is_code(mention.target.offset(-1)));
-    let ends = formed().filter(|mention| is_an_end(program, mention.target));
-    let ends: Vec<_> =
-        ends.filter_map(|mention| Some((program.function_at(mention.source)?, mention.target))).collect();
+    let is_formed = |xref: &&Xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant);
+    let formed = || program.xrefs.par_iter().filter(is_formed).filter(|xref| program.is_code(xref.target.offset(-1)));
+    let ends = formed().filter(|xref| is_an_end(program, xref.target));
+    let ends: Vec<_> = ends.filter_map(|xref| Some((program.function_at(xref.source)?, xref.target))).collect();
     if ends.is_empty() {
         return Vec::new();
     }
     let mut starts: BTreeMap<FunctionId, Vec<Addr>> = ends.iter().map(|end| (end.0, Vec::new())).collect();
-    for mention in program.mentions.iter().filter(is_formed) {
-        if program.function_starting_at(mention.target).is_some()
-            && let Some(starts) = program.function_at(mention.source).and_then(|user| starts.get_mut(&user))
+    for xref in program.xrefs.iter().filter(is_formed) {
+        if program.function_starting_at(xref.target).is_some()
+            && let Some(starts) = program.function_at(xref.source).and_then(|user| starts.get_mut(&user))
         {
-            starts.push(mention.target);
+            starts.push(xref.target);
         }
     }
     let range = |&(user, end): &(FunctionId, Addr)| {

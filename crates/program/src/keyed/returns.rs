@@ -6,7 +6,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Memory, Operation, RegSet};
 use rayon::prelude::*;
 
-use crate::{FunctionId, MentionKind, Pin, Program};
+use crate::{FunctionId, Pin, Program, XrefKind};
 
 /// Whether the function in `span` starts by taking data from its return address, by changing it, or by giving it back as
 /// its result. Its callers then depend on where they are, or on what follows the call.
@@ -41,8 +41,7 @@ pub(super) fn callers(program: &Program) -> Vec<(Span, Pin)> {
         let callee = program.function_starting_at(callee);
         callee.is_some_and(|id| takes_its_return_address(program, program.functions[id].span))
     };
-    let calls =
-        program.mentions.par_iter().filter(|mention| mention.kind == MentionKind::Call && is_taker(mention.target));
+    let calls = program.xrefs.par_iter().filter(|xref| xref.kind == XrefKind::Call && is_taker(xref.target));
     calls.map(|call| (Span::sized(call.source, 1), Pin::ReturnAddress)).collect()
 }
 
@@ -61,13 +60,12 @@ pub(crate) fn calls_for_more_stack(program: &Program, insns: &[Insn]) -> bool {
 pub(super) fn tabulated(program: &Program) -> Vec<(Span, Pin)> {
     let is_tabulated = |&id: &FunctionId| {
         let span = program.functions[id].span;
-        let inner = program.mentions_in(Span::new(span.start + 1, span.end));
-        let stored =
-            inner.iter().filter(|mention| matches!(mention.kind, MentionKind::Pointer | MentionKind::Label { .. }));
-        let targets: Vec<Addr> = stored.map(|mention| mention.target).collect();
+        let inner = program.xrefs_in(Span::new(span.start + 1, span.end));
+        let stored = inner.iter().filter(|xref| matches!(xref.kind, XrefKind::Pointer | XrefKind::Label { .. }));
+        let targets: Vec<Addr> = stored.map(|xref| xref.target).collect();
         !targets.is_empty() && {
             let insns = program.decode(span);
-            let returns = |insn: &Insn| insn.is_call() && !program.dead_ends.contains(&insn.target);
+            let returns = |insn: &Insn| insn.is_call() && !program.no_return.contains(&insn.target);
             targets
                 .iter()
                 .all(|target| insns.binary_search_by_key(target, Insn::end).is_ok_and(|at| returns(&insns[at])))

@@ -5,7 +5,7 @@ use hotfold_elf::{Image, Section, Symbol, abi};
 use rayon::prelude::*;
 
 use super::side_tables::self_relative;
-use crate::{MentionKind, Pin, Program};
+use crate::{Pin, Program, XrefKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runtime {
@@ -71,10 +71,9 @@ fn ocaml_code(program: &Program) -> Vec<Span> {
     let Some(data) = program.image.section(".data").filter(|data| data.kind == abi::SHT_PROGBITS) else {
         return Vec::new();
     };
-    let is_stored = |kind| matches!(kind, MentionKind::Pointer | MentionKind::Word);
-    let stored =
-        program.mentions.iter().filter(|mention| is_stored(mention.kind) && data.span().contains(mention.source));
-    let targets = stored.map(|mention| mention.target).chain(self_relative(program, data));
+    let is_stored = |kind| matches!(kind, XrefKind::Pointer | XrefKind::Word);
+    let stored = program.xrefs.iter().filter(|xref| is_stored(xref.kind) && data.span().contains(xref.source));
+    let targets = stored.map(|xref| xref.target).chain(self_relative(program, data));
     let returns = targets.filter(|&target| program.is_inner_instruction(target)).map(|target| Span::sized(target, 1));
     returns.chain(ocaml_modules(program, data)).collect()
 }

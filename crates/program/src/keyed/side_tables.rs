@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::{Section, abi};
 use rayon::prelude::*;
 
-use crate::{Mention, MentionKind, Pin, Program};
+use crate::{Pin, Program, Xref, XrefKind};
 
 /// Sections that name a function's start and count from there, so that any address in them matters.
 const MAPS: [(&str, Pin); 3] =
@@ -19,13 +19,10 @@ const ORDINARY: [&str; 9] =
 
 pub(super) fn find(program: &Program) -> Vec<(Span, Pin)> {
     let image = program.image;
-    let stored = || {
-        program.mentions.par_iter().filter(|mention| matches!(mention.kind, MentionKind::Pointer | MentionKind::Word))
-    };
-    let mut found: Vec<_> =
-        stored().filter_map(|mention| restartable_sequence(program, mention)).flatten_iter().collect();
+    let stored = || program.xrefs.par_iter().filter(|xref| matches!(xref.kind, XrefKind::Pointer | XrefKind::Word));
+    let mut found: Vec<_> = stored().filter_map(|xref| restartable_sequence(program, xref)).flatten_iter().collect();
     for (map, pin) in MAPS.iter().filter_map(|&(name, pin)| Some((image.section(name)?, pin))) {
-        let absolute = stored().filter(|mention| map.span().contains(mention.source)).map(|mention| mention.target);
+        let absolute = stored().filter(|xref| map.span().contains(xref.source)).map(|xref| xref.target);
         found.par_extend(absolute.chain(dense_self_relative(program, map)).map(|target| (Span::sized(target, 1), pin)));
     }
     found.extend(MANAGED_CODE.iter().filter_map(|name| Some((image.section(name)?.span(), Pin::StackMap))));
@@ -58,7 +55,7 @@ fn dense_self_relative(program: &Program, section: &Section) -> Vec<Addr> {
 }
 
 /// If `start` is the first address in a `struct rseq_cs`, in whatever section: the sequence and its abort handler.
-fn restartable_sequence(program: &Program, start: &Mention) -> Option<[(Span, Pin); 2]> {
+fn restartable_sequence(program: &Program, start: &Xref) -> Option<[(Span, Pin); 2]> {
     const ALIGN: u64 = 32;
     const KNOWN_FLAGS: u64 = 7;
     const LONGEST: u64 = 4096;

@@ -7,7 +7,7 @@ use super::graph::Graph;
 use super::slice::Dispatch;
 use super::{Format, Table};
 use crate::groups::{Groups, is_fragment};
-use crate::{MentionKind, Program};
+use crate::{Program, XrefKind};
 
 /// Reads the table that all of `dispatches` use. `None` if it leads nowhere inside this function or its fragments.
 pub(super) fn read(graph: &Graph, groups: &Groups, dispatches: &[Dispatch]) -> Option<Table> {
@@ -58,7 +58,7 @@ fn target(program: &Program, format: Format, index: usize) -> Option<Addr> {
 }
 
 fn starts_an_object(program: &Program, addr: Addr) -> bool {
-    program.mentions_in(Span::sized(addr, 1)).iter().any(|mention| mention.kind != MentionKind::Access)
+    program.xrefs_in(Span::sized(addr, 1)).iter().any(|xref| xref.kind != XrefKind::Access)
 }
 
 /// The length that a table without a range check must at least have. A block that no direct jump leads to is there
@@ -68,7 +68,7 @@ fn witnessed(graph: &Graph, targets: &[Addr]) -> usize {
     let is_witness = |target: Addr| {
         let Some(block) = body.block_starting_at(target).filter(|_| target != body.span.start) else { return false };
         graph.predecessors[block.index()].first().is_none_or(|&from| from as usize >= body.blocks.len())
-            && !body.mentions_in(Span::sized(target, 1)).iter().any(|mention| mention.kind.is_arrival())
+            && !body.xrefs_in(Span::sized(target, 1)).iter().any(|xref| xref.kind.is_arrival())
     };
     let firsts = targets.iter().zip(1..).filter(|&(&target, _)| seen.insert(target));
     firsts.filter(|&(&target, _)| is_witness(target)).map(|(_, length)| length).last().unwrap_or(0)

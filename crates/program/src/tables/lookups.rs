@@ -1,34 +1,34 @@
 //! The switches whose copies may read a table of their own, because the old entries are too narrow to reach them.
 //!
-//! The old table stays as it is, so nothing that reads it matters. But the copy ignores the old table's address and
-//! leaves other values in the lookup's registers. So the table and its length must be proven, and the registers dead.
+//! The copy still runs the old lookup, and so leaves the same values in its registers. Beside that it reads its own
+//! table, in the veneer registers. So the old table and its length must be proven, and those registers dead.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Extend, Flow, Operation, Place};
+use hotfold_isa::{Encoded, Extend, Operation, Place, Synthetic};
 use rustc_hash::FxHashSet;
 
 use super::Table;
 use super::graph::Graph;
 use super::slice::Dispatch;
-use crate::registers::Blind;
-use crate::{MentionKind, Program};
+use crate::{Program, XrefKind};
 
 /// How many copies of a table's address are followed.
 const DEPTH: u8 = 5;
 
-/// The instructions that turn an index into the target of a jump.
+/// A load from a switch table, and the jump in the same block that goes by it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lookup {
-    pub span: Span,
+    pub load: Addr,
+    pub jump: Addr,
     pub table: Addr,
     /// For every index that the range check allows.
     pub targets: Vec<Addr>,
 }
 
 impl Program<'_> {
-    /// The lookups that start in `span`, in order.
+    /// The lookups whose load lies in `span`, in order.
     pub fn lookups_in(&self, span: Span) -> &[Lookup] {
-        span.select(&self.lookups, |lookup| lookup.span.start)
+        span.select(&self.lookups, |lookup| lookup.load)
     }
 }
 
@@ -36,32 +36,30 @@ impl Program<'_> {
 pub(super) fn find(graph: &Graph, tables: &[Table], dispatches: &[Vec<Dispatch>]) -> Vec<Lookup> {
     let uses = tables.iter().zip(dispatches).flat_map(|(table, all)| all.iter().map(move |dispatch| (table, dispatch)));
     let mut lookups: Vec<_> = uses.filter_map(|(table, dispatch)| prove(graph, table, dispatch)).collect();
-    lookups.sort_by_key(|lookup| lookup.span);
+    lookups.sort_by_key(|lookup| lookup.load);
     lookups.dedup();
     lookups
 }
 
 fn prove(graph: &Graph, table: &Table, dispatch: &Dispatch) -> Option<Lookup> {
-    let (program, body, reach) = (graph.program, graph.body, graph.program.isa.short_reach()?);
+    let (program, insns) = (graph.program, &graph.body.insns);
     let targets = table.targets.get(..dispatch.bound.filter(|&bound| bound <= table.proven)?)?;
-    let &[jump, sum, _load] = &dispatch.steps[..] else { return None };
-    let first = graph.insns(graph.block_of(jump).0).start;
-    let (start, lookup) = (first..sum).find_map(|at| {
-        let lookup = reach.lookup(program.image.bytes_from(body.insns[at].addr))?;
-        (at + lookup.length == sum + 1).then_some((at, lookup))
-    })?;
-
+    let &[jump, _sum, load] = &dispatch.steps[..] else { return None };
+    let Operation::Load { from, .. } = graph.effect(load).operation else { return None };
+    let block = graph.insns(graph.block_of(jump).0);
     let is_apart = |at: usize| {
         let effect = graph.effect(at);
-        body.insns[at].flow == Flow::Next && !effect.reads.with(effect.writes).overlaps(lookup.writes)
+        !insns[at].is_call() && !effect.reads.with(effect.writes).overlaps(program.isa.conventions().veneer_registers)
     };
-    let is_sound = (first..jump).contains(&sum)
-        && (sum + 1..jump).all(is_apart)
+    let look_up = Synthetic::LookUp(Encoded::new(insns[load], graph.body.bytes_of(&insns[load])).into());
+    let is_sound = block.contains(&load)
+        && program.isa.can_build(&look_up)
+        && (load..=jump).all(is_apart)
+        && insns[block].iter().any(|insn| Some(insn.target) == table.format.base)
         && program.image.is_constant(table.format.addr)
-        && always_holds(graph, Place::Reg(lookup.table), start, table.format.addr, DEPTH)
-        && program.may_read(targets.iter().copied(), lookup.writes, Blind::Trust).is_empty();
-    let span = Span::new(body.insns[start].addr, body.insns[sum].end());
-    is_sound.then(|| Lookup { span, table: table.format.addr, targets: targets.to_vec() })
+        && always_holds(graph, Place::Reg(from.base?), load, table.format.addr, DEPTH);
+    let (load, jump) = (insns[load].addr, insns[jump].addr);
+    is_sound.then(|| Lookup { load, jump, table: table.format.addr, targets: targets.to_vec() })
 }
 
 /// Whether `place` has `value` before the instruction at `index`, on every path.
@@ -108,9 +106,8 @@ fn always_holds(graph: &Graph, place: Place, index: usize, value: Addr, depth: u
 
 fn has_unseen_predecessors(graph: &Graph, node: u32) -> bool {
     let Some(block) = graph.body.blocks.get(node as usize) else { return false };
-    let mentions = graph.body.mentions_in(Span::sized(block.span.start, 1));
-    let from_elsewhere = mentions
-        .iter()
-        .any(|mention| mention.kind.is_arrival() || matches!(mention.kind, MentionKind::Pointer | MentionKind::Word));
+    let xrefs = graph.body.xrefs_in(Span::sized(block.span.start, 1));
+    let from_elsewhere =
+        xrefs.iter().any(|xref| xref.kind.is_arrival() || matches!(xref.kind, XrefKind::Pointer | XrefKind::Word));
     node == 0 || from_elsewhere || graph.predecessors[node as usize].is_empty()
 }

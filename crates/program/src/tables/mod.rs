@@ -23,7 +23,7 @@ use self::graph::Graph;
 pub use self::lookups::Lookup;
 use self::slice::{Dispatch, Jump};
 use crate::groups::Groups;
-use crate::{Body, Exit, FunctionId, Mention, MentionKind, Program};
+use crate::{Body, Exit, FunctionId, Program, Xref, XrefKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
@@ -88,10 +88,10 @@ pub(crate) fn recover_all(program: &mut Program) {
     let with_jumps = program.function_ids().filter(|&id| program.functions[id].traits.has_indirect_jump);
     let recovered: Vec<_> = with_jumps.map(|id| (id, recover(program, &groups, id))).collect();
 
-    let mut mentions = Vec::new();
+    let mut xrefs = Vec::new();
     for (id, Recovered { switches, has_pointer_jump, opaque, lookups }) in recovered {
         program.lookups.extend(lookups);
-        mentions.extend(switches.tables.iter().flat_map(|table| cases(program, table)));
+        xrefs.extend(switches.tables.iter().flat_map(|table| cases(program, table)));
         program.table_spans.extend(switches.uses.iter().map(|&(jump, index)| (switches.tables[index].span(), jump)));
         let function = &mut program.functions[id];
         (function.switches, function.traits.has_pointer_jump) = (switches, has_pointer_jump);
@@ -99,8 +99,8 @@ pub(crate) fn recover_all(program: &mut Program) {
     }
     program.table_spans.sort_unstable();
     program.table_spans.dedup_by_key(|table| table.0);
-    mentions.extend(suspects(program));
-    program.add_mentions(mentions);
+    xrefs.extend(suspects(program));
+    program.add_xrefs(xrefs);
 }
 
 /// A table's cases split blocks and add edges, which can reveal or disprove other tables: repeat until nothing changes.
@@ -153,25 +153,23 @@ fn recover_once(graph: &Graph, groups: &Groups) -> (Recovered, Vec<Vec<Dispatch>
     (recovered, used)
 }
 
-fn cases(program: &Program, table: &Table) -> impl Iterator<Item = Mention> {
+fn cases(program: &Program, table: &Table) -> impl Iterator<Item = Xref> {
     let Format { entry, shift, .. } = table.format;
     let can_reach_a_copy = entry == Extend { size: 4, signed: true } && shift == 0;
     let is_editable = table.is_private && can_reach_a_copy && program.image.is_constant(table.format.addr);
     table.targets.iter().enumerate().filter_map(move |(index, &target)| {
         // A function's entry in a table is a function pointer, whatever else it may be.
         let editable = is_editable && index < table.proven && program.function_starting_at(target).is_none();
-        let kind = table
-            .format
-            .base
-            .map_or(MentionKind::Label { stored_at: None }, |base| MentionKind::Case { base, editable });
-        program.starts.contains(target).then(|| Mention { target, source: table.format.entry_addr(index), kind })
+        let kind =
+            table.format.base.map_or(XrefKind::Label { stored_at: None }, |base| XrefKind::Case { base, editable });
+        program.starts.contains(target).then(|| Xref { target, source: table.format.entry_addr(index), kind })
     })
 }
 
 /// Reads every address that code forms as a table of offsets from itself, in both directions, for as long as it is one.
-fn suspects(program: &Program) -> Vec<Mention> {
-    let is_formed = |mention: &Mention| matches!(mention.kind, MentionKind::Address | MentionKind::Constant);
-    let by_target = program.mentions.par_chunk_by(|left, right| left.target == right.target);
+fn suspects(program: &Program) -> Vec<Xref> {
+    let is_formed = |xref: &Xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant);
+    let by_target = program.xrefs.par_chunk_by(|left, right| left.target == right.target);
     let tables = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
     let suspects = tables.flat_map_iter(|table| {
         let own = Span::find(&program.table_spans, table, |known| known.0).map(|index| program.table_spans[index].0);
@@ -183,10 +181,10 @@ fn suspects(program: &Program) -> Vec<Mention> {
                     || program
                         .function_at(target.offset(-1))
                         .is_some_and(|id| program.functions[id].span.end == target);
-                (is_case && target != table && program.table_owner(source).is_none()).then_some(Mention {
+                (is_case && target != table && program.table_owner(source).is_none()).then_some(Xref {
                     target,
                     source,
-                    kind: MentionKind::Suspect,
+                    kind: XrefKind::Suspect,
                 })
             })
         };

@@ -3,16 +3,15 @@
 //! Every item starts in its shortest form, and a round grows those that fall short. Forms never shrink, so the rounds
 //! end; a chain of jumps that each push the next out of reach could make them many, so they are also limited.
 
-use hotfold_isa::{Code, Form};
-use hotfold_program::Program;
+use hotfold_isa::{Code, Form, Isa};
 
-use super::items::{Item, Items, Place, Test};
-use super::steps::append_step;
+use super::instructions;
+use super::items::{Item, Place, Test};
 
 /// After this many rounds, everything takes its longest form.
 const PATIENT_ROUNDS: usize = 24;
 
-pub(super) struct Layout {
+pub(super) struct Relaxed {
     /// Of each item, and then of the end.
     offsets: Vec<u32>,
     /// For a branch, the index one past its forms means a detour over a jump.
@@ -29,13 +28,12 @@ struct Choices {
 }
 
 impl Choices {
-    fn new(program: &Program, item: usize, kind: &Item) -> Option<Self> {
-        let jumps = program.isa.conventions().jumps;
+    fn new(isa: &dyn Isa, item: usize, kind: &Item) -> Option<Self> {
+        let jumps = isa.conventions().jumps;
         match kind {
             Item::Jump(jump) => Some(Self { item, to: jump.to, forms: jumps, detour: None }),
             Item::Branch { test: Test { bytes, .. }, to, .. } => {
-                let (forms, skip) =
-                    (program.isa.branch_forms(bytes), if program.isa.can_invert(bytes) { 0 } else { jumps[0].size });
+                let (forms, skip) = (isa.branch_forms(bytes), if isa.can_invert(bytes) { 0 } else { jumps[0].size });
                 Some(Self { item, to: to.to, forms, detour: Some(forms[0].size + skip + jumps[jumps.len() - 1].size) })
             }
             _ => None,
@@ -52,38 +50,37 @@ impl Choices {
     }
 }
 
-impl Layout {
-    pub fn relax(program: &Program, items: &Items) -> Self {
-        let list = &items.list;
+impl Relaxed {
+    pub fn new(isa: &dyn Isa, list: &[Item]) -> Self {
         let choices: Vec<_> =
-            list.iter().enumerate().filter_map(|(index, item)| Choices::new(program, index, item)).collect();
-        // Where other pieces will lie is not known, so a form that leaves the piece must reach as far as any jump does.
-        let anywhere = program.isa.conventions().jumps.last().map_or(0, |form| *form.reach.end() - i64::from(u8::MAX));
-        let mut layout = Self { offsets: vec![0; list.len() + 1], forms: vec![0; list.len()] };
-        let mut sizes = fixed_sizes(program, list);
+            list.iter().enumerate().filter_map(|(index, item)| Choices::new(isa, index, item)).collect();
+        // Where other fragments will lie is not known, so a form that leaves the fragment must reach as far as any jump does.
+        let anywhere = isa.conventions().jumps.last().map_or(0, |form| *form.reach.end() - i64::from(u8::MAX));
+        let mut relaxed = Self { offsets: vec![0; list.len() + 1], forms: vec![0; list.len()] };
+        let mut sizes = fixed_sizes(isa, list);
         for round in 0.. {
             let mut grew = round == 0;
             for choice in &choices {
                 let distance = match choice.to {
                     Place::Item(to) if round < PATIENT_ROUNDS => {
-                        i64::from(layout.offsets[to]) - i64::from(layout.offsets[choice.item])
+                        i64::from(relaxed.offsets[to]) - i64::from(relaxed.offsets[choice.item])
                     }
                     _ => anywhere,
                 };
-                let (old, new) = (usize::from(layout.forms[choice.item]), choice.shortest(distance));
+                let (old, new) = (usize::from(relaxed.forms[choice.item]), choice.shortest(distance));
                 grew |= new > old;
-                (layout.forms[choice.item], sizes[choice.item]) = (old.max(new) as u8, choice.size(old.max(new)));
+                (relaxed.forms[choice.item], sizes[choice.item]) = (old.max(new) as u8, choice.size(old.max(new)));
             }
             if !grew {
                 break;
             }
             for (index, item) in list.iter().enumerate() {
-                let end = layout.offsets[index] + sizes[index];
-                layout.offsets[index + 1] =
+                let end = relaxed.offsets[index] + sizes[index];
+                relaxed.offsets[index + 1] =
                     if let Item::Pad { align, .. } = *item { end.next_multiple_of(align.into()) } else { end };
             }
         }
-        layout
+        relaxed
     }
 
     pub fn offset(&self, item: usize) -> u32 {
@@ -95,12 +92,12 @@ impl Layout {
     }
 }
 
-fn fixed_sizes(program: &Program, items: &[Item]) -> Vec<u32> {
+fn fixed_sizes(isa: &dyn Isa, items: &[Item]) -> Vec<u32> {
     let mut scratch = Code::default();
     let size = |item: &Item| match item {
-        Item::Step { step, at } => {
+        Item::Instructions(list) => {
             let start = scratch.offset();
-            append_step(program, step, *at, &mut scratch, |_, _, _| {});
+            list.iter().for_each(|instruction| _ = instructions::append(isa, instruction, &mut scratch));
             scratch.offset() - start
         }
         Item::Pad { least, .. } => (*least).into(),

@@ -1,53 +1,19 @@
-//! The unwind rows and the exception table of a piece, built from the original's so as to be right at every instruction.
+//! The unwind rows and the exception table of a fragment, built from the original's so as to be right at every instruction.
 
 use hotfold_base::{Addr, Malformed, Span};
-use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, Lsda, Row, RowWriter, Rows, Rule};
+use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, Row, RowWriter, Rows, Rule};
 use hotfold_isa::Code;
-use hotfold_program::{FunctionId, Program};
+use hotfold_program::Program;
 use hotfold_records::{Claim, ClaimKind};
 
-use super::Unwind;
-use crate::draft::{Node, Step};
-
-/// The unwind data of an original function.
-pub(crate) struct OldFrame<'a> {
-    pub span: Span,
-    cie: CieId,
-    pub rows: Rows<'a>,
-    lsda: Option<Lsda<'a>>,
-}
-
-impl<'a> OldFrame<'a> {
-    pub fn read(program: &Program<'a>, id: FunctionId) -> Result<Option<Self>, Malformed> {
-        let Some(fde) = program.fde(&program.functions[id]) else { return Ok(None) };
-        let (rows, lsda) = (program.frames.rows(fde)?, Lsda::parse(program.image, fde)?);
-        Ok(Some(Self { span: fde.span, cie: fde.cie, rows, lsda }))
-    }
-
-    pub fn call_sites(&self, span: Span) -> impl Iterator<Item = &CallSite> {
-        let sites = self.lsda.as_ref().map_or(&[][..], |lsda| &lsda.call_sites);
-        let first = sites.partition_point(|site| site.span.end <= span.start);
-        sites[first..].iter().take_while(move |site| site.span.start < span.end)
-    }
-
-    /// The landing pads of the instructions that `node` copies.
-    pub(super) fn landing_pads(&self, node: &Node) -> impl Iterator<Item = Addr> {
-        let spans =
-            node.steps.iter().filter(|_| self.lsda.is_some()).filter_map(|step| match (node.inlined_at, step) {
-                (Some(call), _) => Some(Span::sized(call, 1)),
-                (None, Step::Copy(insns)) => Some(Span::new(insns.first()?.addr, insns.last()?.end())),
-                (None, Step::Compare { insn, .. }) => Some(insn.span()),
-                _ => None,
-            });
-        spans.flat_map(|span| self.call_sites(span)).filter_map(|site| site.landing_pad)
-    }
-}
+use super::old_frame::OldFrame;
+use crate::fragment::Unwind;
 
 pub(super) struct FrameWriter<'a> {
     program: &'a Program<'a>,
     old: &'a OldFrame<'a>,
     rows: RowWriter<'a>,
-    /// Their spans are offsets into the piece, and their landing pads are still the old ones.
+    /// Their spans are offsets into the fragment, and their landing pads are still the old ones.
     call_sites: Vec<CallSite>,
     /// Whether code without a call site has come since the last one.
     is_interrupted: bool,

@@ -1,177 +1,148 @@
 //! Copies of the blocks that ran, in the order in which they run.
 
-mod arrange;
-mod figures;
-mod function_order;
-mod pooling;
-mod untrained;
-mod weights;
-mod whole;
+mod cold_calls;
+pub(crate) mod figures;
+pub(crate) mod footprint;
+pub(crate) mod function_order;
+pub(crate) mod weights;
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use hotfold_base::{Addr, Malformed};
-use hotfold_program::{Body, Program};
+use hotfold_ir::Region;
+use hotfold_opt::{CALL_PASSES, Context, Controls, Goal, LAYOUT_PASSES, Targets};
+use hotfold_program::{Body, FunctionId, Program};
 use hotfold_records::Tallied;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::arrange::Heat;
-use self::figures::Figures;
+use self::figures::{Figures, totals};
 use self::function_order::Weighed;
-use crate::draft::Draft;
-use crate::duplicate::straighten;
 use crate::emit::{OldFrame, assemble};
-use crate::inline::{Inliner, Targets};
+use crate::error::Error;
+use crate::folding::Folding;
+use crate::plan::{Kind, Plan};
 use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
-use crate::tuning::TUNING;
-use crate::twins::Twins;
-use crate::{Error, Plan};
+use crate::{facts, regions, retarget};
+
+pub(crate) use self::function_order::NAME as ORDER_FUNCTIONS;
+
+pub(crate) const SPARE_FUNCTIONS: &str = "spare-unprofitable";
 
 /// The most functions that a thread takes at once. Hot ones lie together, and some take very long.
 const BATCH: usize = 32;
 /// How often a plan that adds taken branches is made again with fewer functions, before all are left alone.
 const MOST_RETRIES: usize = 6;
 
-/// A function between inlining and layout.
-struct Drafted<'b> {
-    counts: &'b Tallied,
-    is_copied: Vec<bool>,
-    draft: Draft<'b>,
-    table_edges: Vec<hotfold_layout::Edge>,
-}
+/// A function that gets a copy, with the counts of all that use that copy.
+type Leader<'p> = (FunctionId, Cow<'p, Tallied>);
 
-struct Optimized {
-    piece: Option<Weighed>,
-    edits: Vec<PlannedEdit>,
-    figures: Figures,
-    /// The function and those that share its copy, if the jumps into that copy cost more than it saves.
-    unprofitable: Vec<Addr>,
-}
-
-/// What finishing one function needs to know of the others.
-struct Context<'a> {
-    program: &'a Program<'a>,
-    reach: Reach,
-    heat: Heat,
-    twins: Twins,
-    /// How often control comes to the code for each address straight from a copy, other than along its own edges.
-    arrivals: FxHashMap<Addr, u64>,
-    /// How often the block at each address runs inlined, and so not in its own function's copy.
-    inlined: FxHashMap<Addr, u64>,
-}
-
-impl Plan {
-    /// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
-    ///
-    /// The plan never takes more branches than the original. A call from another file passes a jump at the old entry,
-    /// which a short function cannot make up for, so a library of those may lose as a whole. Then the functions that
-    /// lose are left alone. Their callees now pass such a jump too, so that may have to be repeated.
-    pub fn optimize(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
-        let (mut spared, mut retries) = (FxHashSet::default(), 0);
-        loop {
-            let (plan, figures, unprofitable) = Self::optimize_except(program, profile, &spared)?;
-            if figures.taken_after <= figures.taken_before || plan.pieces.is_empty() {
-                return Ok(plan);
-            }
-            match unprofitable.is_empty() || retries == MOST_RETRIES {
-                true => spared.extend(profile.iter().map(|counts| counts.shape.addr)),
-                false => spared.extend(unprofitable),
-            }
-            retries += 1;
+/// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
+///
+/// The plan never takes more branches than the original. A call from another file passes a jump at the old entry,
+/// which a short function cannot make up for, so a library of those may lose as a whole. Then the functions that
+/// lose are left alone. Their callees now pass such a jump too, so that may have to be repeated.
+pub fn optimize(program: &Program, profile: &[Tallied], controls: &Controls) -> Result<Plan, Error> {
+    let (mut spared, mut retries) = (FxHashSet::default(), 0);
+    loop {
+        let (plan, unprofitable) = optimize_except(program, profile, &spared, controls)?;
+        match unprofitable.filter(|_| controls.is_enabled(SPARE_FUNCTIONS) && !plan.fragments.is_empty()) {
+            None => return Ok(plan),
+            Some(functions) if !functions.is_empty() && retries < MOST_RETRIES => spared.extend(functions),
+            Some(_) => spared.extend(profile.iter().map(|counts| counts.shape.addr)),
         }
-    }
-
-    /// Copies every function that ran, whether or not the whole gains by it.
-    pub fn optimize_all(program: &Program, profile: &[Tallied]) -> Result<Self, Error> {
-        Ok(Self::optimize_except(program, profile, &FxHashSet::default())?.0)
-    }
-
-    /// Also gives the plan's figures, and the functions whose copies are not worth their entry jumps.
-    fn optimize_except(
-        program: &Program,
-        profile: &[Tallied],
-        spared: &FxHashSet<Addr>,
-    ) -> Result<(Self, Figures, Vec<Addr>), Error> {
-        let ran =
-            profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
-        let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
-        let ((twins, models), heat) = rayon::join(|| pooling::pool(program, &ran), || Heat::new(profile));
-        let all = ran.iter().map(|it| it.1).chain(models.iter().map(|it| &*it.1));
-        let price = heat.per_instruction(TUNING.inline_price);
-        let mut inliner = Inliner::new(program, targets(program, all), price);
-        inliner.learn(
-            ran.par_iter().copied(),
-            |inliner, _, counts| inliner.may_afford_a_frame(counts.tally.blocks[0]),
-            |body, block, counts| weights::worth_inlining(body, block, counts),
-        );
-
-        // A hot function is drafted twice, first for what it does to the others. Keeping the drafts would double the
-        // memory.
-        let effects = models.par_iter().with_max_len(BATCH).map(|(id, counts)| {
-            if !counts.tally.blocks.iter().any(|&count| inliner.may_afford_a_frame(count)) {
-                return (figures::plain_arrivals(program, *id, counts), Vec::new());
-            }
-            let body = program.body(*id);
-            let draft = draft(program, &inliner, &body, counts).draft;
-            (figures::arrivals(program, &draft), weights::inlined(&draft))
-        });
-        let (mut arrivals, mut inlined): (Vec<_>, Vec<_>) = effects.unzip();
-        arrivals.iter_mut().chain(&mut inlined).flatten().for_each(|(addr, _)| *addr = twins.in_model(*addr));
-        let context = Context {
-            program,
-            reach: Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum()),
-            heat,
-            twins,
-            arrivals: totals(arrivals),
-            inlined: totals(inlined),
-        };
-        let functions = models
-            .par_iter()
-            .with_max_len(BATCH)
-            .map(|(id, counts)| finish(&context, draft(program, &inliner, &program.body(*id), counts)));
-        let (functions, mut edits): (Vec<_>, _) =
-            rayon::join(|| functions.collect(), || untrained::edits(&context, &models));
-
-        let (mut pieces, mut figures, mut unprofitable) = (Vec::new(), Figures::default(), Vec::new());
-        for function in functions {
-            let function = function?;
-            pieces.extend(function.piece);
-            edits.extend(function.edits);
-            figures += function.figures;
-            unprofitable.extend(function.unprofitable);
-        }
-        for (id, counts) in left_alone {
-            figures += Figures::left_alone(&context, &program.body(id), counts);
-        }
-        // Ordering is serial, which leaves time to free what is no longer needed.
-        let tidy = || {
-            drop((inliner, models, context));
-            edits.sort_by_key(|edit| edit.span);
-        };
-        let (pieces, ()) = rayon::join(|| function_order::order(pieces), tidy);
-        let mut plan = Self::new(program, "optimized", pieces, edits);
-        figures.record(&mut plan.stats);
-        plan.hot_ramps = std::mem::take(&mut figures.ramps);
-        Ok((plan, figures, unprofitable))
+        retries += 1;
     }
 }
 
-fn totals(lists: Vec<Vec<(Addr, u64)>>) -> FxHashMap<Addr, u64> {
-    let mut totals = FxHashMap::<Addr, u64>::default();
-    for (addr, count) in lists.into_iter().flatten() {
-        let total = totals.entry(addr).or_default();
-        *total = total.saturating_add(count);
+/// If the plan loses as a whole, it comes with the functions whose copies are not worth their entry jumps.
+fn optimize_except(
+    program: &Program,
+    profile: &[Tallied],
+    spared: &FxHashSet<Addr>,
+    controls: &Controls,
+) -> Result<(Plan, Option<Vec<Addr>>), Error> {
+    let ran = profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
+    let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
+    let ((folding, leaders), goal) = rayon::join(|| fold(program, &ran, controls), || weights::goal(profile));
+    let tallies = ran.iter().map(|it| it.1).chain(leaders.iter().map(|it| &*it.1));
+    let mut facts = facts::of(program, &folding, call_targets(program, tallies));
+    let candidates = ran.par_iter().map(|&(id, counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));
+    let callees = facts::callees(program, &facts, candidates, |body, counts| {
+        weights::region(program, body, &weights::likely_blocks(body, counts), counts)
+    });
+    let reach = Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum());
+    let planner = Planner { program, reach, folding: &folding };
+
+    // A hot function goes through the first passes twice, first for what it does to the others. Keeping the regions
+    // would double the memory.
+    let context = Context { goal, facts: &facts, callees: &callees, controls };
+    let previews = leaders.par_iter().with_max_len(BATCH).map(|(id, counts)| planner.preview(&context, *id, counts));
+    let (mut arrivals, mut inlined): (Vec<_>, Vec<_>) = previews.unzip();
+    arrivals.iter_mut().chain(&mut inlined).flatten().for_each(|(addr, _)| *addr = folding.in_leader(*addr));
+    let arrivals = totals(arrivals);
+    facts.inlined_counts = totals(inlined);
+
+    let context = Context { goal, facts: &facts, callees: &callees, controls };
+    let functions =
+        leaders.par_iter().with_max_len(BATCH).map(|(id, counts)| planner.finish(&context, *id, counts, &arrivals));
+    let cold_calls =
+        || controls.is_enabled(retarget::NAME).then(|| cold_calls::edits(program, reach, &folding, &leaders));
+    let (functions, edits): (Vec<_>, _) = rayon::join(|| functions.collect(), cold_calls);
+
+    let (mut fragments, mut edits, mut figures) = (Vec::new(), edits.unwrap_or_default(), Figures::default());
+    let mut unprofitable = Vec::new();
+    for function in functions {
+        let function = function?;
+        fragments.extend(function.fragment);
+        edits.extend(function.edits);
+        figures += function.figures;
+        unprofitable.extend(function.unprofitable);
     }
-    totals
+    left_alone.iter().for_each(|&(id, counts)| figures += Figures::left_alone(program, &program.body(id), counts));
+    let unprofitable = (figures.taken_after > figures.taken_before).then_some(unprofitable);
+    // Ordering is serial, which leaves time to free what is no longer needed.
+    let tidy = || {
+        drop((facts, callees, leaders, arrivals));
+        edits.sort_by_key(|edit| edit.span);
+    };
+    let (fragments, ()) = rayon::join(|| function_order::order(fragments, controls), tidy);
+    let mut stats = figures.stats();
+    let block_counts = footprint::measure(
+        program,
+        profile,
+        &fragments,
+        footprint::Copied::BlocksThatRan,
+        figures.redirects,
+        &mut stats,
+    );
+    Ok((Plan::new(program, controls, Kind::Optimized { block_counts }, fragments, edits, stats), unprofitable))
+}
+
+/// Folds the identical functions among those that `ran`, and gives the leaders. Both lists are sorted.
+fn fold<'p>(program: &Program, ran: &[(FunctionId, &'p Tallied)], controls: &Controls) -> (Folding, Vec<Leader<'p>>) {
+    let counts_of = |id: FunctionId| ran[ran.partition_point(|function| function.0 < id)].1;
+    // The copy gets its leader's name, so that should be the function which runs most.
+    let rank = |id| Reverse(counts_of(id).tally.weight(&counts_of(id).shape));
+    let folding = Folding::new(program, controls, ran.iter().map(|function| function.0), rank);
+    let leaders = ran.iter().filter(|(_, own)| !folding.is_folded(own.shape.addr)).map(|&(id, own)| {
+        let mut pooled = Cow::Borrowed(own);
+        folding.folded_into(id).iter().for_each(|&folded| pooled.to_mut().tally.add(&counts_of(folded).tally));
+        (id, pooled)
+    });
+    let leaders = leaders.collect();
+    (folding, leaders)
 }
 
 /// The functions that each indirect call or jump was seen to reach. Of two tallies for a function, the last counts.
-fn targets<'t>(program: &Program, tallies: impl Iterator<Item = &'t Tallied>) -> FxHashMap<Addr, Targets> {
+fn call_targets<'t>(program: &Program, tallies: impl Iterator<Item = &'t Tallied>) -> FxHashMap<Addr, Targets> {
     let sites = tallies.flat_map(|Tallied { shape, tally }| {
         shape.calls.iter().filter(|site| site.callee.is_none()).filter_map(|site| {
             let mut seen: Vec<_> =
                 tally.callees(site.offset).filter(|&(to, _)| program.function_starting_at(to).is_some()).collect();
-            seen.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+            seen.sort_by_key(|&(_, count)| Reverse(count));
             let total =
                 seen.iter().map(|&(_, count)| count as f64).sum::<f64>().max(tally.blocks[site.block as usize] as f64);
             let shares: Targets = seen.into_iter().map(|(to, count)| (to, count as f64 / total)).collect();
@@ -181,41 +152,90 @@ fn targets<'t>(program: &Program, tallies: impl Iterator<Item = &'t Tallied>) ->
     sites.collect()
 }
 
-fn draft<'b>(program: &Program, inliner: &Inliner, body: &'b Body, counts: &'b Tallied) -> Drafted<'b> {
-    let is_movable = program.functions[body.id].pin.is_none();
-    let ran = body.blocks.iter().zip(&counts.tally.blocks).map(|(block, &count)| block.is_certain && count > 0);
-    let is_copied: Vec<_> = ran.map(|ran| ran && is_movable).collect();
-    let (mut draft, nodes) = Draft::of_blocks(body, &is_copied);
-    weights::weigh(&mut draft, &nodes, counts);
-    inliner.shorten_calls(&mut draft);
-    let table_edges = weights::table_edges(&draft, &nodes, counts);
-    Drafted { counts, is_copied, draft, table_edges }
+struct Planner<'a> {
+    program: &'a Program<'a>,
+    reach: Reach,
+    folding: &'a Folding,
 }
 
-fn finish(context: &Context, drafted: Drafted) -> Result<Optimized, Malformed> {
-    let (Drafted { counts, is_copied, mut draft, table_edges }, program) = (drafted, context.program);
-    let redirects = Redirects::plan(program, draft.body, &is_copied, context.reach, true);
-    let mut figures = Figures::of_old_code(context, draft.body, counts, &is_copied, &redirects.fates);
-    if draft.nodes.is_empty() {
-        return Ok(Optimized { piece: None, edits: Vec::new(), figures, unprofitable: Vec::new() });
-    }
-    weights::deduct(&mut draft, &context.inlined);
+struct Optimized {
+    fragment: Option<Weighed>,
+    edits: Vec<PlannedEdit>,
+    figures: Figures,
+    /// The function and those folded into it, if the jumps into its copy cost more than that saves.
+    unprofitable: Vec<Addr>,
+}
 
-    let mut order = arrange::arrange(&mut draft, table_edges, &context.heat);
-    if program.may_duplicate(draft.body.span) {
-        let price = context.heat.per_instruction(TUNING.duplicate_price);
-        let profit = |saved, size| if size <= TUNING.duplicate_size { saved - price * f64::from(size) } else { 0.0 };
-        order = straighten(&mut draft, &order, profit);
+/// Addresses of the original, each with a count.
+type Counts = Vec<(Addr, u64)>;
+
+impl Planner<'_> {
+    /// Where the copy of a function will send control without passing an old entry, and what it will run inlined.
+    fn preview(&self, context: &Context, id: FunctionId, counts: &Tallied) -> (Counts, Counts) {
+        if !is_hot(context.goal, counts) {
+            return (figures::plain_arrivals(self.program, id, counts), Vec::new());
+        }
+        let (body, frame) = (self.program.body(id), OldFrame::read(self.program, id).ok().flatten());
+        let (mut region, _) = self.region(context.goal, &body, frame.as_ref(), counts);
+        hotfold_opt::run(&[CALL_PASSES], &mut region, context);
+        (figures::arrivals(self.program, &region), weights::inlined(&region))
     }
-    let mut piece = assemble(program, &draft, OldFrame::read(program, draft.body.id)?.as_ref(), &order)?;
-    figures.add_copy(program, &draft, &order, &piece);
-    context.twins.share(program, draft.body.id, &mut piece);
-    let mut edits = redirects.edits_and_slots();
-    for &sharer in context.twins.sharers_of(draft.body.id) {
-        edits
-            .extend(Redirects::plan(program, &program.body(sharer), &is_copied, context.reach, true).edits_and_slots());
+
+    /// The region of the blocks that ran, and which blocks those are.
+    fn region(&self, goal: Goal, body: &Body, frame: Option<&OldFrame>, counts: &Tallied) -> (Region, Vec<bool>) {
+        let is_movable = self.program.functions[body.id].pin.is_none();
+        let ran = counts.tally.blocks.iter().map(|&count| is_movable && count > 0);
+        let is_copied = Redirects::copyable(self.program, body, ran, self.reach, true);
+        let mut region = weights::region(self.program, body, &is_copied, counts);
+        if let Some(frame) = frame.filter(|_| is_hot(goal, counts)) {
+            regions::describe_frames(self.program, frame, &mut region);
+        }
+        (region, is_copied)
     }
-    let loses = figures.taken_after > figures.taken_before && !figures.ramps.is_empty();
-    let unprofitable = piece.sharers.iter().copied().chain([piece.function]).filter(|_| loses).collect();
-    Ok(Optimized { piece: Some(Weighed::new(piece, &draft, &order, counts)), edits, figures, unprofitable })
+
+    /// `arrivals` say how often control comes to the code for each address straight from a copy, other than along its
+    /// own edges.
+    fn finish(
+        &self,
+        context: &Context,
+        id: FunctionId,
+        counts: &Tallied,
+        arrivals: &FxHashMap<Addr, u64>,
+    ) -> Result<Optimized, Malformed> {
+        let Self { program, reach, folding } = *self;
+        let is_movable = program.functions[id].pin.is_none();
+        let (body, frame) = (program.body(id), if is_movable { OldFrame::read(program, id)? } else { None });
+        let (mut region, is_copied) = self.region(context.goal, &body, frame.as_ref(), counts);
+        regions::describe_lookups(program, &body, &mut region);
+        let redirects = Redirects::plan(program, &body, &is_copied, reach, true);
+        let mut figures =
+            Figures::of_old_code(program, &body, counts, &region, &is_copied, &redirects.blocks, arrivals);
+        if region.blocks.is_empty() {
+            return Ok(Optimized { fragment: None, edits: Vec::new(), figures, unprofitable: Vec::new() });
+        }
+
+        hotfold_opt::run(&[CALL_PASSES, LAYOUT_PASSES], &mut region, context);
+        regions::protect_pointers(program, &body, &mut region);
+        let mut assembled = assemble(program, &region, frame.as_ref())?;
+        figures.add_copy(program, &region, &assembled);
+        folding.add_entries(program, id, &mut assembled.fragment);
+        let mut edits = [redirects.edits(), redirects.virtual_slots()].concat();
+        for &folded in folding.folded_into(id) {
+            edits.extend(Redirects::plan(program, &program.body(folded), &is_copied, reach, true).edits());
+        }
+        let loses = figures.taken_after > figures.taken_before && !figures.redirects.is_empty();
+        let unprofitable =
+            assembled.fragment.folded.iter().copied().chain([body.span.start]).filter(|_| loses).collect();
+        Ok(Optimized {
+            fragment: Some(Weighed::new(assembled.fragment, &region, counts)),
+            edits,
+            figures,
+            unprofitable,
+        })
+    }
+}
+
+/// Whether any call of the function runs often enough to inline much.
+fn is_hot(goal: Goal, counts: &Tallied) -> bool {
+    counts.tally.blocks.iter().any(|&count| goal.may_afford_a_frame(count))
 }

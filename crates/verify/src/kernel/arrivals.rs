@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::kallsyms::Arrays;
 use super::{Kernel, merged};
-use crate::arrivals::pieces;
 use crate::file::gaps;
+use crate::survey::pieces;
 use crate::{Error, Require, Rule, require};
 
 /// Code may refer to an array by an address this far below it.
@@ -99,7 +99,7 @@ fn sweep(kernel: &Kernel, piece: Span, arrays: &Arrays) -> Result<Vec<Span>, Err
 
 fn decode(kernel: &Kernel, span: Span) -> Vec<Insn> {
     let mut insns = Vec::new();
-    kernel.files.isa.decode(kernel.files.input.read(span).unwrap_or_default(), span.start, &mut insns);
+    kernel.files.isa.decode_each(kernel.files.input.read(span).unwrap_or_default(), span.start, &mut insns);
     insns
 }
 

@@ -1,4 +1,4 @@
-//! What a kernel must keep to, beyond the claims. Its tables are read afresh here, from both files.
+//! What a kernel must keep to, beyond the proofs of its copies. Its tables are read afresh here, from both files.
 //!
 //! A moved function's original is overwritten, so the bisimulation rests on two more facts: nothing leads into the old
 //! bytes any more, and every table says of a copy what it said of the original.
@@ -15,11 +15,15 @@ use std::collections::HashMap;
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Section, Symbol};
 use hotfold_isa::Role;
-use hotfold_records::{Claim, ClaimKind, Claims, Edit, EditKind, Fragment};
+use hotfold_records::{
+    Claim, ClaimKind, Claims, CutPoint, Edit, EditKind, Fragment, Purpose, Witness, WitnessedFragment,
+};
 
 pub(crate) use self::sites::Sites;
+use crate::cut_points::CutPoints;
 use crate::file::{FILE_HEADER_SIZE, gaps};
-use crate::{Error, Files, Positions, Require, Rule, require};
+use crate::proof::{Context, Prover};
+use crate::{Error, Files, Layout, Require, Rule, Unwinding, require};
 
 /// One file's symbols.
 struct Names<'a> {
@@ -47,7 +51,7 @@ impl<'a> Names<'a> {
 
 struct Kernel<'a> {
     files: Files<'a>,
-    positions: &'a Positions<'a>,
+    context: &'a Context<'a>,
     old_names: Names<'a>,
     new_names: Names<'a>,
     fragments: &'a [Fragment<'a>],
@@ -62,8 +66,37 @@ struct Kernel<'a> {
     prefixes: HashMap<Addr, u64>,
 }
 
-pub(crate) fn check(positions: &Positions, claims: &Claims) -> Result<(), Error> {
-    let kernel = Kernel::new(positions, claims)?;
+/// Returns how many instructions it proved.
+///
+/// The checks of the tables go by the address map, so that has to be proved too: each of its runs starts at a cut point.
+pub(crate) fn verify(input: &Image, output: &Image, map: &Claims) -> Result<usize, Error> {
+    let sites = Sites::read(input, output)?;
+    let (files, layout) = (Files::new(input, output, Some(&sites)), Layout::default());
+    let cut_points: Vec<_> = map.fragments.iter().map(encoded_cut_points).collect::<Result<_, _>>()?;
+    let fragments =
+        map.fragments.iter().zip(&cut_points).map(|(&Fragment { span, function, .. }, encoded_cut_points)| {
+            WitnessedFragment { span, purpose: Purpose::Copy, function, encoded_cut_points }
+        });
+    let witness = Witness { fragments: fragments.collect() };
+    let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;
+    let code = map.fragments.iter().map(|fragment| fragment.span).collect();
+    let context = crate::context(files, &unwinding, CutPoints::new(&witness, code, &map.edits));
+    let instructions = crate::prove_all(&context, &witness, &layout, &map.edits)?;
+    check(&context, map).map(|()| instructions)
+}
+
+fn encoded_cut_points(fragment: &Fragment) -> Result<Vec<u8>, hotfold_records::Error> {
+    let point = |run: &Claim| CutPoint {
+        offset: (run.span.start - fragment.span.start) as u32,
+        addr: run.of,
+        inlined_at: None,
+        depth: 0,
+    };
+    Ok(CutPoint::encode_all(&Vec::from_iter(fragment.claims()?.iter().map(point)), fragment.function))
+}
+
+fn check(context: &Context, claims: &Claims) -> Result<(), Error> {
+    let kernel = Kernel::new(context, claims)?;
     kernel.check_copies()?;
     let symbol_tables = kallsyms::check(&kernel)?;
     let mut rewritten = tables::check(&kernel)?;
@@ -80,8 +113,8 @@ pub(crate) fn check(positions: &Positions, claims: &Claims) -> Result<(), Error>
 }
 
 impl<'a> Kernel<'a> {
-    fn new(positions: &'a Positions<'a>, claims: &'a Claims<'a>) -> Result<Self, Error> {
-        let files = positions.files;
+    fn new(context: &'a Context<'a>, claims: &'a Claims<'a>) -> Result<Self, Error> {
+        let files = context.files;
         let (old_names, new_names) = (Names::new(files.input), Names::new(files.output));
         let functions = old_names.all.iter().filter(|symbol| symbol.is_function() && symbol.size > 0);
         let prefixes = functions.clone().filter(|symbol| symbol.name.starts_with(b"__pfx_"));
@@ -91,7 +124,7 @@ impl<'a> Kernel<'a> {
         let (fragments, edits, claims) = (&claims.fragments, &claims.edits, all?.concat());
         let overwriting = edits.iter().filter(|edit| matches!(edit.kind, EditKind::Redirect | EditKind::Trap));
         let overwritten = overwriting.map(|edit| (edit.span(), edit.kind)).collect();
-        Ok(Self { files, positions, old_names, new_names, fragments, claims, edits, overwritten, functions, prefixes })
+        Ok(Self { files, context, old_names, new_names, fragments, claims, edits, overwritten, functions, prefixes })
     }
 
     /// The span and the kind of the edit that has overwritten the instruction at `addr`.
@@ -156,10 +189,10 @@ impl<'a> Kernel<'a> {
 
     /// The copy opens as its original did, and of that only a marker is left.
     fn check_function(&self, fragment: &Fragment) -> Result<(), Error> {
-        let (Files { input, output, check, .. }, start) = (self.files, fragment.span.start);
+        let (Files { input, output, isa, .. }, start) = (self.files, fragment.span.start);
         let old = self.function_holding(fragment.function).or_break(start, Rule::Retired)?;
-        self.positions.require_successor(start, start, old.start)?;
-        let marker = check.first(self.files.old_code(old.start)).filter(|first| first.role == Role::Marker);
+        Prover::new(self.context).edge(start, start, old.start)?;
+        let marker = isa.decode_one(input.bytes_from(old.start), old.start).filter(|first| first.role == Role::Marker);
         let opening = Span::new(self.prefix(old.start).start, marker.map_or(old.start, |marker| marker.end()));
         let copy = Span::sized(self.with_prefix(fragment).start, opening.len());
         require(input.read(opening) == output.read(copy), start, Rule::Retired)?;

@@ -1,15 +1,14 @@
-//! How the claims must see the instructions that the kernel patches: none is idle, and each keeps its target.
+//! How a proof must see the instructions that the kernel patches: none is idle, and each keeps its target.
 
 use std::collections::{HashMap, HashSet};
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
-use hotfold_isa::check::{Branch, Loaded};
 use hotfold_isa::{Flow, Insn, Reference, Role};
 
 use super::tables::{Table, Use};
 use super::{Names, merged};
-use crate::{Error, Files};
+use crate::{Error, Files, Require, Rule};
 
 const LONG_JUMP: u8 = 5;
 
@@ -72,13 +71,17 @@ impl Sites {
         }
     }
 
-    /// None unless the original has a static key at `of`. Then, whether `new` is in the same state, and where it leads.
-    pub fn toggle(&self, files: &Files, of: Addr, new: Loaded) -> Option<Option<Branch>> {
-        self.toggles[0].contains_key(&of).then(|| {
-            let (old, copy) = (files.check.first(files.old_code(of))?, files.check.first(new)?);
-            let is_alike = (old.flow, old.role) == (copy.flow, copy.role) && [old.len, LONG_JUMP].contains(&copy.len);
-            let target = *self.toggles[1].get(&new.addr)?;
-            (is_alike && usize::from(copy.len) == new.bytes.len()).then_some(Branch { target, inverted: false })
-        })
+    pub fn are_toggles(&self, old: Addr, new: Addr) -> bool {
+        self.toggles[0].contains_key(&old) && self.toggles[1].contains_key(&new)
+    }
+
+    /// Where the copy at `new` of the static key `old` leads when it is on, and when it is off. It must be in the same state.
+    pub fn toggle(&self, files: &Files, old: &Insn, new: Addr) -> Result<(Addr, Addr), Error> {
+        let both = files.isa.decode_one(files.input.bytes_from(old.addr), old.addr).zip(files.new_insn(new));
+        let is_alike = |(old, copy): &(Insn, Insn)| {
+            (old.flow, old.role) == (copy.flow, copy.role) && [old.len, LONG_JUMP].contains(&copy.len)
+        };
+        let next = both.filter(is_alike).map(|(_, copy)| copy.end());
+        self.toggles[1].get(&new).copied().zip(next).or_break(new, Rule::Instruction)
     }
 }

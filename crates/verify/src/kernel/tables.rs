@@ -6,6 +6,7 @@ use hotfold_isa::{Flow, Role};
 use hotfold_records::ClaimKind;
 
 use super::{Kernel, Names, relative};
+use crate::proof::Prover;
 use crate::{Error, Require, Rule, require};
 
 /// What the kernel does with the instruction that an entry names.
@@ -145,11 +146,11 @@ fn check_entry(kernel: &Kernel, usage: Use, old: &Entry, new: &Entry) -> Result<
 
     let Some((expected, found)) = old.target.zip(new.target) else { return Ok(()) };
     // One handler of faults takes the distance to the next instruction for the length of the faulting one.
-    let insn = kernel.files.check.first(kernel.files.old_code(from));
+    let insn = kernel.files.isa.decode_one(kernel.files.input.bytes_from(from), from);
     if usage == Use::Recovers && insn.is_some_and(|insn| insn.flow == Flow::Next && insn.end() == expected) {
         return require(found - to == expected - from, new.at, Rule::Entry);
     }
     let agrees = |insn: hotfold_isa::Insn| insn.role == Role::Nop || insn.flow == Flow::Jump && insn.target == found;
     require(usage != Use::Toggles || kernel.files.new_insn(to).is_some_and(agrees), new.at, Rule::Entry)?;
-    kernel.positions.require_successor(new.at, found, expected)
+    Prover::new(kernel.context).edge(new.at, found, expected)
 }

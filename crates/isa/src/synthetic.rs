@@ -1,0 +1,89 @@
+//! The instructions that hotfold adds, named by what they do. Each backend builds those that its machine has.
+
+use hotfold_base::Addr;
+
+use crate::{Insn, Target};
+
+const LONGEST_INSTRUCTION: usize = 15;
+
+/// A decoded instruction together with its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoded {
+    pub insn: Insn,
+    bytes: [u8; LONGEST_INSTRUCTION],
+}
+
+impl Encoded {
+    /// `bytes` start with those of `insn`.
+    #[inline]
+    pub fn new(insn: Insn, bytes: &[u8]) -> Self {
+        let mut own = [0; LONGEST_INSTRUCTION];
+        own[..insn.len.into()].copy_from_slice(&bytes[..insn.len.into()]);
+        Self { insn, bytes: own }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.insn.len.into()]
+    }
+}
+
+/// One or a few machine instructions. They change no register, flag or byte of the stack's red zone but those named here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Synthetic {
+    Nop,
+    /// Pushes a word of any value, where a call would have pushed its return address. Only where calls do.
+    ReserveSlot,
+    /// Takes that word off the stack again.
+    ReleaseSlot,
+    /// A direct call to the code that stands for this address.
+    Call(Addr),
+    /// The same for a callee whose frame is on the stack already. The return address goes into the reserved word,
+    /// which lies `slot` bytes above the stack pointer.
+    CallIntoFrame {
+        target: Addr,
+        slot: u32,
+    },
+    /// Does what an import stub that jumps through `slot` does, after a call or else a jump to that stub.
+    ThroughSlot {
+        slot: Addr,
+        is_call: bool,
+    },
+    /// A call to where this indirect jump would go.
+    CallInstead(Box<Encoded>),
+    /// Compares the target of an indirect call or jump, for [`Isa::branch_if_equal`](crate::Isa::branch_if_equal).
+    /// Changes the flags.
+    Compare(Box<Comparison>),
+    /// Increments the 64-bit counter with this index among those of its function.
+    Count {
+        index: u32,
+        style: CounterStyle,
+    },
+    /// Passes `site` and the target of an indirect call or jump to [`Target::Recorder`]. Changes the flags.
+    RecordTarget {
+        transfer: Box<Encoded>,
+        site: u32,
+    },
+    /// Reads the entry that this load from a switch table is about to read, but from the copy's own table. Changes the
+    /// veneer registers.
+    LookUp(Box<Encoded>),
+    /// Jumps to what the last [`LookUp`](Self::LookUp) found.
+    JumpToLookedUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Comparison {
+    pub transfer: Encoded,
+    pub expected: Target,
+    /// Whether a fixed address is also the one at run time.
+    pub is_loaded_as_linked: bool,
+    /// Whether a call follows, so that the place of its return address may serve as scratch space.
+    pub precedes_call: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterStyle {
+    /// Otherwise it may change all flags but the carry.
+    pub keep_flags: bool,
+    pub atomic: bool,
+}

@@ -1,0 +1,58 @@
+use hotfold_base::{Addr, Random};
+use hotfold_isa::Isa;
+
+use crate::controls::Controls;
+use crate::facts::Facts;
+use crate::inlining::Callees;
+use crate::tuning::TUNING;
+
+/// What the passes are to achieve.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// Speed under a profile that executes this many instructions.
+    Speed { executed: f64 },
+    /// As many transformations as are legal, chosen at random. That tests the passes.
+    Scramble { seed: u64 },
+    /// Counters. Call sites are numbered from `base`.
+    Count { atomic: bool, base: Addr },
+}
+
+impl Goal {
+    /// The count of something that happens this often per executed instruction. Without a profile, zero.
+    pub(crate) fn per_instruction(self, share: f64) -> f64 {
+        if let Self::Speed { executed } = self { executed * share } else { 0.0 }
+    }
+
+    /// Whether a callee that is called this often might pay for inlining its frame.
+    pub fn may_afford_a_frame(self, calls: u64) -> bool {
+        const SMALLEST_FRAME: f64 = 16.0;
+        2.0 * calls as f64 >= self.per_instruction(TUNING.inline_price) * SMALLEST_FRAME
+    }
+}
+
+/// Everything that a pass is given besides its region.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub goal: Goal,
+    pub facts: &'a Facts,
+    pub callees: &'a Callees,
+    pub controls: &'a Controls,
+}
+
+impl Context<'_> {
+    pub(crate) fn isa(&self) -> &'static dyn Isa {
+        self.facts.isa()
+    }
+
+    /// Whether a pass may transform the code at `addr`. Each pass asks before each change, so that a fault can be
+    /// bisected down to one.
+    pub(crate) fn allows(&self, addr: Addr) -> bool {
+        self.controls.allows(addr)
+    }
+
+    /// The source of random choices about the code at `addr`, if the goal is to scramble.
+    pub(crate) fn random(&self, addr: Addr) -> Option<Random> {
+        let Goal::Scramble { seed } = self.goal else { return None };
+        Some(Random::new(Random::new(seed).bits() ^ addr.0))
+    }
+}

@@ -1,0 +1,71 @@
+//! The passes, in the order in which they run.
+
+mod align_blocks;
+mod bypass_stubs;
+mod discount_inlined;
+mod duplicate_tails;
+mod inline_calls;
+mod insert_counters;
+mod order_blocks;
+mod outline_exits;
+mod promote_calls;
+mod record_targets;
+mod relocate_tables;
+
+use hotfold_ir::Region;
+
+use crate::context::Context;
+use crate::controls::Controls;
+
+pub struct Pass {
+    pub name: &'static str,
+    pub(crate) run: fn(&mut Region, &Context),
+    /// Whether the output would lack its purpose without it. It then also runs on a region that must stay plain.
+    is_required: bool,
+}
+
+const fn pass(name: &'static str, run: fn(&mut Region, &Context)) -> Pass {
+    Pass { name, run, is_required: false }
+}
+
+/// The passes that change which functions a region calls. The layout of other regions depends on that.
+pub const CALL_PASSES: &[Pass] = &[
+    pass("promote-calls", promote_calls::run),
+    pass("inline-calls", inline_calls::run),
+    pass("bypass-stubs", bypass_stubs::run),
+];
+
+/// The passes that follow [`CALL_PASSES`].
+pub const LAYOUT_PASSES: &[Pass] = &[
+    pass("relocate-tables", relocate_tables::run),
+    pass("discount-inlined", discount_inlined::run),
+    pass("order-blocks", order_blocks::run),
+    pass("align-blocks", align_blocks::run),
+    pass("duplicate-tails", duplicate_tails::run),
+    pass("outline-exits", outline_exits::run),
+];
+
+/// The passes of an instrumented program.
+pub const COUNTING_PASSES: &[Pass] = &[
+    Pass { is_required: true, ..pass("insert-counters", insert_counters::run) },
+    pass("record-targets", record_targets::run),
+    pass("relocate-tables", relocate_tables::run),
+];
+
+/// Runs lists of passes on `region`.
+pub fn run(lists: &[&[Pass]], region: &mut Region, context: &Context) {
+    let (controls, function) = (context.controls, region.function.start);
+    let dump = |name, region: &Region| {
+        controls.dump(name, function, || hotfold_ir::text::print(context.facts.machine, region))
+    };
+    if region.blocks.is_empty() {
+        return;
+    }
+    dump(Controls::INPUT, region);
+    for pass in lists.iter().copied().flatten() {
+        if pass.is_required || controls.is_enabled(pass.name) && !controls.plain.contains(&function) {
+            (pass.run)(region, context);
+        }
+        dump(pass.name, region);
+    }
+}

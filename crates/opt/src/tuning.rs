@@ -1,0 +1,51 @@
+//! The thresholds of the optimizer, fitted by racing its outputs. Counts are given per instruction that the profile
+//! executes, so that no decision depends on how long the training ran.
+
+pub(crate) struct Tuning {
+    /// How many jumps, calls and returns a byte of inlined code must save.
+    pub inline_price: f64,
+    /// The limits under which a callee is tried, to take the most profitable.
+    pub inline_limits: [Limit; 3],
+    /// How many taken branches a byte of duplicated code must save, and the most bytes that are duplicated for one.
+    pub duplicate_price: f64,
+    pub duplicate_size: u32,
+    /// The share of the remaining calls that a target needs to be promoted to a direct call.
+    pub promotion_share: f64,
+    /// How often a function must be entered to be aligned.
+    pub aligned_entries: f64,
+    pub entry_align: u8,
+    /// How often a loop must go round to be aligned, in all and for each time that the padding before it runs.
+    pub aligned_trips: f64,
+    pub trips_per_entry: u64,
+    pub loop_align: u8,
+}
+
+/// How much of a callee may be inlined.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limit {
+    pub size: u32,
+    pub with_frame: bool,
+}
+
+impl Tuning {
+    pub fn largest_inlined(&self) -> u32 {
+        self.inline_limits.iter().map(|limit| limit.size).max().unwrap_or(0)
+    }
+}
+
+pub(crate) const TUNING: Tuning = Tuning {
+    inline_price: 1.5e-8,
+    inline_limits: [
+        Limit { size: 256, with_frame: false },
+        Limit { size: 224, with_frame: true },
+        Limit { size: 640, with_frame: true },
+    ],
+    duplicate_price: 1e-7,
+    duplicate_size: 96,
+    promotion_share: 0.6,
+    aligned_entries: 1e-6,
+    entry_align: 32,
+    aligned_trips: 1e-5,
+    trips_per_entry: 8,
+    loop_align: 32,
+};

@@ -1,0 +1,40 @@
+//! Keeps new code clear of the sequences that some processors get wrong.
+//!
+//! For those that depend on the place in a page, it is nearly always enough to start a fragment a little later, which
+//! costs nothing at run time. The others take a no-op.
+
+use hotfold_base::{Addr, Span};
+use hotfold_ir::{Instruction, Origin, Region};
+use hotfold_isa::{Isa, Reference, Synthetic};
+use hotfold_records::Claim;
+use rustc_hash::FxHashSet;
+
+/// The errata that are known depend on the offset in a page of this size.
+const PERIOD: u64 = 0x1000;
+
+/// The first multiple of `align`, from `from` on, at which `code` may be loaded.
+pub(crate) fn safe_start(isa: &dyn Isa, code: &[u8], from: Addr, align: u32) -> Option<Addr> {
+    let align = u64::from(align).max(isa.conventions().instruction_align);
+    let mut starts = (0..PERIOD).step_by(align as usize).map(|shift| from.align_up(align) + shift);
+    starts.find(|&start| isa.is_safe_at(code, start))
+}
+
+/// A region that is safe anywhere. A no-op follows each instruction that could start a sequence at the end of a page,
+/// and precedes each that was found at one of the offsets `hazards`, in code with these `claims`.
+pub(super) fn spaced(region: &Region, claims: &[Claim], hazards: &[u32]) -> Region {
+    let original = |&offset: &u32| {
+        Some(claims[Span::find(claims, Addr(offset.into()), |claim| claim.span)?].original(Addr(offset.into())))
+    };
+    let struck: FxHashSet<_> = hazards.iter().filter_map(original).collect();
+    let spaced = |instruction: Instruction| {
+        let nop = |addr| Instruction::synthetic(Synthetic::Nop, Origin { addr, ..instruction.origin });
+        let before = instruction.insn().filter(|insn| struck.contains(&insn.addr)).map(|insn| nop(insn.addr));
+        let after = instruction.insn().filter(|insn| insn.reference == Reference::Page).map(|insn| nop(insn.end()));
+        [before, Some(instruction), after].into_iter().flatten()
+    };
+    let mut region = region.clone();
+    for block in &mut region.blocks {
+        block.instructions = std::mem::take(&mut block.instructions).into_iter().flat_map(spaced).collect();
+    }
+    region
+}

@@ -1,0 +1,111 @@
+//! What an instrumented program has besides its counters: generated routines, and the data that they read.
+
+mod recorder;
+mod script;
+mod startup;
+
+use hotfold_base::{Addr, Malformed, Span};
+use hotfold_elf::write::{Growth, ReadOnly};
+use hotfold_elf::{Image, abi};
+use hotfold_isa::routine::{Linkage, Routine};
+use hotfold_isa::{Code, Target};
+use hotfold_program::Program;
+use hotfold_records::counts::{self, Description, Geometry};
+use hotfold_records::{Claim, ClaimKind, CutPoint, Purpose};
+
+use self::recorder::CallTable;
+use self::startup::{Startup, Texts};
+use crate::emit::routine_unwind;
+use crate::fragment::Fragment;
+
+pub(crate) struct Runtime {
+    geometry: Geometry,
+    template: Vec<u8>,
+    texts: Texts,
+    calls: CallTable,
+    /// The old entry point, if the file can be run.
+    entry: Option<Addr>,
+    /// Whether the file can be loaded as a library, and its old `DT_INIT`.
+    init: Option<Option<Addr>>,
+}
+
+/// Where the routines are.
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub recorder: Addr,
+    pub entry: Option<Addr>,
+    pub init: Option<Addr>,
+    pub names: Vec<(&'static str, Span)>,
+}
+
+impl Runtime {
+    pub fn new(
+        image: &Image,
+        description: &Description,
+        indirect_calls: usize,
+        counts_path: &[u8],
+        atomic: bool,
+    ) -> Self {
+        let calls = CallTable::new(indirect_calls, image.span(), atomic);
+        // Start-up notes that it has run in the key of one more slot.
+        let (geometry, template) = description.template(calls.slots() + 1);
+        Self {
+            geometry,
+            template,
+            texts: Texts::new(counts_path, description.build_id),
+            calls,
+            entry: image.is_program().then_some(image.entry),
+            init: image.is_library().then(|| image.dynamic.address(abi::DT_INIT)),
+        }
+    }
+
+    pub fn growth(&self) -> Growth {
+        Growth { counter_bytes: self.geometry.lane_size(), needs_init: self.init.is_some() }
+    }
+
+    /// The recorder, then the start-up code for each way in which the file can start. Their sizes do not depend on
+    /// the addresses. `data` is where [`install`](Self::install) will put the data.
+    pub fn routines(&self, program: &Program, counters: Addr, data: Addr) -> Result<Vec<Fragment>, Malformed> {
+        let slots = counters + self.geometry.slots_offset();
+        let startup = Startup {
+            geometry: self.geometry,
+            counters,
+            has_run: slots + self.calls.slots() * counts::SLOT_SIZE,
+            template: Span::sized(data, self.template.len() as u64),
+            texts: &self.texts,
+            texts_addr: (data + self.template.len() as u64).align_up(ReadOnly::ALIGN),
+        };
+        let recorder = Routine { linkage: Linkage::Recorder, steps: self.calls.recorder(slots) };
+        let mut fragments = vec![fragment(program, &recorder, ClaimKind::Recorder, Addr(0))?];
+        for then in self.entry.map(Some).into_iter().chain(self.init) {
+            let routine = Routine { linkage: Linkage::Startup(then.map(Target::Code)), steps: startup.steps() };
+            fragments.push(fragment(program, &routine, ClaimKind::Startup, then.unwrap_or_default())?);
+        }
+        Ok(fragments)
+    }
+
+    /// `spans` are those of the routines.
+    pub fn install(&mut self, spans: &[Span], read_only: &mut ReadOnly) -> Hooks {
+        read_only.add(counts::SECTION, std::mem::take(&mut self.template));
+        read_only.add(".hotfold.texts", self.texts.bytes());
+        let (entry, init) = (self.entry.map(|_| spans[1]), self.init.and(spans.last().copied()));
+        let names = [("__hotfold_record_call", Some(spans[0])), ("__hotfold_start", entry), ("__hotfold_init", init)];
+        Hooks {
+            recorder: spans[0].start,
+            entry: entry.map(|span| span.start),
+            init: init.map(|span| span.start),
+            names: names.into_iter().filter_map(|(name, span)| Some((name, span?))).collect(),
+        }
+    }
+}
+
+fn fragment(program: &Program, routine: &Routine, kind: ClaimKind, of: Addr) -> Result<Fragment, Malformed> {
+    let mut code = Code::default();
+    program.isa.routine(routine, &mut code);
+    let claim = Claim::new(Span::sized(Addr(0), code.offset().into()), kind, of);
+    let unwind = Some(routine_unwind(program, &code, kind == ClaimKind::Startup)?);
+    let purpose = if kind == ClaimKind::Startup { Purpose::Startup } else { Purpose::Subroutine };
+    let start = (purpose == Purpose::Startup).then_some(CutPoint { offset: 0, addr: of, inlined_at: None, depth: 0 });
+    let (claims, cut_points) = (Claim::encode_all(&[claim], Addr(0)), CutPoint::encode_all(start.as_slice(), Addr(0)));
+    Ok(Fragment { purpose, code, align: 16, claims, cut_points, unwind, ..Fragment::default() })
+}

@@ -1,0 +1,59 @@
+//! The short cut that most code takes: the same instruction in the same state does the same.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::{Flow, Insn, Role};
+
+use super::Prover;
+use crate::cut_points::Origin;
+use crate::{Error, Rule, require};
+
+impl Prover<'_> {
+    /// Proves the code from `new` on against the original from `old` on, when both have the same state.
+    pub(super) fn lockstep(&mut self, mut new: Addr, mut old: Addr) -> Result<(), Error> {
+        let (files, end, mut has_advanced) = (self.context.files, self.next_cut_point(new + 1), false);
+        while let Some(insn) = files.old_insn(old) {
+            if let Some(sites) = files.kernel
+                && sites.are_toggles(old, new)
+            {
+                let (target, next) = sites.toggle(&files, &insn, new)?;
+                self.edges.extend([(new, target, insn.target), (new, next, insn.end())]);
+                return Ok(());
+            }
+            let copy = Span::sized(new, insn.len.into());
+            if copy.end > end || !self.is_copy(&insn, new) {
+                break;
+            }
+            self.instructions += 1;
+            self.check_same_row(old, new)?;
+            match insn.flow {
+                Flow::Return | Flow::IndirectJump => return self.check_handler(insn.span(), copy),
+                Flow::Call | Flow::IndirectCall => {
+                    self.edges.extend(
+                        insn.destination().zip(files.new_insn(new)).map(|(callee, call)| (new, call.target, callee)),
+                    );
+                    return self.pair_calls(insn.span(), copy);
+                }
+                _ if insn.role == Role::Nop => {}
+                _ => self.check_handler(insn.span(), copy)?,
+            }
+            has_advanced |= !matches!(insn.role, Role::Nop | Role::Marker);
+            (new, old) = (copy.end, insn.end());
+            if new == end {
+                require(new < self.span.end, copy.start, Rule::RunsOff)?;
+                self.stutters.extend((!has_advanced).then_some((self.start, new)));
+                self.edges.push((copy.start, new, old));
+                return Ok(());
+            }
+        }
+        self.segment(new, Origin::at(old), has_advanced)
+    }
+
+    /// Whether the instruction at `new` is `old` again. A direct call may have another target.
+    fn is_copy(&mut self, old: &Insn, new: Addr) -> bool {
+        let files = self.context.files;
+        !matches!(old.flow, Flow::Jump | Flow::Branch | Flow::Invalid)
+            && files
+                .target_of_like(old, files.output, new, &mut self.scratch)
+                .is_some_and(|target| old.flow == Flow::Call || target == old.target)
+    }
+}

@@ -1,0 +1,146 @@
+//! Memory as the new code may use it.
+//!
+//! It must make the original's accesses, in order. Any other must be to memory that the program cannot see:
+//!
+//! - the counters, and the output's own switch tables;
+//! - the stack beyond the red zone, which any signal may overwrite;
+//! - the slot of a return address.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::Conventions;
+use smallvec::SmallVec;
+
+use super::Context;
+use super::original::Original;
+use crate::symbolic::{Access, Memory, Node, State, Term, Terms};
+
+/// What the new code has done to memory on one path.
+#[derive(Clone, Default)]
+pub(super) struct Footprint {
+    /// For each of the original's accesses so far, the new instruction that made it.
+    pub matched: SmallVec<[Span; 4]>,
+    pub spills: Spills,
+    pub counter_stores: u32,
+    /// Whether it has made any access of its own.
+    pub has_added: bool,
+}
+
+/// The words that the new code keeps on the stack for itself.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Spills(SmallVec<[(Term, Term); 4]>);
+
+const WORD: u16 = 8;
+
+impl Spills {
+    pub fn get(&self, address: Term) -> Option<Term> {
+        self.0.iter().find(|spill| spill.0 == address).map(|spill| spill.1)
+    }
+
+    /// Carries out an access of a whole word.
+    pub fn access(&mut self, access: Access) -> Option<Term> {
+        match access {
+            Access::Load { address, size: WORD } => self.get(address),
+            Access::Store { address, size: WORD, value } => {
+                self.0.retain(|spill| spill.0.above(address).is_some() && !access.overlaps(spill.0, WORD));
+                self.0.push((address, value));
+                Some(value)
+            }
+            _ => None,
+        }
+    }
+
+    /// Forgets what a signal may overwrite in this state.
+    pub fn expose(&mut self, state: &State, conventions: &Conventions) {
+        self.drop_below(state.reg(conventions.stack_pointer).plus(-i64::from(conventions.red_zone)));
+    }
+
+    pub fn drop_below(&mut self, limit: Term) {
+        self.0.retain(|spill| spill.0.above(limit).is_some_and(|distance| distance >= 0));
+    }
+}
+
+/// Whether all that `access` may touch lies in `counters`.
+pub(super) fn is_to_counters(terms: &Terms, counters: Span, access: Access) -> bool {
+    let span = |(address, size): (Term, u16)| {
+        let (start, distance) = terms.in_file(address)?;
+        Some(Span::new(start, Addr(start.0.checked_add(terms.upper_bound(distance))?.checked_add(size.into())?)))
+    };
+    access.place().and_then(span).is_some_and(|span| counters.covers(span))
+}
+
+pub(super) struct NewMemory<'m, 'a> {
+    pub context: &'a Context<'a>,
+    pub original: &'m mut Original<'a>,
+    pub footprint: &'m mut Footprint,
+    pub insn: Span,
+}
+
+impl Memory for NewMemory<'_, '_> {
+    fn access(&mut self, terms: &mut Terms, _: &State, access: Access) -> Option<Term> {
+        let pushes =
+            matches!(access, Access::Store { value, .. } if matches!(terms.node(value), Some(Node::ReturnAddress(_))));
+        if is_to_counters(terms, self.context.counters, access) {
+            self.footprint.has_added = true;
+            self.footprint.counter_stores += u32::from(matches!(access, Access::Store { .. }));
+            return Some(Term::ARBITRARY);
+        }
+        if !pushes && let Some(result) = self.as_the_original(terms, access) {
+            return Some(result);
+        }
+        self.footprint.has_added |= !pushes;
+        match access {
+            Access::Load { address, size } => {
+                self.footprint.spills.access(access).or_else(|| self.table_entry(terms, address, size))
+            }
+            Access::Store { address, .. } if self.is_unused(terms, address) => self.footprint.spills.access(access),
+            _ => None,
+        }
+    }
+}
+
+impl NewMemory<'_, '_> {
+    /// The result, if `access` is the original's next, or repeats the load that was its last.
+    fn as_the_original(&mut self, terms: &mut Terms, access: Access) -> Option<Term> {
+        let (Footprint { matched, spills, .. }, is_load) =
+            (&mut *self.footprint, matches!(access, Access::Load { .. }));
+        if self.original.access(terms, matched.len()).is_some_and(|next| next.access == access) {
+            matched.push(self.insn);
+            spills.0.retain(|_| is_load);
+        } else {
+            let last = matched
+                .len()
+                .checked_sub(1)
+                .filter(|&last| is_load && self.original.accesses[last].access == access)?;
+            matched[last] = self.insn;
+        }
+        Some(terms.make(Node::Observed(matched.len() as u32 - 1)))
+    }
+
+    fn table_entry(&self, terms: &mut Terms, address: Term, size: u16) -> Option<Term> {
+        let (table, offset) =
+            terms.in_file(address).filter(|place| self.context.own_tables.contains(place.0) && size == 4)?;
+        Some(terms.make(Node::TableEntry { table, offset }))
+    }
+
+    /// Whether the original cannot read what the word at `address` holds now: before its next access is over, that word
+    /// lies beyond the red zone, or is the slot of a return address.
+    fn is_unused(&mut self, terms: &mut Terms, address: Term) -> bool {
+        let (conventions, made) = (self.context.files.isa.conventions(), self.footprint.matched.len());
+        let beyond = -i64::from(conventions.red_zone) - i64::from(WORD);
+        let mut index = self.original.first_beside(made);
+        while self.original.reaches(terms, index, made + 1) {
+            let (step, next) = (&self.original.steps[index], self.original.accesses.get(made));
+            let is_beyond =
+                address.above(step.state.reg(conventions.stack_pointer)).is_some_and(|distance| distance <= beyond);
+            let is_slot = step.state.call.is_some_and(|call| call.slot == Some(address));
+            if step.accesses > made {
+                return is_slot && next.is_some_and(|next| !next.access.overlaps(address, WORD));
+            }
+            if is_beyond || is_slot {
+                return true;
+            }
+            index += 1;
+        }
+        false
+    }
+}

@@ -1,0 +1,191 @@
+//! The original's side of a proof: the states that it goes through, worked out only as far as they are asked for.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::effects::{Arithmetic, Effects};
+use hotfold_isa::{Flag, Reg};
+
+use super::Context;
+use crate::cut_points::Origin;
+use crate::symbolic::{Access, Call, Memory, Node, Outcome, State, Term, Terms};
+
+/// The original may idle for ever. No dropped run of no-ops is as long as this.
+const MOST_STEPS: usize = 1 << 14;
+const SLOT: u16 = 8;
+
+pub(super) struct Step {
+    pub state: State,
+    /// How many accesses come before it.
+    pub accesses: usize,
+    /// Whether an instruction other than a no-op does.
+    pub has_advanced: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Observed {
+    pub access: Access,
+    /// The instruction that makes it, and the call that is under way then.
+    pub insn: Span,
+    pub call: Option<Call>,
+    pub stack_pointer: Term,
+}
+
+/// How long the three lists of an [`Original`] were.
+#[derive(Clone, Copy)]
+pub(super) struct Mark([usize; 3]);
+
+pub(super) struct Original<'a> {
+    context: &'a Context<'a>,
+    pub steps: Vec<Step>,
+    pub accesses: Vec<Observed>,
+    /// The conditions that the new code has branched on, and whether they held.
+    facts: Vec<(Term, bool)>,
+    effects: Effects,
+}
+
+impl<'a> Original<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, steps: Vec::new(), accesses: Vec::new(), facts: Vec::new(), effects: Effects::default() }
+    }
+
+    /// Starts afresh at `origin`, and returns the state that the new code has there. None if it names no call.
+    pub fn start(&mut self, terms: &mut Terms, origin: Origin, at: Addr, has_advanced: bool) -> Option<State> {
+        self.rewind(Mark([0; 3]));
+        terms.clear();
+        let (mut old, mut new, conventions) =
+            (State::at(origin.addr), State::at(at), self.context.files.isa.conventions());
+        if let Some(call) = origin.inlined_at {
+            let insn = self.context.files.old_insn(call).filter(|insn| insn.is_call())?.span();
+            let top = old.reg(conventions.stack_pointer);
+            let (lacking, slot) = origin.frame(conventions)?;
+            new.set_reg(conventions.stack_pointer, top.plus(lacking));
+            old.call = Some(Call { insn, slot: slot.map(|slot| top.plus(slot)) });
+            conventions
+                .link_register
+                .into_iter()
+                .for_each(|link| old.set_reg(link, terms.make(Node::ReturnAddress(insn.end))));
+        }
+        self.steps.push(Step { state: old, accesses: 0, has_advanced });
+        Some(new)
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark([self.steps.len(), self.accesses.len(), self.facts.len()])
+    }
+
+    pub fn rewind(&mut self, Mark([steps, accesses, facts]): Mark) {
+        self.steps.truncate(steps);
+        self.accesses.truncate(accesses);
+        self.facts.truncate(facts);
+    }
+
+    pub fn assume(&mut self, condition: Term, holds: bool) {
+        self.facts.extend((condition != Term::ARBITRARY).then_some((condition, holds)));
+    }
+
+    pub fn decide(&self, condition: Term) -> Option<bool> {
+        let assumed = || self.facts.iter().find(|fact| fact.0 == condition).map(|fact| fact.1);
+        condition.as_constant().map(|number| number != 0).or_else(assumed)
+    }
+
+    /// The address that `pointer` is, or has been found equal to. A pointer to a copy stands for the original.
+    pub fn resolve(&self, terms: &Terms, pointer: Term) -> Option<Addr> {
+        let compared = |&(condition, holds): &(Term, bool)| match terms.node(condition)? {
+            Node::Flag { flag: Flag::Zero, of: Arithmetic::Subtract, size: 8, left, right }
+                if holds && left == pointer =>
+            {
+                let is_absolute = !self.context.files.input.position_independent;
+                let addr = right.as_address().or(right.as_constant().filter(|_| is_absolute).map(Addr))?;
+                Some(self.context.moved_pointers.get(&addr).copied().unwrap_or(addr))
+            }
+            _ => None,
+        };
+        pointer.as_address().or_else(|| self.facts.iter().find_map(compared))
+    }
+
+    /// The first step that may go with new code which has made `accesses`. That may have made a load early.
+    pub fn first_beside(&self, accesses: usize) -> usize {
+        let last = accesses.checked_sub(1).map(|last| self.accesses[last].access);
+        let least = accesses - usize::from(matches!(last, Some(Access::Load { .. })));
+        self.steps.partition_point(|step| step.accesses < least)
+    }
+
+    /// Whether there is a step with this index, after no more than `accesses`.
+    pub fn reaches(&mut self, terms: &mut Terms, index: usize, accesses: usize) -> bool {
+        let is_needed = index == self.steps.len() && self.steps.last().is_some_and(|last| last.accesses <= accesses);
+        (!is_needed || self.advance(terms).is_some())
+            && self.steps.get(index).is_some_and(|step| step.accesses <= accesses)
+    }
+
+    pub fn access(&mut self, terms: &mut Terms, index: usize) -> Option<Observed> {
+        while self.accesses.len() <= index && self.advance(terms).is_some() {}
+        self.accesses.get(index).copied()
+    }
+
+    /// None where it is not known what the original does next. The accesses that it has made by then stay on the list,
+    /// since a branch may depend on its own.
+    fn advance(&mut self, terms: &mut Terms) -> Option<()> {
+        self.accesses.truncate(self.steps.last()?.accesses);
+        self.next_step(terms).map(|step| self.steps.push(step))
+    }
+
+    fn next_step(&mut self, terms: &mut Terms) -> Option<Step> {
+        let (files, last) = (self.context.files, self.steps.last().filter(|_| self.steps.len() < MOST_STEPS)?);
+        let (addr, conventions) = (self.resolve(terms, last.state.pc)?, files.isa.conventions());
+        files.lift_old(addr, &mut self.effects).then_some(())?;
+        let (mut state, insn) = (last.state.clone(), Span::sized(addr, self.effects.len.into()));
+        let mut log = Log {
+            accesses: &mut self.accesses,
+            insn,
+            stack_pointer: conventions.stack_pointer,
+            red_zone: conventions.red_zone,
+        };
+        if let Outcome::Branch { condition, taken_if, target } = state.run(addr, &self.effects, terms, &mut log)?
+            && self.decide(condition)? == taken_if
+        {
+            state.pc = Term::address(target);
+        }
+        let has_slot = last.state.call.is_some_and(|call| call.slot.is_some());
+        let leaks =
+            has_slot && state.has_gained(&last.state, conventions.stack_pointer, |value| terms.reveals_stack(value));
+        let has_advanced =
+            last.has_advanced || self.effects.control != Default::default() || !self.effects.ops.is_empty();
+        (!leaks).then_some(Step { state, accesses: self.accesses.len(), has_advanced })
+    }
+}
+
+/// Memory as the original uses it.
+///
+/// A return address is no part of the log, since the new code has another or none. So while a call is under way, the
+/// original is followed only as long as it plainly keeps away from that slot, and lets no address on the stack escape.
+struct Log<'l> {
+    accesses: &'l mut Vec<Observed>,
+    insn: Span,
+    stack_pointer: Reg,
+    red_zone: u32,
+}
+
+impl Memory for Log<'_> {
+    fn access(&mut self, terms: &mut Terms, state: &State, access: Access) -> Option<Term> {
+        let stack_pointer = state.reg(self.stack_pointer);
+        if let Access::Store { value, .. } = access
+            && terms.node(value) == Some(Node::ReturnAddress(self.insn.end))
+        {
+            return Some(value);
+        }
+        if let Some(Call { insn, slot: Some(slot) }) = state.call {
+            if access == (Access::Load { address: slot, size: SLOT }) {
+                return Some(terms.make(Node::ReturnAddress(insn.end)));
+            }
+            // Without the slot, the red zone ends that much higher.
+            let lowest = i64::from(SLOT) - i64::from(self.red_zone);
+            let is_plain = |(address, _)| {
+                !terms.reveals_stack(address) || address.above(stack_pointer).is_some_and(|at| at >= lowest)
+            };
+            let leaks =
+                matches!(access, Access::Store { value, .. } | Access::Perform(value) if terms.reveals_stack(value));
+            (access.place().is_none_or(is_plain) && !access.overlaps(slot, SLOT) && !leaks).then_some(())?;
+        }
+        self.accesses.push(Observed { access, insn: self.insn, call: state.call, stack_pointer });
+        Some(terms.make(Node::Observed(self.accesses.len() as u32 - 1)))
+    }
+}

@@ -1,0 +1,182 @@
+//! At each instruction, an unwinder must find the caller and the handler that it finds in the original.
+
+use hotfold_base::{Addr, Span};
+use hotfold_isa::Conventions;
+
+use super::Prover;
+use super::original::Observed;
+use super::path::Path;
+use crate::frames::Entries;
+use crate::handlers::Handlers;
+use crate::rows::{Cfa, Row, Rows, Saved};
+use crate::symbolic::{State, Term};
+use crate::{Error, Files, Require, Rule, require};
+
+/// The unwind data of a fragment and of its function.
+pub(super) struct Unwind<'a> {
+    old: Rows,
+    new: Rows,
+    /// Those of the other function that was asked for last.
+    foreign: Option<Rows>,
+    handlers: Option<Handlers<'a>>,
+    /// The addresses that are known to have equal rows, if they are as far into these two spans.
+    equal: [Span; 2],
+}
+
+impl<'a> Unwind<'a> {
+    pub fn read(files: &Files<'a>, entries: Entries) -> Result<Self, Error> {
+        let (old, new) = (Rows::read(files.input, entries.old), Rows::read(files.output, entries.new));
+        let (old, new) = old.zip(new).or_break(entries.new.span.start, Rule::UnwindEntry)?;
+        Ok(Self { old, new, foreign: None, handlers: Handlers::new(files, entries)?, equal: Default::default() })
+    }
+}
+
+impl Prover<'_> {
+    /// For an instruction that runs in just the state that its original has.
+    pub(super) fn check_same_row(&mut self, old: Addr, new: Addr) -> Result<(), Error> {
+        let Some(unwind) = &mut self.unwind else { return Ok(()) };
+        if unwind.equal[0].contains(old) && unwind.equal[1].contains(new) {
+            return Ok(());
+        }
+        if !unwind.old.span.contains(old) {
+            let row = unwind.new.at(new).0.clone();
+            return require(self.old_row(old).is_none_or(|old| *old == row), new, Rule::UnwindRow(old));
+        }
+        let ((old_row, old_span), (new_row, new_span)) = (unwind.old.at(old), unwind.new.at(new));
+        unwind.equal = [old_span, new_span];
+        require(old_row == new_row, new, Rule::UnwindRow(old))
+    }
+
+    /// The row at `addr` must describe the frame of one of the states that the original goes through between two accesses.
+    pub(super) fn check_row(&mut self, path: &Path, addr: Addr) -> Result<(), Error> {
+        let Some(unwind) = &self.unwind else { return Ok(()) };
+        let (row, made) = (unwind.new.at(addr).0.clone(), path.footprint.matched.len());
+        let mut index = self.original.first_beside(made);
+        while self.original.reaches(&mut self.terms, index, made) {
+            if self.describes(&row, &path.state, index) {
+                return Ok(());
+            }
+            index += 1;
+        }
+        Err(Error::Broken {
+            at: addr,
+            rule: Rule::UnwindRow(self.original.steps[0].state.pc.as_address().unwrap_or_default()),
+        })
+    }
+
+    /// Whether `row`, in the state `new`, describes the frames that the original has at the step with this index.
+    fn describes(&mut self, row: &Row, new: &State, index: usize) -> bool {
+        let (old, isa) = (&self.original.steps[index].state, self.context.files.isa);
+        let (conventions, addr) = (isa.conventions(), self.original.resolve(&self.terms, old.pc));
+        let (top, call) = (old.reg(conventions.stack_pointer), old.call);
+        let is_at_its_end = addr == Some(self.function.end);
+        // Where the original has no rows, no unwinder gets far.
+        let is_undescribed = index == 0
+            && call.is_none()
+            && addr.is_some_and(|addr| self.context.unwinding.old.covering(addr).is_none());
+        let agrees = |this: &Self, expected: &Row, top| {
+            this.is_same_frame(expected, &this.original.steps[index].state, top, row, new)
+        };
+
+        let Some(call) = call else {
+            let own = addr.and_then(|addr| self.old_row(addr).cloned());
+            let last = is_at_its_end.then(|| self.old_row(self.function.end.offset(-1)).cloned()).flatten();
+            return own.iter().chain(&last).any(|expected| agrees(self, expected, top))
+                || is_undescribed && !is_at_its_end;
+        };
+        let Some(outer) = self.old_row(call.insn.start).cloned() else { return false };
+        let callers_top = call.slot.map_or(top, |slot| slot.plus(conventions.entry_frame_size));
+        let is_frameless = call.slot.is_none_or(|slot| slot == top);
+        is_frameless && agrees(self, &outer, callers_top)
+            || addr
+                .and_then(|addr| nested(&outer, self.old_row(addr)?, callers_top.above(top)?, conventions))
+                .is_some_and(|both| agrees(self, &both, top))
+    }
+
+    /// `top` stands in for the original's stack pointer.
+    fn is_same_frame(&self, expected: &Row, old: &State, top: Term, row: &Row, new: &State) -> bool {
+        let isa = self.context.files.isa;
+        let stack_pointer = isa.conventions().stack_pointer;
+        let address = |row: &Row, state: &State, top: Term| {
+            let Cfa::Register { register, offset } = row.cfa else { return None };
+            let reg = isa.register_of_dwarf(register)?;
+            Some(if reg == stack_pointer { top } else { state.reg(reg) }.plus(offset))
+        };
+        match address(expected, old, top).zip(address(row, new, new.reg(stack_pointer))) {
+            Some((old, new)) => old == new && (&expected.saved, expected.args_size) == (&row.saved, row.args_size),
+            // An expression may read the stack pointer. If that has moved, unwinders must be told to stop.
+            None if top == new.reg(stack_pointer) => expected == row,
+            None => matches!(expected.cfa, Cfa::Expression(_)) && row.is_outermost,
+        }
+    }
+
+    fn old_row(&mut self, addr: Addr) -> Option<&Row> {
+        let unwind = self.unwind.as_mut()?;
+        if unwind.old.span.contains(addr) {
+            return Some(unwind.old.at(addr).0);
+        }
+        if unwind.foreign.as_ref().is_none_or(|rows| !rows.span.contains(addr)) {
+            unwind.foreign = Some(Rows::read(self.context.files.input, self.context.unwinding.old.covering(addr)?)?);
+        }
+        unwind.foreign.as_ref().map(|rows| rows.at(addr).0)
+    }
+
+    /// Requires that an exception in the instruction `new` is handled as one in `old`.
+    pub(super) fn check_handler(&mut self, old: Span, new: Span) -> Result<(), Error> {
+        if let Some(handlers) = self.unwind.as_mut().and_then(|unwind| unwind.handlers.as_mut())
+            && let Some((found, expected)) = handlers.instruction(old, new)?
+        {
+            self.context.files.require_marker(new.start, found, expected)?;
+            self.edges.push((new.start, found, expected));
+        }
+        Ok(())
+    }
+
+    /// The same for an access, which may fault. A landing pad expects any callee's frame to be gone.
+    pub(super) fn check_fault(&mut self, old: Observed, new: Span) -> Result<(), Error> {
+        let Some(call) = old.call else { return self.check_handler(old.insn, new) };
+        let handlers = self.unwind.as_ref().and_then(|unwind| unwind.handlers.as_ref());
+        let has_frame = call.slot.is_some_and(|slot| slot != old.stack_pointer);
+        require(
+            !has_frame || handlers.is_none_or(|it| !it.has_landing_pad(call.insn)),
+            new.start,
+            Rule::Handler(call.insn.start),
+        )?;
+        self.check_handler(call.insn, new)
+    }
+
+    /// Makes the return address of the call `new` stand for that of `old`. An unwinder looks up the byte before it.
+    pub(super) fn pair_calls(&mut self, old: Span, new: Span) -> Result<(), Error> {
+        self.check_same_row(old.end.offset(-1), new.end.offset(-1))?;
+        self.check_handler(old, new)?;
+        // `longjmp` comes back to the marker after a call. One that opens a block is there for another jump.
+        if self.next_cut_point(new.end) != new.end {
+            self.context.files.require_marker(new.start, new.end, old.end)?;
+        }
+        self.calls.push((old.start, new.start));
+        self.return_to(new, old.end)
+    }
+}
+
+/// What unwinding `callee` and then `caller` comes to, if both only have registers at fixed places of the stack. The
+/// callee's frame must have this `size`.
+fn nested(caller: &Row, callee: &Row, size: i64, conventions: &Conventions) -> Option<Row> {
+    let size_of = |row: &Row| match row.cfa {
+        Cfa::Register { register, offset } if register == conventions.dwarf_stack_pointer => Some(offset),
+        _ => None,
+    };
+    let outer = size_of(caller).filter(|_| size_of(callee) == Some(size))?;
+    let mut saved = caller.saved.to_vec();
+    for (register, rule) in callee.saved.iter() {
+        let Saved::At(offset) = rule else { return None };
+        if let Err(index) = saved.binary_search_by_key(register, |entry| entry.0) {
+            saved.insert(index, (*register, Saved::At(offset.wrapping_sub(outer))));
+        }
+    }
+    let cfa = Cfa::Register { register: conventions.dwarf_stack_pointer, offset: outer.checked_add(size)? };
+    caller.saved.iter().all(|entry| matches!(entry.1, Saved::At(_))).then(|| Row {
+        cfa,
+        saved: saved.into(),
+        ..*caller
+    })
+}

@@ -1,0 +1,143 @@
+//! One sweep over all the old code, for the facts that no single proof can see.
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::unwind::Frames;
+use hotfold_elf::{RelocationKind, Symbol};
+use hotfold_isa::{Flags, Flow, Insn, Operation, Reference, Role};
+use rayon::prelude::*;
+
+use crate::arrivals::Arrivals;
+use crate::identity::named_sections;
+use crate::{Error, Files};
+
+/// How many instructions may lie between the two halves of an address.
+const PAIRING_DISTANCE: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// The code, cut where each function starts. Sorted, as are the other lists of addresses.
+    pub pieces: Vec<Span>,
+    /// The starts of functions, and the ends of named sections, whose address is a value in code or data.
+    pub pointed_at: Vec<Addr>,
+    /// The flags that are read straight after a call, with its target if it is direct.
+    pub returned_flags: Vec<(Option<Addr>, Flags)>,
+    /// Where only a computed jump can lead, each after the start of its piece.
+    pub cases: Vec<(Addr, Addr)>,
+    pub exclusive_stores: Vec<Addr>,
+}
+
+impl Survey {
+    /// Has `arrivals` check each piece on the way, which saves a second sweep.
+    pub fn take(files: &Files, frames: &Frames, symbols: &[Symbol], arrivals: &Arrivals) -> Result<Self, Error> {
+        let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
+        let pieces =
+            pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
+        let code = Span::new(pieces.first().map_or(Addr(0), |it| it.start), pieces.last().map_or(Addr(0), |it| it.end));
+        let ends: Vec<_> = named_sections(files.input).iter().map(|section| section.end).collect();
+        let is_notable = |addr: &Addr| {
+            code.contains(*addr) && pieces.binary_search_by_key(addr, |piece| piece.start).is_ok()
+                || ends.contains(addr)
+        };
+
+        let parts = pieces.par_chunks(1 << 8).map(|pieces| {
+            let (mut part, mut insns) = (Self::default(), Vec::new());
+            for &piece in pieces {
+                insns.clear();
+                files.isa.decode_each(files.input.read(piece).unwrap_or_default(), piece.start, &mut insns);
+                let described = frames.covering(piece.start).map(|fde| fde.span);
+                arrivals.check_piece(piece, described.is_some(), &insns)?;
+                // What has no unwind entry and does not decode is data.
+                let sure = described.map_or(&insns[..], |span| span.select(&insns, |insn| insn.addr));
+                if sure.iter().all(|insn| insn.flow != Flow::Invalid) {
+                    part.add(files, sure, code, is_notable);
+                }
+            }
+            Ok(part)
+        });
+        let mut survey = Self::default();
+        for part in parts.collect::<Vec<Result<_, Error>>>() {
+            let part = part?;
+            survey.pointed_at.extend(part.pointed_at);
+            survey.returned_flags.extend(part.returned_flags);
+            survey.cases.extend(part.cases);
+            survey.exclusive_stores.extend(part.exclusive_stores);
+        }
+        survey.pointed_at.par_extend(stored_addresses(files)?.into_par_iter().filter(is_notable));
+        survey.pointed_at.par_sort_unstable();
+        survey.pointed_at.dedup();
+        Ok(Self { pieces, ..survey })
+    }
+
+    fn add(&mut self, files: &Files, insns: &[Insn], code: Span, is_notable: impl Fn(&Addr) -> bool) {
+        let mut live = Flags::NONE;
+        for (index, insn) in insns.iter().enumerate().rev() {
+            if insn.is_call() && !live.is_empty() {
+                self.returned_flags.push((insn.destination(), live));
+            }
+            live = if matches!(insn.flow, Flow::Next | Flow::Branch) {
+                live - insn.flags.overwrites | insn.flags.reads
+            } else {
+                Flags::NONE
+            };
+            match insn.reference {
+                Reference::Address => self.pointed_at.extend(Some(insn.target).filter(&is_notable)),
+                Reference::Page if insn.target < code.end => {
+                    self.pointed_at.extend(completed(files, &insns[index..]).filter(&is_notable))
+                }
+                _ if insn.immediate == 0 || files.input.position_independent => {}
+                _ => self.pointed_at.extend(Some(Addr(insn.immediate)).filter(&is_notable)),
+            }
+        }
+        if insns.iter().any(|insn| insn.flow == Flow::IndirectJump) {
+            let mut targets: Vec<_> = insns.iter().filter_map(Insn::destination).collect();
+            targets.sort_unstable();
+            let code: Vec<_> = insns.iter().filter(|insn| insn.role != Role::Nop).collect();
+            let unreached = code.array_windows().filter(|[before, insn]| {
+                !before.continues() && Span::new(before.end(), insn.end()).select(&targets, |&to| to).is_empty()
+            });
+            self.cases.extend(unreached.map(|[_, case]| (insns[0].addr, case.addr)));
+        }
+        self.exclusive_stores.extend(insns.iter().filter(|insn| insn.role == Role::Commits).map(|insn| insn.addr));
+    }
+}
+
+/// The address whose page the first of `insns` forms.
+fn completed(files: &Files, insns: &[Insn]) -> Option<Addr> {
+    let effect = |insn: &Insn| files.isa.effect(insn, files.input.bytes_from(insn.addr));
+    let page = effect(&insns[0]).writes;
+    let user =
+        insns[1..].iter().take(PAIRING_DISTANCE).map(effect).find(|it| it.reads.with(it.writes).overlaps(page))?;
+    match user.operation {
+        Operation::Offset { from, by, .. } if page.contains(from) => Some(insns[0].target.offset(by)),
+        _ => None,
+    }
+}
+
+/// Every value in the data that may be an address in the file.
+fn stored_addresses(files: &Files) -> Result<Vec<Addr>, Error> {
+    let input = files.input;
+    if input.position_independent {
+        let relative =
+            input.relocations()?.into_iter().filter(|relocation| relocation.kind == RelocationKind::Relative);
+        return Ok(relative.map(|relocation| Addr(relocation.addend)).collect());
+    }
+    let data = input
+        .sections
+        .iter()
+        .filter(|section| section.is_loaded() && !section.is_code() && section.addr.0.is_multiple_of(8));
+    let (words, span) = (data.flat_map(|section| input.contents(section).as_chunks().0), input.span());
+    Ok(words.map(|&word| Addr(u64::from_le_bytes(word))).filter(|&addr| span.contains(addr)).collect())
+}
+
+/// Cuts `code` at each of `starts`, where an instruction is known to begin.
+pub(crate) fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
+    starts.extend(code.iter().map(|span| span.start));
+    starts.sort_unstable();
+    starts.dedup();
+    let cut = |span: &Span| {
+        let starts = span.select(&starts, |&start| start);
+        let ends = starts.iter().copied().skip(1).chain([span.end]);
+        starts.iter().zip(ends).map(|(&start, end)| Span::new(start, end))
+    };
+    code.iter().flat_map(cut).collect()
+}
