@@ -163,6 +163,7 @@ fn damage_is_found() {
         damaged[offset as usize..][..bytes.len()].copy_from_slice(bytes);
         match verify(&input, &Image::parse(&damaged).unwrap()) {
             Err(Error::Broken { rule, .. }) => Some(rule),
+            Err(Error::Unproved(all)) => Some(all[0].rule),
             other => other.map(|_| None).unwrap(),
         }
     };
@@ -184,7 +185,8 @@ fn damage_is_found() {
     for [start, end] in sections.into_iter().chain(lists.map(|name| [format!("__{name}"), format!("__{name}_end")])) {
         assert_eq!(undone(Span::new(addr(&start), addr(&end))), Some(Rule::Entry), "{start}");
     }
-    assert_eq!(undone(Span::new(addr("__start___jump_table"), addr("__stop___jump_table"))), Some(Rule::Instruction));
+    let keys = Span::new(addr("__start___jump_table"), addr("__stop___jump_table"));
+    assert!(matches!(undone(keys), Some(Rule::Successor(_))));
     let orc = Span::new(addr("__start_orc_unwind_ip"), addr("__stop_orc_unwind"));
     assert!(matches!(undone(orc), Some(Rule::UnwindRow(_))));
     assert_eq!(undone(Span::sized(addr("kallsyms"), 32)), Some(Rule::Kallsyms));

@@ -149,8 +149,8 @@ impl Prover<'_> {
     pub(super) fn pair_calls(&mut self, old: Span, new: Span) -> Result<(), Error> {
         self.check_same_row(old.end.offset(-1), new.end.offset(-1))?;
         self.check_handler(old, new)?;
-        // `longjmp` comes back to the marker after a call. One that opens a block is there for another jump.
-        if self.next_cut_point(new.end) != new.end {
+        // `longjmp` comes back to the marker after a call. One that opens a block or a function is there for another jump.
+        if self.function.contains(old.end) && self.next_cut_point(new.end) != new.end {
             self.context.files.require_marker(new.start, new.end, old.end)?;
         }
         self.calls.push((old.start, new.start));
