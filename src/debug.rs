@@ -9,7 +9,7 @@ use hotfold_base::{Addr, Reader, Span, Writer, hex};
 use hotfold_debug::{Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
-use hotfold_records::{Claims, Stats, Tallied};
+use hotfold_records::{AddressMap, Stats, Tallied};
 
 use crate::Progress;
 use crate::attributes::Attributes;
@@ -75,7 +75,7 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
     let mut sections = Unloaded::all(holder.stored_bytes()).with_context(|| holder.name())?;
     sections.retain(|section| section.header.is_debug() && section.header.has_bytes());
     sections.retain(|section| section.header.name != LINK_SECTION.as_bytes());
-    if Image::parse(input.stored_bytes())?.section(Claims::SECTION).is_some() {
+    if Image::parse(input.stored_bytes())?.section(AddressMap::SECTION).is_some() {
         sections = hotfold_debug::original_sections(sections).with_context(|| holder.name())?;
     }
     Ok(sections)
@@ -126,12 +126,12 @@ impl Companion {
 /// Gives `program`, which was made from `input` and will be written to `path`, its debug information.
 pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
     let (original, output) = (input.image()?, Image::parse(&program)?);
-    let (claims, name) = (claims_of(&output)?, path.file_name().unwrap_or_default());
+    let (map, name) = (address_map_of(&output)?, path.file_name().unwrap_or_default());
     let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
     let split_units = &std::path::absolute(path)?.with_added_extension("split");
     let updated = sections_of(input).and_then(|sections| {
         let name = || input.debug_file.as_deref().unwrap_or(input).name();
-        hotfold_debug::update(sections, &original, Paths { input: &input.path, split_units }, &claims, &mut |message| {
+        hotfold_debug::update(sections, &original, Paths { input: &input.path, split_units }, &map, &mut |message| {
             warn(&message)
         })
         .with_context(name)
@@ -139,9 +139,9 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     let Updated { sections, package, split_files } =
         updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
 
-    unwind_gaps(&original, &output, &claims).iter().for_each(|gap| warn(gap));
+    unwind_gaps(&original, &output, &map).iter().for_each(|gap| warn(gap));
     let stored = Image::parse(input.stored_bytes())?;
-    let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, claims_of(&stored).ok().as_ref(), &claims)?);
+    let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, address_map_of(&stored).ok().as_ref(), &map)?);
 
     let mut companions = Vec::new();
     for (path, sections) in split_files {
@@ -186,10 +186,10 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
 }
 
 /// Says which unwind tables other than `.eh_frame` lack copies.
-fn unwind_gaps(original: &Image, output: &Image, claims: &Claims) -> Vec<String> {
+fn unwind_gaps(original: &Image, output: &Image, map: &AddressMap) -> Vec<String> {
     const SFRAME_COUNT_OFFSET: u64 = 8;
     let entries = |image: &Image| image.integer(image.section(".sframe")?.addr + SFRAME_COUNT_OFFSET, 4);
-    let copies = claims.fragments.iter().filter(|fragment| fragment.function != Addr(0)).count() as u64;
+    let copies = map.fragments.iter().filter(|fragment| fragment.function != Addr(0)).count() as u64;
     let described = entries(output).zip(entries(original)).map(|(new, old)| new.saturating_sub(old));
     let sframe = described.filter(|&described| described < copies);
     let sframe = sframe.map(|described| format!(".sframe describes only {described} of the {copies} copies"));
@@ -197,9 +197,9 @@ fn unwind_gaps(original: &Image, output: &Image, claims: &Claims) -> Vec<String>
     sframe.into_iter().chain(debug_frame).collect()
 }
 
-pub(crate) fn claims_of<'a>(output: &Image<'a>) -> Result<Claims<'a>> {
-    let section = output.section(Claims::SECTION).context("hotfold did not write this file")?;
-    Ok(Claims::parse(output.contents(section))?)
+pub(crate) fn address_map_of<'a>(output: &Image<'a>) -> Result<AddressMap<'a>> {
+    let section = output.section(AddressMap::SECTION).context("hotfold did not write this file")?;
+    Ok(AddressMap::parse(output.contents(section))?)
 }
 
 /// `path` with `suffix`, unless that names the input's own file `spared`.

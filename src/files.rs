@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hotfold_elf::Image;
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 use memmap2::Mmap;
 
 use crate::attributes::Attributes;
@@ -41,7 +41,7 @@ impl Input {
         let mut input = Self::open(path)?;
         if input.image()?.is_kernel() {
             let way_out = "give the vmlinux that it was made from";
-            let is_output = input.image()?.section(Claims::SECTION).is_some();
+            let is_output = input.image()?.section(AddressMap::SECTION).is_some();
             ensure!(!is_output, "{}: an optimized kernel does not hold its original; {way_out}", input.name());
             return Ok(input);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use hotfold_base::{Addr, hex};
 use hotfold_elf::Image;
-use hotfold_records::{BlockCounts, Claims, CopiedBlock, Stats};
+use hotfold_records::{AddressMap, BlockCounts, CopiedBlock, Stats};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -28,8 +28,8 @@ pub fn inspect(path: &Path) -> Result<Value> {
 pub fn inspect_blocks(path: &Path, names: &Regex) -> Result<Value> {
     let input = Input::open(path)?;
     let image = input.image()?;
-    let functions = match contents(&image, Claims::SECTION) {
-        Some(claims) => copied_blocks(&image, claims, names),
+    let functions = match contents(&image, AddressMap::SECTION) {
+        Some(map) => copied_blocks(&image, map, names),
         None => own_blocks(&image, names),
     };
     functions.map(Value::Array).with_context(|| input.name())
@@ -42,8 +42,8 @@ fn contents<'a>(image: &Image<'a>, name: &str) -> Option<&'a [u8]> {
 fn facts(image: &Image) -> Result<Value> {
     let mut facts =
         json!({ "machine": image.machine.to_string(), "build_id": image.build_id().map(hex), "mode": "original" });
-    if let Some(claims) = contents(image, Claims::SECTION) {
-        facts["original_build_id"] = hex(Claims::parse(claims)?.original_id).into();
+    if let Some(map) = contents(image, AddressMap::SECTION) {
+        facts["original_build_id"] = hex(AddressMap::parse(map)?.original_id).into();
     }
     if let Some(stats) = contents(image, Stats::SECTION) {
         facts["functions"] = json!({ "pinned": {} });
@@ -94,7 +94,7 @@ fn make_lists(value: &mut Value) {
     }
 }
 
-fn copied_blocks(image: &Image, claims: &[u8], names: &Regex) -> Result<Vec<Value>> {
+fn copied_blocks(image: &Image, map: &[u8], names: &Regex) -> Result<Vec<Value>> {
     let counts = contents(image, BlockCounts::SECTION).map(BlockCounts::parse).transpose()?;
     let (has_counts, counts) = (counts.is_some(), counts.unwrap_or_default());
     let symbols = [image.dynamic_symbols(), image.symbols()].concat();
@@ -107,7 +107,7 @@ fn copied_blocks(image: &Image, claims: &[u8], names: &Regex) -> Result<Vec<Valu
         block
     };
     let mut functions = Vec::new();
-    for fragment in Claims::parse(claims)?.fragments.iter().filter(|fragment| fragment.function != Addr(0)) {
+    for fragment in AddressMap::parse(map)?.fragments.iter().filter(|fragment| fragment.function != Addr(0)) {
         let name = symbols.get(&fragment.span.start).or(symbols.get(&fragment.function));
         let name = String::from_utf8_lossy(name.copied().unwrap_or_default());
         if names.is_match(&name) {

@@ -66,11 +66,11 @@ impl Report {
             .with_context(|| input.name())?;
 
         progress.phase("link");
-        let (stats, sharers) = (&plan.stats.clone(), &plan.folded());
+        let (stats, folded) = (&plan.stats.clone(), &plan.folded());
         let bytes = analyzed.write(plan).with_context(|| input.name())?;
         progress.phase("write");
         let output = &Image::parse(&bytes)?;
-        let subject = Subject { name, program: &analyzed.program, profile: &settled.functions, output, stats, sharers };
+        let subject = Subject { name, program: &analyzed.program, profile: &settled.functions, output, stats, folded };
         Ok(page.add_file(&subject, self.max_size)?)
     }
 }

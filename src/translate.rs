@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use hotfold_base::{Addr, hex};
 use hotfold_debug::original_address;
 
-use crate::debug::claims_of;
+use crate::debug::address_map_of;
 use crate::files::Input;
 
 /// Addresses of an output, as its original has them.
@@ -21,11 +21,11 @@ pub struct Translated {
 /// A return address belongs to the call before it, whose copy need not be followed by what followed the original.
 pub fn translate(output: &Path, addresses: &[u64], are_return_addresses: bool) -> Result<Translated> {
     let output = Input::open(output)?;
-    let claims = claims_of(&output.image()?).with_context(|| output.name())?;
+    let map = address_map_of(&output.image()?).with_context(|| output.name())?;
     let step = i64::from(are_return_addresses);
     let frames = addresses.iter().map(|&addr| {
-        let original = original_address(&claims, Addr(addr).offset(-step)).with_context(|| output.name())?;
+        let original = original_address(&map, Addr(addr).offset(-step)).with_context(|| output.name())?;
         Ok([original.addr].into_iter().chain(original.inlined_at).map(|addr| addr.offset(step).0).collect())
     });
-    Ok(Translated { original_id: hex(claims.original_id), frames: frames.collect::<Result<_>>()? })
+    Ok(Translated { original_id: hex(map.original_id), frames: frames.collect::<Result<_>>()? })
 }

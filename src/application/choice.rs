@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use hotfold_bundle::{Bundle, Draft, Fingerprint, Untuned, backup_of};
 use hotfold_elf::Image;
 
-use crate::debug::claims_of;
+use crate::debug::address_map_of;
 use crate::files::Input;
 use crate::survey::{BusyFile, Shares};
 
@@ -137,10 +137,10 @@ fn is_loader(path: &Path) -> bool {
 
 /// If the file at `path` is an installed output, a copy of what it was made from: its backup, or the older bundle's.
 fn exact_original(image: &Image, path: &Path, current: &Fingerprint, previous: Option<&Bundle>) -> Option<PathBuf> {
-    let claims = claims_of(image).ok()?;
+    let map = address_map_of(image).ok()?;
     let is_its_original = |copy: &PathBuf| {
         let identity = Input::open(copy).ok().and_then(|copy| Some(copy.image().ok()?.identity().into_owned()));
-        identity.is_some_and(|identity| identity == claims.original_id)
+        identity.is_some_and(|identity| identity == map.original_id)
     };
     let stored = previous.and_then(|bundle| {
         let entry = bundle.files().iter().find(|entry| entry.tuned == *current || entry.earlier.contains(current))?;

@@ -12,11 +12,11 @@ use hotfold_base::hex;
 use hotfold_elf::Image;
 use hotfold_formats::{SampledFile, Tally};
 use hotfold_profile::locate;
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 
 use super::evidence::{Lifetime, OnDisk};
 use super::sources::collect_files;
-use crate::debug::claims_of;
+use crate::debug::address_map_of;
 use crate::files::Input;
 
 /// A binary as it ran: an output of hotfold or BOLT, or another build.
@@ -169,7 +169,7 @@ impl<'a> Finder<'a> {
     }
 
     fn original_id(&self, found: Found) -> Option<Vec<u8>> {
-        let of_output = |image: &Image| claims_of(image).ok().map(|claims| claims.original_id.to_vec());
+        let of_output = |image: &Image| address_map_of(image).ok().map(|map| map.original_id.to_vec());
         self.with_image(found, of_output)?.or_else(|| self.identity(found))
     }
 
@@ -213,7 +213,7 @@ impl<'a> Finder<'a> {
     fn visit(&mut self, path: PathBuf, name: &Path, seen_as: Option<&Path>) -> Option<()> {
         let file = self.visited.insert(path.clone()).then(|| open_binary(&path).ok())??;
         let (image, mut on_disk) = (file.image().ok()?, OnDisk::at(&path)?);
-        let is_output = image.section(Claims::SECTION).is_some();
+        let is_output = image.section(AddressMap::SECTION).is_some();
         let is_akin = image.machine == self.target.machine && image.is_library() == self.target.is_library();
         let is_target = !is_output && is_akin && image.identity() == self.target.identity();
         if !(is_target || is_akin && (is_output || has_same_stem(name, self.target_path))) {

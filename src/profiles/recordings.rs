@@ -7,12 +7,12 @@ use hotfold_base::hex;
 use hotfold_formats::{DropReason, Dropped, Recording, SampledFile, Tally};
 use hotfold_profile::{Kind, Prior, translation};
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, Claims};
+use hotfold_records::{AddressMap, BlockCounts};
 
 use super::addresses::{Addresses, add_weighted};
 use super::deployed::{Deployed, Finder, Found};
 use super::sources::Source;
-use crate::debug::claims_of;
+use crate::debug::address_map_of;
 use crate::files::Input;
 
 /// How many of a recording's files a message lists.
@@ -102,21 +102,21 @@ fn are_neighbours(a: &SampledFile, b: &SampledFile) -> bool {
 /// Whether `output` is an optimized kernel, which alone does not hold its original, and `other` is that original.
 fn was_made_from(output: &Deployed, other: &Deployed) -> bool {
     let (Ok(output), Ok(other)) = (output.file.image(), other.file.image()) else { return false };
-    output.is_kernel() && claims_of(&output).is_ok_and(|claims| claims.original_id == &*other.identity())
+    output.is_kernel() && address_map_of(&output).is_ok_and(|map| map.original_id == &*other.identity())
 }
 
 fn attribute(binary: &Deployed, all: &[Deployed], target: &mut Addresses) -> Result<()> {
     let Deployed { file, tally, .. } = binary;
     let image = file.image()?;
-    let claims = image.section(Claims::SECTION).map(|section| Claims::parse(image.contents(section)));
-    let claims = claims.transpose().with_context(|| file.name())?;
-    let translated = |program: &Program| claims.as_ref().map(|claims| translation::from_copies(tally, claims, program));
+    let map = image.section(AddressMap::SECTION).map(|section| AddressMap::parse(image.contents(section)));
+    let map = map.transpose().with_context(|| file.name())?;
+    let translated = |program: &Program| map.as_ref().map(|map| translation::from_copies(tally, map, program));
     let prior = image.section(BlockCounts::SECTION).filter(|_| !tally.samples.is_empty());
     let prior =
         prior.map(|section| BlockCounts::parse(image.contents(section))).transpose().with_context(|| file.name())?;
-    let prior = prior.zip(claims.as_ref()).map(|(counts, claims)| Prior::new(counts, claims));
-    let own: Option<Tally> = match &claims {
-        Some(claims) if claims.original_id == &*target.program.image.identity() => translated(target.program),
+    let prior = prior.zip(map.as_ref()).map(|(counts, map)| Prior::new(counts, map));
+    let own: Option<Tally> = match &map {
+        Some(map) if map.original_id == &*target.program.image.identity() => translated(target.program),
         None if translation::is_bolt_output_of(&image, target.program.image) => {
             Some(translation::from_bolt(tally, &image, target.program.image).with_context(|| file.name())?)
         }

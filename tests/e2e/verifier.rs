@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Reader, Span};
 use hotfold_elf::unwind::{Fde, Frames};
 use hotfold_elf::{Image, abi};
 use hotfold_isa::{Code, Flow, Insn, Isa, Reference, Target};
-use hotfold_records::{Claim, ClaimKind, Claims, EditKind, OwnTable};
+use hotfold_records::{AddressMap, EditKind, OwnTable, Run, RunKind};
 use hotfold_verify::{Error, Rule, verify};
 
 use crate::kit::{Elf, Program, Trial, compile, read, trial, write};
@@ -18,7 +18,9 @@ pub fn tests() -> Vec<Trial> {
     ];
     for machine in ["x86_64", "aarch64"] {
         trials.push(trial(format!("verifier::damage_is_found::{machine}"), move || damage_is_found(machine)));
-        trials.push(trial(format!("verifier::only_twins_share_a_copy::{machine}"), move || twins_are_checked(machine)));
+        trials.push(trial(format!("verifier::only_identical_functions_are_folded::{machine}"), move || {
+            folding_is_checked(machine)
+        }));
     }
     trials
 }
@@ -30,14 +32,14 @@ fn damage_is_found(machine: &str) {
         let pair = Pair::read(&program, output);
         let report = verify(&pair.input(), &pair.output()).unwrap();
         assert!(report.fragments >= 4 && report.instructions > 50 && report.edits >= 4, "{report:?}");
-        for damage in [control_flow, references, tables, unwind_data, handlers, stray_bytes, headers, claims] {
+        for damage in [control_flow, references, tables, unwind_data, handlers, stray_bytes, headers, address_map] {
             damage(&pair);
         }
     }
     let pair = Pair::read(&program, &instrumented);
     // A counter may change to another counter, and a probe may give its site any number.
-    pair.assert_flips_break(pair.claim("choose", ClaimKind::Counter).span, 16, |rule| rule == Rule::Access);
-    pair.assert_flips_break(pair.claim("choose", ClaimKind::TargetProbe).span, 40, |rule| rule == Rule::Subroutine);
+    pair.assert_flips_break(pair.run("choose", RunKind::Counter).span, 16, |rule| rule == Rule::Access);
+    pair.assert_flips_break(pair.run("choose", RunKind::TargetProbe).span, 40, |rule| rule == Rule::Subroutine);
 }
 
 fn is_successor(rule: Rule) -> bool {
@@ -47,11 +49,11 @@ fn is_successor(rule: Rule) -> bool {
 fn control_flow(pair: &Pair) {
     let redirect = pair.edit(|kind| kind == EditKind::Redirect).unwrap();
     let call = pair.copied("guarded", |insn| insn.flow == Flow::Call);
-    for span in [pair.claim("choose", ClaimKind::Branch).span, call, redirect] {
+    for span in [pair.run("choose", RunKind::Branch).span, call, redirect] {
         // A target may move to a jump or to padding that leads to the same place.
         pair.assert_flips_break(span, 2, is_successor);
     }
-    let jump = pair.claim("choose", ClaimKind::Jump).span;
+    let jump = pair.run("choose", RunKind::Jump).span;
     assert_eq!(pair.verdict(jump.start, &pair.jump(jump, jump.start)), Some(Rule::NoProgress));
     assert_eq!(pair.verdict(redirect.start, &pair.jump(redirect, redirect.start)), Some(Rule::NoProgress));
 }
@@ -74,7 +76,7 @@ fn tables(pair: &Pair) {
     let neighbour = pair.output().read(Span::sized(entry.end, 4)).unwrap();
     assert!(pair.verdict(entry.start, neighbour).is_some_and(is_successor));
     if own.is_some() {
-        pair.assert_every_flip_breaks(pair.claim("choose", ClaimKind::Lookup).span, |rule| rule == Rule::Target);
+        pair.assert_every_flip_breaks(pair.run("choose", RunKind::Lookup).span, |rule| rule == Rule::Target);
     }
 }
 
@@ -103,10 +105,10 @@ fn stray_bytes(pair: &Pair) {
         let end = pair.output().section(name).unwrap().span().end;
         pair.assert_every_flip_breaks(Span::sized(end.offset(-1), 1), |rule| rule == Rule::Changed);
     }
-    let fragments = pair.claims().fragments;
+    let fragments = pair.map().fragments;
     let gap = fragments.windows(2).find(|pair| pair[0].span.end < pair[1].span.start);
     if let Some([before, _]) = gap {
-        pair.assert_every_flip_breaks(Span::sized(before.span.end, 1), |rule| rule == Rule::Unclaimed);
+        pair.assert_every_flip_breaks(Span::sized(before.span.end, 1), |rule| rule == Rule::Unmapped);
     }
 }
 
@@ -121,11 +123,11 @@ fn headers(pair: &Pair) {
     pair.assert_every_flip_breaks(first_value, |rule| rule == Rule::Dynamic);
 }
 
-/// The claims are held to the bytes as much as the bytes to the claims.
-fn claims(pair: &Pair) {
-    let fragments = pair.claims().fragments;
+/// The address map is held to the bytes as much as the bytes to the map.
+fn address_map(pair: &Pair) {
+    let fragments = pair.map().fragments;
     let fragment = fragments.iter().find(|fragment| fragment.function == pair.function("add")).unwrap();
-    pair.assert_every_flip_breaks(Span::sized(pair.address_of(fragment.encoded_claims), 3), |rule| {
+    pair.assert_every_flip_breaks(Span::sized(pair.address_of(fragment.encoded_runs), 3), |rule| {
         rule == Rule::Instruction
     });
 }
@@ -148,15 +150,15 @@ fn changed_flags_are_found() {
     const SET_IF_EQUAL: [u8; 3] = [0x0f, 0x94, 0xc0];
     let program = compile("every_claim.cc", "");
     let mut pair = Pair::read(&program, &program.rewrite("instrument", &[]));
-    let claims = pair.claims_of("choose");
-    let is_exposed = |both: &&[Claim]| {
-        let is_bare_increment = both[0].kind == ClaimKind::Counter && both[0].span.len() == 7;
+    let runs = pair.runs_of("choose");
+    let is_exposed = |both: &&[Run]| {
+        let is_bare_increment = both[0].kind == RunKind::Counter && both[0].span.len() == 7;
         is_bare_increment
-            && both[1].kind == ClaimKind::Copy
+            && both[1].kind == RunKind::Copy
             && pair.insns(&both[1])[0].len >= 3
             && pair.is_unedited(both[1].of)
     };
-    let copy = claims.windows(2).find(is_exposed).unwrap()[1];
+    let copy = runs.windows(2).find(is_exposed).unwrap()[1];
     let mut reader = SET_IF_EQUAL.to_vec();
     reader.resize(pair.insns(&copy)[0].len.into(), 0x90);
     pair.put_in_original(copy.of, &reader);
@@ -175,10 +177,10 @@ fn a_branch_into_a_redirect_is_found() {
 fn an_inlined_frame_is_checked() {
     let program = compile("shortcuts.c", "");
     let mut pair = Pair::read(&program, &program.tuned(&[]));
-    let claims = pair.claims_of("caller");
-    let slots: Vec<_> = claims.iter().filter(|claim| claim.kind == ClaimKind::Slot).collect();
-    let call = pair.claim("caller", ClaimKind::Call);
-    assert!(slots.len() == 2 && call.depth == 16, "{claims:#?}");
+    let runs = pair.runs_of("caller");
+    let slots: Vec<_> = runs.iter().filter(|run| run.kind == RunKind::Slot).collect();
+    let call = pair.run("caller", RunKind::Call);
+    assert!(slots.len() == 2 && call.depth == 16, "{runs:#?}");
     // Any register may be pushed.
     pair.assert_flips_break(slots[0].span, 3, |rule| rule == Rule::Access);
     // A scale or an extension for an index that is not there changes nothing.
@@ -189,11 +191,10 @@ fn an_inlined_frame_is_checked() {
     pair.assert_flips_break(rows, 2, |rule| matches!(rule, Rule::UnwindRow(_)));
 
     // The callee's `lea` becomes a load from its frame, in every place.
-    let copies = claims.iter().filter(|claim| claim.kind == ClaimKind::Copy && claim.depth > 0);
-    let mut insns =
-        copies.flat_map(|claim| pair.insns(claim).into_iter().map(|insn| (claim.original(insn.addr), insn)));
+    let copies = runs.iter().filter(|run| run.kind == RunKind::Copy && run.depth > 0);
+    let mut insns = copies.flat_map(|run| pair.insns(run).into_iter().map(|insn| (run.original(insn.addr), insn)));
     let (old, new) = insns.find(|(old, insn)| insn.len == 4 && pair.is_unedited(*old)).unwrap();
-    let own = pair.claims_of("framed").into_iter().find(|it| Span::sized(it.of, it.span.len()).contains(old)).unwrap();
+    let own = pair.runs_of("framed").into_iter().find(|it| Span::sized(it.of, it.span.len()).contains(old)).unwrap();
     for (offset, verdict) in [(0, None), (8, Some(Rule::Access)), (16, None), (0xfc, Some(Rule::Access))] {
         let load = [0x8b, 0x44, 0x24, offset];
         pair.put_in_original(old, &load);
@@ -202,11 +203,11 @@ fn an_inlined_frame_is_checked() {
     }
 }
 
-fn twins_are_checked(machine: &str) {
+fn folding_is_checked(machine: &str) {
     let program = compile("shortcuts.c", machine);
     let optimized = program.tuned(&[]);
     let mut pair = Pair::read(&program, &optimized);
-    assert!(pair.claims_of("seldom").is_empty());
+    assert!(pair.runs_of("seldom").is_empty());
     let names = Elf::read(&optimized.file).symbols("seldom");
     assert!(names.iter().any(|name| name.start == pair.fragment("often").start.0), "{names:x?}");
 
@@ -214,10 +215,10 @@ fn twins_are_checked(machine: &str) {
     let retargeted = pair.edit(|kind| kind == EditKind::Retarget).unwrap();
     pair.assert_flips_break(retargeted, 2, is_successor);
 
-    let sharer = pair.old.symbol("seldom");
-    for addr in (sharer.start..sharer.end).map(Addr) {
+    let folded = pair.old.symbol("seldom");
+    for addr in (folded.start..folded.end).map(Addr) {
         let byte = pair.input().bytes_from(addr)[0];
-        let is_edited = pair.claims().edits.iter().any(|edit| edit.span().contains(addr));
+        let is_edited = pair.map().edits.iter().any(|edit| edit.span().contains(addr));
         if !is_edited {
             pair.put_in_original(addr, &[byte ^ 0x10]);
             assert!(pair.verdict(addr, &[byte ^ 0x10]).is_some_and(is_successor), "at {addr}");
@@ -254,9 +255,9 @@ impl Pair {
         hotfold_isa::for_machine(self.input().machine)
     }
 
-    fn claims(&self) -> Claims<'_> {
+    fn map(&self) -> AddressMap<'_> {
         let output = self.output();
-        Claims::parse(output.contents(output.section(Claims::SECTION).unwrap())).unwrap()
+        AddressMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap()
     }
 
     fn function(&self, name: &str) -> Addr {
@@ -264,38 +265,38 @@ impl Pair {
     }
 
     fn fragment(&self, name: &str) -> Span {
-        self.claims().fragments.iter().find(|fragment| fragment.function == self.function(name)).unwrap().span
+        self.map().fragments.iter().find(|fragment| fragment.function == self.function(name)).unwrap().span
     }
 
-    fn claims_of(&self, name: &str) -> Vec<Claim> {
-        let fragments = self.claims().fragments.into_iter().filter(|fragment| fragment.function == self.function(name));
-        fragments.flat_map(|fragment| fragment.claims().unwrap()).collect()
+    fn runs_of(&self, name: &str) -> Vec<Run> {
+        let fragments = self.map().fragments.into_iter().filter(|fragment| fragment.function == self.function(name));
+        fragments.flat_map(|fragment| fragment.runs().unwrap()).collect()
     }
 
     #[track_caller]
-    fn claim(&self, function: &str, kind: ClaimKind) -> Claim {
-        self.claims_of(function).into_iter().find(|claim| claim.kind == kind).unwrap()
+    fn run(&self, function: &str, kind: RunKind) -> Run {
+        self.runs_of(function).into_iter().find(|run| run.kind == kind).unwrap()
     }
 
-    fn insns(&self, claim: &Claim) -> Vec<Insn> {
+    fn insns(&self, run: &Run) -> Vec<Insn> {
         let mut insns = Vec::new();
-        self.isa().decode(self.output().read(claim.span).unwrap(), claim.span.start, &mut insns);
+        self.isa().decode(self.output().read(run.span).unwrap(), run.span.start, &mut insns);
         insns
     }
 
     /// The first copied instruction of `function` that is `wanted`.
     #[track_caller]
     fn copied(&self, function: &str, wanted: impl Fn(&Insn) -> bool) -> Span {
-        let copies = self.claims_of(function).into_iter().filter(|claim| claim.kind == ClaimKind::Copy);
-        copies.flat_map(|claim| self.insns(&claim)).find(wanted).unwrap().span()
+        let copies = self.runs_of(function).into_iter().filter(|run| run.kind == RunKind::Copy);
+        copies.flat_map(|run| self.insns(&run)).find(wanted).unwrap().span()
     }
 
     fn edit(&self, wanted: impl Fn(EditKind) -> bool) -> Option<Span> {
-        self.claims().edits.iter().find(|edit| wanted(edit.kind)).map(|edit| edit.span())
+        self.map().edits.iter().find(|edit| wanted(edit.kind)).map(|edit| edit.span())
     }
 
     fn is_unedited(&self, addr: Addr) -> bool {
-        !self.claims().edits.iter().any(|edit| edit.span().overlaps(Span::sized(addr, 16)))
+        !self.map().edits.iter().any(|edit| edit.span().overlaps(Span::sized(addr, 16)))
     }
 
     fn fde(&self, addr: Addr) -> Fde<'_> {

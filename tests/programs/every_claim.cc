@@ -1,4 +1,4 @@
-// Small, and gives an output every kind of claim and edit.
+// Small, and gives an output every kind of run and edit.
 #include <cstdio>
 
 #define WHOLE extern "C" __attribute__((noipa))

@@ -1,7 +1,7 @@
 //! From addresses of an output back to those of its original.
 
 use hotfold_base::{Addr, Span};
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 
 use crate::error::Result;
 
@@ -14,12 +14,12 @@ pub struct Original {
 }
 
 /// Any address outside the copies stands for itself, and so does one in a generated routine.
-pub fn original_address(claims: &Claims, addr: Addr) -> Result<Original> {
-    let fragment = Span::find(&claims.fragments, addr, |fragment| fragment.span).map(|index| &claims.fragments[index]);
-    for claim in fragment.filter(|fragment| fragment.function != Addr(0)).into_iter().flat_map(|it| it.cursor()) {
-        let claim = claim?.in_backtraces();
-        if claim.span.contains(addr) {
-            return Ok(Original { addr: claim.original(addr), inlined_at: claim.inlined_at });
+pub fn original_address(map: &AddressMap, addr: Addr) -> Result<Original> {
+    let fragment = Span::find(&map.fragments, addr, |fragment| fragment.span).map(|index| &map.fragments[index]);
+    for run in fragment.filter(|fragment| fragment.function != Addr(0)).into_iter().flat_map(|it| it.cursor()) {
+        let run = run?.in_backtraces();
+        if run.span.contains(addr) {
+            return Ok(Original { addr: run.original(addr), inlined_at: run.inlined_at });
         }
     }
     Ok(Original { addr, inlined_at: None })

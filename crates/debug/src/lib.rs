@@ -1,4 +1,4 @@
-//! Makes debug information describe an output of hotfold, from the original's debug sections and the claims alone.
+//! Makes debug information describe an output of hotfold, from the original's debug sections and the address map alone.
 
 // gimli spells its constants as the DWARF standard does.
 #![allow(non_upper_case_globals)]
@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 
 pub use self::addresses::{Original, original_address};
 pub use self::error::Error;
@@ -31,7 +31,7 @@ use self::moves::Moves;
 pub use self::probes::probe_notes;
 use self::sections::{Kind, Sections};
 pub use self::source_profile::source_profile;
-use self::splice::Layout;
+use self::splice::SplicedOffsets;
 use self::split::{Package, SplitUnit};
 
 /// Debug sections that hold neither code addresses nor offsets that could change.
@@ -55,14 +55,14 @@ pub struct Paths<'p> {
     pub split_units: &'p Path,
 }
 
-/// The debug information for the output that has these `claims`, given that of its `original`.
+/// The debug information for the output that has this `map`, given that of its `original`.
 ///
 /// `warn` hears of each section that has to be left out. After an error, none of them may be used.
 pub fn update<'a>(
     mut stored: Vec<Unloaded<'a>>,
     original: &Image,
     paths: Paths,
-    claims: &Claims,
+    map: &AddressMap,
     warn: &mut dyn FnMut(String),
 ) -> Result<Updated<'a>> {
     stored.retain(|section| {
@@ -81,12 +81,12 @@ pub fn update<'a>(
     let package = Package::beside(paths.input).inspect_err(&mut unsplit);
     let load = |package| split::load(&sections, Option::as_ref(package), paths).inspect_err(unsplit).ok();
     let mut split = package.as_ref().ok().and_then(load).unwrap_or_default();
-    let mut splices = update::splices(&sections, &mut split, &Moves::new(original, claims)?, warn)?;
+    let mut splices = update::splices(&sections, &mut split, &Moves::new(original, map)?, warn)?;
     let (package, split_files) = match split.iter().any(|unit| unit.new_file.is_none()) {
         true => (split::pack(split)?, Vec::new()),
         false => (Vec::new(), split.into_iter().filter_map(SplitUnit::into_file).collect()),
     };
-    let layout = Layout::new(&sections, &mut splices)?;
+    let layout = SplicedOffsets::new(&sections, &mut splices)?;
     let (mut changed, record) =
         (splice::apply(&sections, &sections.dwarf(), splices, &layout)?, undo::record(&sections, &layout));
     // Another rewrite of the output starts from these as hotfold compresses them, and must give the same bytes.

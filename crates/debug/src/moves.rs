@@ -1,9 +1,9 @@
-//! What the claims say about addresses: which old code each run of new code stands for.
+//! What the address map says: which old code each run of new code stands for.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
 use hotfold_isa::{Flow, Insn, Isa, Role};
-use hotfold_records::{Claim, ClaimKind, Claims, EditKind, Fragment};
+use hotfold_records::{AddressMap, EditKind, Fragment, Run, RunKind};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
@@ -22,17 +22,17 @@ pub(crate) struct Moves<'a> {
 
 /// New code, and the old code that it stands for: byte for byte if they are as long, else all of it for one address.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Piece {
+pub(crate) struct Mapping {
     pub new: Span,
     pub old: Span,
     /// Whether it does the old code's work. Counters, padding and added jumps merely share its state.
     pub is_copy: bool,
     pub inlined_at: Option<Span>,
-    /// Whether it is where a debugger should stop for a call, whose work lies in other pieces.
-    pub is_landmark: bool,
+    /// Whether it is where a debugger should stop for a call, whose work lies in other mappings.
+    pub is_breakpoint_site: bool,
 }
 
-impl Piece {
+impl Mapping {
     /// The new addresses of the part of `old` that it stands for, which must not be empty.
     pub fn translate(&self, old: Span) -> Span {
         if self.old.len() != self.new.len() {
@@ -53,11 +53,11 @@ pub(crate) fn last_byte(span: Span) -> Span {
 }
 
 impl<'a> Moves<'a> {
-    pub fn new(original: &'a Image<'a>, claims: &Claims<'a>) -> Result<Self> {
+    pub fn new(original: &'a Image<'a>, map: &AddressMap<'a>) -> Result<Self> {
         let isa = hotfold_isa::for_machine(original.machine);
-        let mut fragments: Vec<_> = claims.fragments.iter().copied().filter(|f| f.function != Addr(0)).collect();
+        let mut fragments: Vec<_> = map.fragments.iter().copied().filter(|f| f.function != Addr(0)).collect();
         fragments.sort_by_key(|fragment| fragment.function);
-        let jumps = claims.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span());
+        let jumps = map.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span());
         Ok(Self { original, isa, code: original.code(), fragments, jumps: jumps.collect() })
     }
 
@@ -86,53 +86,52 @@ impl<'a> Moves<'a> {
 
     /// The addresses of the code that was inlined somewhere, ascending.
     pub fn inlined(&self) -> Vec<Addr> {
-        let claims =
-            self.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|claim| claim.ok()));
+        let runs = self.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|run| run.ok()));
         let mut inlined: Vec<_> =
-            claims.filter(|claim| claim.in_backtraces().inlined_at.is_some()).map(|claim| claim.of).collect();
+            runs.filter(|run| run.in_backtraces().inlined_at.is_some()).map(|run| run.of).collect();
         inlined.sort_unstable();
         inlined.dedup();
         inlined
     }
 
     /// In the order of the new code, which they cover. `is_own` says whether an address belongs to the function.
-    pub fn pieces(&self, fragment: &Fragment, is_own: impl Fn(Addr) -> bool) -> Result<Vec<Piece>> {
-        let (mut pieces, mut scratch) = (Vec::<Piece>::new(), Vec::new());
-        for claim in fragment.claims()?.into_iter().map(Claim::in_backtraces) {
-            let inlined_at = claim.inlined_at.map(|call| self.decode(call, &mut scratch).0);
-            let is_landmark = claim.kind == ClaimKind::Landmark;
-            let piece = |new, old, is_copy| Piece { new, old, is_copy, inlined_at, is_landmark };
-            let (new, point) = (claim.span, Span::sized(claim.of, 1));
-            let is_foreign = inlined_at.is_none() && !is_own(claim.of);
-            match self.copied(&claim, &mut scratch).filter(|_| !is_foreign || claim.kind != ClaimKind::Jump) {
-                Some(old) if old.len() == new.len() || old.len() == 1 => pieces.push(piece(new, old, true)),
+    pub fn mappings(&self, fragment: &Fragment, is_own: impl Fn(Addr) -> bool) -> Result<Vec<Mapping>> {
+        let (mut mappings, mut scratch) = (Vec::<Mapping>::new(), Vec::new());
+        for run in fragment.runs()?.into_iter().map(Run::in_backtraces) {
+            let inlined_at = run.inlined_at.map(|call| self.decode(call, &mut scratch).0);
+            let is_breakpoint_site = run.kind == RunKind::BreakpointSite;
+            let mapping = |new, old, is_copy| Mapping { new, old, is_copy, inlined_at, is_breakpoint_site };
+            let (new, point) = (run.span, Span::sized(run.of, 1));
+            let is_foreign = inlined_at.is_none() && !is_own(run.of);
+            match self.copied(&run, &mut scratch).filter(|_| !is_foreign || run.kind != RunKind::Jump) {
+                Some(old) if old.len() == new.len() || old.len() == 1 => mappings.push(mapping(new, old, true)),
                 // The end of a call must stand for the end of its original, since frames are looked up there.
                 Some(old) => {
                     let rest = new.start + self.isa.conventions().instruction_align;
-                    pieces.push(piece(Span::new(new.start, rest), point, true));
-                    pieces.extend((rest < new.end).then(|| piece(Span::new(rest, new.end), last_byte(old), true)));
+                    mappings.push(mapping(Span::new(new.start, rest), point, true));
+                    mappings.extend((rest < new.end).then(|| mapping(Span::new(rest, new.end), last_byte(old), true)));
                 }
                 // An added jump belongs to the code before it. One that leaves for another function still runs in this
                 // one, and one that leads to a scope must not open it: a breakpoint there would stop twice.
-                None if is_foreign || claim.kind == ClaimKind::Jump && inlined_at.is_none() && !pieces.is_empty() => {
-                    let before = pieces.last().map_or(Span::sized(fragment.function, 1), |last| last.in_caller().old);
-                    pieces.push(piece(new, last_byte(before), false));
+                None if is_foreign || run.kind == RunKind::Jump && inlined_at.is_none() && !mappings.is_empty() => {
+                    let before = mappings.last().map_or(Span::sized(fragment.function, 1), |last| last.in_caller().old);
+                    mappings.push(mapping(new, last_byte(before), false));
                 }
-                None => pieces.push(piece(new, point, false)),
+                None => mappings.push(mapping(new, point, false)),
             }
         }
-        Ok(pieces)
+        Ok(mappings)
     }
 
-    /// The old instructions whose work the claim does.
-    fn copied(&self, claim: &Claim, scratch: &mut Vec<Insn>) -> Option<Span> {
-        match claim.kind {
-            ClaimKind::Copy => Some(Span::sized(claim.of, claim.span.len())),
-            ClaimKind::Padding | ClaimKind::Counter | ClaimKind::TargetProbe | ClaimKind::Slot => None,
-            ClaimKind::Jump => Some(self.decode(claim.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
+    /// The old instructions whose work the run does.
+    fn copied(&self, run: &Run, scratch: &mut Vec<Insn>) -> Option<Span> {
+        match run.kind {
+            RunKind::Copy => Some(Span::sized(run.of, run.span.len())),
+            RunKind::Padding | RunKind::Counter | RunKind::TargetProbe | RunKind::Slot => None,
+            RunKind::Jump => Some(self.decode(run.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
             // It starts the work of a call, but nothing returns to its end.
-            ClaimKind::Guard | ClaimKind::Landmark => Some(Span::sized(claim.of, 1)),
-            _ => Some(self.decode(claim.of, scratch).0),
+            RunKind::PromotionTest | RunKind::BreakpointSite => Some(Span::sized(run.of, 1)),
+            _ => Some(self.decode(run.of, scratch).0),
         }
     }
 
@@ -150,52 +149,54 @@ pub(crate) type Spans = SmallVec<[Span; 2]>;
 /// From old addresses to new ones. An old address may have any number of them.
 pub(crate) struct Translation {
     /// Sorted by their old start.
-    pieces: Vec<Piece>,
-    /// For each piece, the highest old end up to it.
+    mappings: Vec<Mapping>,
+    /// For each mapping, the highest old end up to it.
     reach: Vec<Addr>,
 }
 
 impl Translation {
-    pub fn new(pieces: impl Iterator<Item = Piece>) -> Self {
-        let mut pieces: Vec<_> = pieces.collect();
-        pieces.sort_unstable_by_key(|piece| (piece.old.start, piece.new.start));
-        let reach = pieces.iter().scan(Addr(0), |reach, piece| {
-            *reach = piece.old.end.max(*reach);
+    pub fn new(mappings: impl Iterator<Item = Mapping>) -> Self {
+        let mut mappings: Vec<_> = mappings.collect();
+        mappings.sort_unstable_by_key(|mapping| (mapping.old.start, mapping.new.start));
+        let reach = mappings.iter().scan(Addr(0), |reach, mapping| {
+            *reach = mapping.old.end.max(*reach);
             Some(*reach)
         });
-        Self { reach: reach.collect(), pieces }
+        Self { reach: reach.collect(), mappings }
     }
 
     /// From the lowest old address to the highest.
     pub fn extent(&self) -> Span {
-        self.pieces
+        self.mappings
             .first()
             .zip(self.reach.last())
             .map_or(Span::default(), |(first, &end)| Span::new(first.old.start, end))
     }
 
-    pub fn pieces_over(&self, old: Span) -> impl Iterator<Item = &Piece> {
+    pub fn mappings_over(&self, old: Span) -> impl Iterator<Item = &Mapping> {
         let first =
-            if old.is_empty() { self.pieces.len() } else { self.reach.partition_point(|&end| end <= old.start) };
-        let pieces = self.pieces[first..].iter();
-        pieces.take_while(move |piece| piece.old.start < old.end).filter(move |piece| piece.old.end > old.start)
+            if old.is_empty() { self.mappings.len() } else { self.reach.partition_point(|&end| end <= old.start) };
+        let mappings = self.mappings[first..].iter();
+        mappings
+            .take_while(move |mapping| mapping.old.start < old.end)
+            .filter(move |mapping| mapping.old.end > old.start)
     }
 
     /// All new code that stands for any of `old`, ascending and merged.
     pub fn spans(&self, old: &[Span]) -> Spans {
-        let new = old.iter().flat_map(|&old| self.pieces_over(old).map(move |piece| piece.translate(old)));
+        let new = old.iter().flat_map(|&old| self.mappings_over(old).map(move |mapping| mapping.translate(old)));
         merged(new.collect())
     }
 
     /// The copies of the byte at `old`.
     pub fn copies(&self, old: Addr) -> impl Iterator<Item = Span> {
         let old = Span::sized(old, 1);
-        self.pieces_over(old).filter(|piece| piece.is_copy).map(move |piece| piece.translate(old))
+        self.mappings_over(old).filter(|mapping| mapping.is_copy).map(move |mapping| mapping.translate(old))
     }
 
     /// Where control enters for the instruction at `old`.
     pub fn entry(&self, old: Addr) -> Option<Addr> {
-        let standing = || self.pieces_over(Span::sized(old, 1)).map(|piece| piece.translate(Span::sized(old, 1)));
+        let standing = || self.mappings_over(Span::sized(old, 1)).map(|mapping| mapping.translate(Span::sized(old, 1)));
         self.copies(old).chain(standing()).next().map(|span| span.start)
     }
 }
@@ -221,19 +222,21 @@ mod tests {
         let mut random = Random::new(3);
         for _ in 0..200 {
             let mut below = |bound| random.below(bound) as u64;
-            let (mut pieces, mut end) = (Vec::new(), Addr(1000));
+            let (mut mappings, mut end) = (Vec::new(), Addr(1000));
             for _ in 0..below(12) {
                 let new = Span::sized(end, 1 + below(9));
                 let old = Span::sized(Addr(below(50)), if below(3) == 0 { 1 } else { new.len() });
-                pieces.push(Piece { new, old, is_copy: true, inlined_at: None, is_landmark: false });
+                mappings.push(Mapping { new, old, is_copy: true, inlined_at: None, is_breakpoint_site: false });
                 end = new.end;
             }
             let old = Span::sized(Addr(below(50)), 1 + below(20));
-            let spans = Translation::new(pieces.iter().copied()).spans(&[old]);
+            let spans = Translation::new(mappings.iter().copied()).spans(&[old]);
             assert!(spans.is_sorted_by(|lower, higher| lower.end < higher.start));
-            for (piece, offset) in pieces.iter().flat_map(|piece| (0..piece.new.len()).map(move |at| (piece, at))) {
-                let original = piece.old.start + offset.min(piece.old.len() - 1);
-                assert_eq!(spans.iter().any(|span| span.contains(piece.new.start + offset)), old.contains(original));
+            for (mapping, offset) in
+                mappings.iter().flat_map(|mapping| (0..mapping.new.len()).map(move |at| (mapping, at)))
+            {
+                let original = mapping.old.start + offset.min(mapping.old.len() - 1);
+                assert_eq!(spans.iter().any(|span| span.contains(mapping.new.start + offset)), old.contains(original));
             }
         }
     }

@@ -3,16 +3,20 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::write::Unloaded;
 use hotfold_elf::{Image, Probe};
-use hotfold_records::{ClaimKind, Claims};
+use hotfold_records::{AddressMap, RunKind};
 use rayon::prelude::*;
 
 use crate::addresses::original_address;
 use crate::error::Result;
 
-/// The notes for the output that has these `claims`; none if `input` has no probes.
+/// The notes for the output that has this `map`; none if `input` has no probes.
 ///
-/// `earlier` are the claims of `input`, if that is an output too.
-pub fn probe_notes<'a>(input: &Image<'a>, earlier: Option<&Claims>, claims: &Claims) -> Result<Option<Unloaded<'a>>> {
+/// `earlier` is the address map of `input`, if that is an output too.
+pub fn probe_notes<'a>(
+    input: &Image<'a>,
+    earlier: Option<&AddressMap>,
+    map: &AddressMap,
+) -> Result<Option<Unloaded<'a>>> {
     let Some(&header) = input.section(Probe::SECTION).filter(|section| !section.is_loaded()) else { return Ok(None) };
     let mut probes = input.probes();
     if let Some(earlier) = earlier {
@@ -24,12 +28,12 @@ pub fn probe_notes<'a>(input: &Image<'a>, earlier: Option<&Claims>, claims: &Cla
     let mut sites: Vec<_> = probes.iter().map(|probe| probe.addr).collect();
     sites.sort_unstable();
     sites.dedup();
-    let copies = copies(&sites, claims);
+    let copies = copies(&sites, map);
 
     let mut notes = Vec::new();
     for probe in probes {
         // A breakpoint on a no-op that has become part of a jump would change where that leads.
-        let is_intact = Span::find(&claims.edits, probe.addr, |edit| edit.span()).is_none();
+        let is_intact = Span::find(&map.edits, probe.addr, |edit| edit.span()).is_none();
         let copies = Span::sized(probe.addr, 1).select(&copies, |copy| copy.0).iter().map(|copy| copy.1);
         is_intact.then_some(probe.addr).into_iter().chain(copies).for_each(|addr| probe.at(addr).write(&mut notes));
     }
@@ -37,11 +41,11 @@ pub fn probe_notes<'a>(input: &Image<'a>, earlier: Option<&Claims>, claims: &Cla
 }
 
 /// Each of the sorted `sites` with each of its copies, ascending.
-fn copies(sites: &[Addr], claims: &Claims) -> Vec<(Addr, Addr)> {
-    let all = claims.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|claim| claim.ok()));
-    let copies = all.filter(|claim| claim.kind == ClaimKind::Copy).flat_map_iter(|claim| {
-        let copied = Span::sized(claim.of, claim.span.len()).select(sites, |&site| site);
-        copied.iter().map(move |&site| (site, claim.span.start + (site - claim.of)))
+fn copies(sites: &[Addr], map: &AddressMap) -> Vec<(Addr, Addr)> {
+    let all = map.fragments.par_iter().flat_map_iter(|fragment| fragment.cursor().map_while(|run| run.ok()));
+    let copies = all.filter(|run| run.kind == RunKind::Copy).flat_map_iter(|run| {
+        let copied = Span::sized(run.of, run.span.len()).select(sites, |&site| site);
+        copied.iter().map(move |&site| (site, run.span.start + (site - run.of)))
     });
     let mut copies: Vec<_> = copies.collect();
     copies.sort_unstable();

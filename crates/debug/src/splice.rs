@@ -129,9 +129,9 @@ impl Shifts {
 }
 
 /// Where everything is once the splices are made.
-pub(crate) struct Layout(PerSection<Shifts>);
+pub(crate) struct SplicedOffsets(PerSection<Shifts>);
 
-impl Layout {
+impl SplicedOffsets {
     /// Sorts `splices`, and adds those of the length fields.
     pub fn new(sections: &Sections, splices: &mut Splices) -> Result<Self> {
         let mut layout = PerSection::default();
@@ -205,7 +205,7 @@ pub(crate) fn apply<'a>(
     sections: &'a Sections,
     dwarf: &Dwarf<'a>,
     splices: Splices,
-    layout: &Layout,
+    layout: &SplicedOffsets,
 ) -> Result<Changed> {
     let spliced = Vec::from(splices.0)
         .into_par_iter()

@@ -5,14 +5,14 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{Error, Result};
 use crate::sections::{Changed, Kind, Sections};
-use crate::splice::{self, Layout, Splice, Splices};
+use crate::splice::{self, Splice, SplicedOffsets, Splices};
 
 /// With this prefix, it goes wherever tools send the other debug sections.
 pub(crate) const SECTION: &str = ".debug_hotfold";
 const MAGIC: &[u8; 8] = b"HFDEBUG\0";
 const VERSION: u32 = 1;
 
-pub(crate) fn record(sections: &Sections, layout: &Layout) -> Vec<u8> {
+pub(crate) fn record(sections: &Sections, layout: &SplicedOffsets) -> Vec<u8> {
     let mut out = MAGIC.to_vec();
     out.u32(VERSION);
     out.u64(digest(|kind| &sections[kind]));
@@ -41,7 +41,7 @@ pub(crate) fn replay(record: &[u8], sections: &Sections) -> Result<Changed> {
             Ok(Splice::replace(start..end, reader.blob()?.to_vec()))
         })?;
     }
-    let layout = Layout::new(sections, &mut splices)?;
+    let layout = SplicedOffsets::new(sections, &mut splices)?;
     let changed = splice::apply(sections, &sections.dwarf(), splices, &layout)?;
     if digest(|kind| changed[kind].as_deref().unwrap_or(&sections[kind])) != expected {
         return Err(Malformed("another tool has changed it since hotfold wrote it").into());

@@ -9,7 +9,7 @@ pub enum Target {
     Fixed(Addr),
     /// The copy of the code at this address; the original, if there is no copy.
     Code(Addr),
-    /// This offset into the same piece of code.
+    /// This offset into the same fragment.
     Local(u32),
     /// The counter with this index among those of the same function.
     Counter(u32),

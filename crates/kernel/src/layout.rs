@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind, Fragment};
+use hotfold_records::{Fragment, Run, RunKind};
 use hotfold_rewrite::{Placed, Plan};
 
 use crate::room::Room;
@@ -17,10 +17,10 @@ pub(crate) struct Moved<'p> {
     pub old: Span,
     pub fragment: Fragment<'p>,
     pub bytes: Vec<u8>,
-    pub claims: Vec<Claim>,
+    pub runs: Vec<Run>,
 }
 
-pub(crate) struct Layout<'p> {
+pub(crate) struct MovedCode<'p> {
     /// Sorted by their old address.
     pub moved: Vec<Moved<'p>>,
     /// What the copies have left.
@@ -30,7 +30,7 @@ pub(crate) struct Layout<'p> {
     copied: Vec<(Span, Addr)>,
 }
 
-impl<'p> Layout<'p> {
+impl<'p> MovedCode<'p> {
     pub fn new(kernel: &Kernel, program: &Program, plan: &'p Plan) -> Result<Self, Error> {
         let mut room = kernel.room.clone();
         let allot = |function, size, align: u64| {
@@ -39,15 +39,15 @@ impl<'p> Layout<'p> {
         let placed = plan.place(program, allot).ok_or(Error::NoRoom)?;
         let moved = placed.link()?.into_iter().map(|(fragment, bytes)| {
             let id = program.function_starting_at(fragment.function).ok_or(Error::NoCopy(fragment.function))?;
-            let claims = fragment.claims().map_err(hotfold_elf::Error::from)?;
-            Ok(Moved { old: program.functions[id].span, fragment, bytes, claims })
+            let runs = fragment.runs().map_err(hotfold_elf::Error::from)?;
+            Ok(Moved { old: program.functions[id].span, fragment, bytes, runs })
         });
         let mut moved = moved.collect::<Result<Vec<_>, Error>>()?;
         moved.sort_by_key(|function| function.old);
 
-        let copied = moved.iter().flat_map(|function| &function.claims).filter_map(|claim| match claim.kind {
-            ClaimKind::Copy => Some((Span::sized(claim.of, claim.span.len()), claim.span.start)),
-            ClaimKind::Branch => Some((Span::sized(claim.of, 1), claim.span.start)),
+        let copied = moved.iter().flat_map(|function| &function.runs).filter_map(|run| match run.kind {
+            RunKind::Copy => Some((Span::sized(run.of, run.span.len()), run.span.start)),
+            RunKind::Branch => Some((Span::sized(run.of, 1), run.span.start)),
             _ => None,
         });
         let mut copied: Vec<_> = copied.collect();

@@ -8,9 +8,9 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::{Encoding, Image};
 use hotfold_isa::Insn;
 use hotfold_program::Program;
-use hotfold_records::ClaimKind;
+use hotfold_records::RunKind;
 
-use crate::layout::{Layout, Moved};
+use crate::layout::{Moved, MovedCode};
 use crate::loaded::Loaded;
 use crate::symbols::Symbols;
 use crate::{Error, Kernel, retire};
@@ -63,7 +63,7 @@ impl Orc {
     }
 
     /// The rows of the output.
-    pub fn rebuild(&self, kernel: &Kernel, program: &Program, layout: &Layout) -> Result<Vec<Row>, Error> {
+    pub fn rebuild(&self, kernel: &Kernel, program: &Program, layout: &MovedCode) -> Result<Vec<Row>, Error> {
         let mut rows = self.rows.clone();
         rows.retain(|row| layout.function_at(row.from).is_none());
         for function in &layout.moved {
@@ -91,11 +91,11 @@ impl Orc {
     fn describe_copy(&self, kernel: &Kernel, function: &Moved, rows: &mut Vec<Row>) {
         let prefix = kernel.symbols.prefix(function.old.start);
         rows.push(self.row(function.fragment.span.start.offset(-(prefix.len() as i64)), prefix.start));
-        for claim in &function.claims {
-            rows.push(self.row(claim.span.start, claim.of));
-            if claim.kind == ClaimKind::Copy {
-                let changes = Span::new(claim.of + 1, claim.of + claim.span.len()).select(&self.rows, |row| row.from);
-                rows.extend(changes.iter().map(|row| Row { from: claim.span.start + (row.from - claim.of), ..*row }));
+        for run in &function.runs {
+            rows.push(self.row(run.span.start, run.of));
+            if run.kind == RunKind::Copy {
+                let changes = Span::new(run.of + 1, run.of + run.span.len()).select(&self.rows, |row| row.from);
+                rows.extend(changes.iter().map(|row| Row { from: run.span.start + (row.from - run.of), ..*row }));
             }
         }
     }

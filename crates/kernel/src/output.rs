@@ -2,10 +2,10 @@
 
 use hotfold_elf::write::{Replacement, Unloaded, write_in_place};
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, Claims, Stats};
+use hotfold_records::{AddressMap, BlockCounts, Stats};
 use hotfold_rewrite::Plan;
 
-use crate::layout::Layout;
+use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::relocations::NewSymbols;
 use crate::{Error, Kernel, kallsyms, orc, retire};
@@ -19,7 +19,7 @@ pub(crate) struct GrownTables {
 impl Kernel<'_> {
     /// `plan` must come from this kernel's [`optimize`](Self::optimize) or [`scramble`](Self::scramble).
     pub fn write(&self, program: &Program, plan: &Plan) -> Result<Vec<u8>, Error> {
-        let (layout, mut out) = (Layout::new(self, program, plan)?, Loaded::new(self.image));
+        let (layout, mut out) = (MovedCode::new(self, program, plan)?, Loaded::new(self.image));
         for function in &layout.moved {
             let (start, prefix) = (function.fragment.span.start, self.symbols.prefix(function.old.start));
             out.copy(prefix, start.offset(-(prefix.len() as i64)));
@@ -38,10 +38,10 @@ impl Kernel<'_> {
         let symbols = NewSymbols::new(self, &layout, grown.kallsyms.as_ref().map_or(&[], |rebuilt| &rebuilt.arrays));
         let relocations =
             (0..self.image.sections.len()).map(|section| symbols.relocations(self, &layout, &out, section));
-        let claims = Claims { original_id: &self.image.identity(), fragments: layout.fragments(), edits };
+        let map = AddressMap { original_id: &self.image.identity(), fragments: layout.fragments(), edits };
         // A kernel has no room to load these.
         let records = [
-            (Claims::SECTION, claims.encode()),
+            (AddressMap::SECTION, map.encode()),
             (BlockCounts::SECTION, plan.block_counts().to_vec()),
             (Stats::SECTION, plan.stats.encode()),
         ];
@@ -51,7 +51,7 @@ impl Kernel<'_> {
         Ok(write_in_place(self.image, Replacement { loaded: out.bytes, symbols: symbols.all(), relocations, added })?)
     }
 
-    pub(crate) fn grown_tables(&self, program: &Program, layout: &Layout) -> Result<GrownTables, Error> {
+    pub(crate) fn grown_tables(&self, program: &Program, layout: &MovedCode) -> Result<GrownTables, Error> {
         let (orc, kallsyms) = rayon::join(
             || self.orc.as_ref().map(|orc| orc.rebuild(self, program, layout)).transpose(),
             || self.kallsyms.as_ref().map(|kallsyms| kallsyms.rebuild(self, layout)).transpose(),

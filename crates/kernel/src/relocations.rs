@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Kernel;
 use crate::kallsyms::MovedArray;
-use crate::layout::Layout;
+use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::symbols::RETIRED_SUFFIX;
 
@@ -26,7 +26,7 @@ pub(crate) struct NewSymbols<'a> {
 }
 
 impl<'a> NewSymbols<'a> {
-    pub fn new(kernel: &Kernel<'a>, layout: &Layout, arrays: &[MovedArray]) -> Self {
+    pub fn new(kernel: &Kernel<'a>, layout: &MovedCode, arrays: &[MovedArray]) -> Self {
         let mut symbols =
             Self { moved: kernel.symbols.all.clone(), entries: Vec::new(), entry_indices: FxHashMap::default() };
         let (count, sections) = (symbols.moved.len(), &kernel.image.sections);
@@ -57,7 +57,13 @@ impl<'a> NewSymbols<'a> {
 
     /// The relocations of the section with this index. One of a jump that was written anew is dropped: the jump stays
     /// within the text, so no later step needs to know of it.
-    pub fn relocations(&self, kernel: &Kernel, layout: &Layout, out: &Loaded, section: usize) -> Vec<StaticRelocation> {
+    pub fn relocations(
+        &self,
+        kernel: &Kernel,
+        layout: &MovedCode,
+        out: &Loaded,
+        section: usize,
+    ) -> Vec<StaticRelocation> {
         if !kernel.image.sections[section].is_loaded() {
             return Vec::new();
         }

@@ -9,7 +9,7 @@ use hotfold_program::{Function, Pin, Program, XrefKind};
 use hotfold_records::{Edit, EditKind};
 use rayon::prelude::*;
 
-use crate::layout::Layout;
+use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::sites::LONG_JUMP;
 use crate::tables::Kind;
@@ -53,7 +53,7 @@ pub(crate) fn unrevised(program: &Program, span: Span) -> Vec<Insn> {
 pub(crate) fn write<'a>(
     kernel: &Kernel<'a>,
     program: &Program,
-    layout: &Layout,
+    layout: &MovedCode,
     out: &mut Loaded,
 ) -> Result<Vec<Edit<'a>>, Error> {
     let mut edits = Vec::new();
@@ -84,7 +84,7 @@ pub(crate) fn write<'a>(
 
 /// The direct jumps and calls of `function` that go to a copy from now on. A short one goes by the old entry. So does
 /// any that can, if the function is pinned for what it is and not just for where it is.
-fn to_lead(program: &Program, layout: &Layout, function: &Function) -> Vec<Insn> {
+fn to_lead(program: &Program, layout: &MovedCode, function: &Function) -> Vec<Insn> {
     let is_ordinary = function.pin.is_none_or(|pin| pin == Pin::MarkedRange);
     let mut insns = if function.opaque { Vec::new() } else { program.decode(function.span) };
     insns.retain(|insn| {

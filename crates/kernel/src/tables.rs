@@ -8,7 +8,7 @@ use hotfold_elf::{Encoding, Image};
 use hotfold_isa::Flow;
 
 use crate::Error;
-use crate::layout::Layout;
+use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::symbols::{REPLACEMENTS, Symbols};
 
@@ -176,7 +176,7 @@ impl Table {
     }
 
     /// Makes every entry name the instructions where they are now.
-    pub fn write(&self, layout: &Layout, out: &mut Loaded) -> Result<(), Error> {
+    pub fn write(&self, layout: &MovedCode, out: &mut Loaded) -> Result<(), Error> {
         let moved = self.entries.iter().map(|entry| {
             let site = entry.site.start;
             let site = if self.kind == Kind::Functions { layout.block(site)? } else { layout.byte(site)? };

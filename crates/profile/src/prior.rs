@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use hotfold_base::{Addr, Span};
 use hotfold_layout::{FlowBlock, FlowEdge, infer_flow};
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, CallKind, ClaimKind, Claims, Shape, Tallied, Tally};
+use hotfold_records::{AddressMap, BlockCounts, CallKind, RunKind, Shape, Tallied, Tally};
 use rayon::prelude::*;
 
 use crate::estimate::estimate;
@@ -26,27 +26,28 @@ const GUARDED_SHARE: f64 = 0.85;
 pub struct Prior {
     counts: BlockCounts,
     /// Sorted by the indirect call or jump, and then in the order in which its targets are tested for.
-    guards: Vec<(Addr, Addr)>,
+    promotions: Vec<(Addr, Addr)>,
 }
 
 impl Prior {
-    pub fn new(counts: BlockCounts, claims: &Claims) -> Self {
-        // The likely side of a guard follows it, and stands for the target.
-        let guards = claims.fragments.par_iter().flat_map_iter(|fragment| {
-            let claims = fragment.claims().unwrap_or_default();
+    pub fn new(counts: BlockCounts, map: &AddressMap) -> Self {
+        // The likely side of a promotion test follows it, and stands for the target.
+        let promotions = map.fragments.par_iter().flat_map_iter(|fragment| {
+            let runs = fragment.runs().unwrap_or_default();
             let hits =
-                claims.array_windows().filter(|[guard, next]| guard.kind == ClaimKind::Guard && next.of != guard.of);
-            Vec::from_iter(hits.map(|[guard, next]| (guard.of, next.of)))
+                runs.array_windows().filter(|[test, next]| test.kind == RunKind::PromotionTest && next.of != test.of);
+            Vec::from_iter(hits.map(|[test, next]| (test.of, next.of)))
         });
-        let mut guards: Vec<_> = guards.collect();
-        guards.sort_by_key(|guard| guard.0);
-        Self { counts, guards }
+        let mut promotions: Vec<_> = promotions.collect();
+        promotions.sort_by_key(|test| test.0);
+        Self { counts, promotions }
     }
 
     fn add_targets(&self, program: &Program, shape: &Shape, tally: &mut Tally) {
         for site in shape.calls.iter().filter(|site| site.callee.is_none()) {
             let mut left = tally.blocks[site.block as usize];
-            for &(_, target) in Span::sized(shape.addr + site.offset.into(), 1).select(&self.guards, |guard| guard.0) {
+            for &(_, target) in Span::sized(shape.addr + site.offset.into(), 1).select(&self.promotions, |test| test.0)
+            {
                 if program.function_starting_at(target).is_some() && !tally.calls.contains_key(&(site.offset, target)) {
                     let hits = scaled(left, GUARDED_SHARE).min(left);
                     tally.add_call(site.offset, target, hits);

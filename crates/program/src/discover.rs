@@ -147,36 +147,36 @@ pub(crate) fn undeclared<'a>(program: &Program<'a>) -> Vec<Function<'a>> {
     };
     let mut functions = Vec::new();
     for (_, insns) in &gaps {
-        let starts_piece = |before: &Insn, insn: &Insn| {
+        let starts_candidate = |before: &Insn, insn: &Insn| {
             let follows_zeros = before.flow == Flow::Trap && program.image.read(before.span()) == Some(&[0]);
             let is_taken = || may_end_a_function(before) && taken.binary_search(&insn.addr).is_ok();
             is_called(insn.addr) || follows_zeros || is_taken()
         };
-        for piece in insns.chunk_by(|before, insn| !starts_piece(before, insn)) {
+        for candidate in insns.chunk_by(|before, insn| !starts_candidate(before, insn)) {
             // What follows the last jump, call or return may be data of the next function.
             let may_be_last = |insn: &Insn| !insn.is_filler() && !matches!(insn.flow, Flow::Next | Flow::Invalid);
-            let Some(last) = piece.iter().rposition(may_be_last) else { continue };
-            let (piece, start) = (&piece[..=last], piece[0].addr);
-            let is_code = || piece.iter().any(calls_known) || reads_as_code(program, piece, insns);
+            let Some(last) = candidate.iter().rposition(may_be_last) else { continue };
+            let (candidate, start) = (&candidate[..=last], candidate[0].addr);
+            let is_code = || candidate.iter().any(calls_known) || reads_as_code(program, candidate, insns);
             if is_called(start) || taken.binary_search(&start).is_ok() && is_code() {
-                functions.push(Function { span: Span::new(start, piece[last].end()), ..Function::default() });
+                functions.push(Function { span: Span::new(start, candidate[last].end()), ..Function::default() });
             }
         }
     }
     functions
 }
 
-/// Whether `piece`, a part of `gap`, is very unlikely to be data: nearly all of its instructions are common ones, its
+/// Whether `candidate`, a part of `gap`, is very unlikely to be data: nearly all of its instructions are common ones, its
 /// branches all lead to instructions, and it ends as a function does. Codecs have megabytes of such assembly, called through pointers.
-fn reads_as_code(program: &Program, piece: &[Insn], gap: &[Insn]) -> bool {
+fn reads_as_code(program: &Program, candidate: &[Insn], gap: &[Insn]) -> bool {
     const FEWEST_INSNS: usize = 8;
     const RAREST_ODDITY: usize = 16;
     let is_instruction =
         |addr| gap.binary_search_by_key(&addr, |insn| insn.addr).is_ok() || program.starts.contains(addr);
     let is_sound = |insn: &Insn| insn.flow != Flow::Invalid && insn.destination().is_none_or(is_instruction);
     let is_odd = |insn: &&Insn| !program.isa.is_common(program.image.read(insn.span()).unwrap_or_default());
-    piece.len() >= FEWEST_INSNS
-        && matches!(piece[piece.len() - 1].flow, Flow::Return | Flow::Jump | Flow::IndirectJump)
-        && piece.iter().all(is_sound)
-        && piece.iter().filter(is_odd).count() <= piece.len() / RAREST_ODDITY
+    candidate.len() >= FEWEST_INSNS
+        && matches!(candidate[candidate.len() - 1].flow, Flow::Return | Flow::Jump | Flow::IndirectJump)
+        && candidate.iter().all(is_sound)
+        && candidate.iter().filter(is_odd).count() <= candidate.len() / RAREST_ODDITY
 }

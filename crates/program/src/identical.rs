@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Exit, FunctionId, Program};
 
-/// Through how many levels of calls two callees are followed to see whether they are twins too.
+/// Through how many levels of calls two callees are followed to see whether they are identical too.
 const DEEPEST: usize = 4;
 
 /// A function's code without its own address, and without the functions that it calls or jumps to.
@@ -24,7 +24,7 @@ struct Likeness<'a> {
 type Member = (FunctionId, Vec<Addr>);
 
 impl<'a> Program<'a> {
-    /// The sets of two or more twins among `functions`, which are sorted. So is each set, and the list of them.
+    /// The sets of two or more identical functions among `functions`, which are sorted. So is each set, and the list of them.
     pub fn identical_functions(&self, functions: impl IntoIterator<Item = FunctionId>) -> Vec<Vec<FunctionId>> {
         let mut sets: Vec<_> =
             self.outwardly_alike(functions).into_par_iter().flat_map_iter(|set| self.split(set, DEEPEST)).collect();
@@ -38,7 +38,7 @@ impl<'a> Program<'a> {
             let function = &self.functions[id];
             let is_plain = function.pin.is_none() && !function.opaque && !function.has_labels;
             let fde = self.fde(function).filter(|fde| fde.span == function.span && fde.lsda().is_none())?;
-            (is_plain && self.may_share(function.span)).then_some(((function.span.len(), fde.instructions), id))
+            (is_plain && self.may_fold(function.span)).then_some(((function.span.len(), fde.instructions), id))
         }))
     }
 
@@ -56,8 +56,8 @@ impl<'a> Program<'a> {
         callees.dedup();
         let start = |id: FunctionId| self.functions[id].span.start;
         let mut models = FxHashMap::default();
-        for twins in self.outwardly_alike(callees).into_iter().flat_map(|set| self.split(set, depth - 1)) {
-            models.extend(twins.iter().map(|&twin| (start(twin), start(twins[0]))));
+        for identical in self.outwardly_alike(callees).into_iter().flat_map(|set| self.split(set, depth - 1)) {
+            models.extend(identical.iter().map(|&id| (start(id), start(identical[0]))));
         }
         let model = |callee| *models.get(callee).unwrap_or(callee);
         sets_by(members.iter().map(|(id, callees)| (callees.iter().map(model).collect::<Vec<_>>(), *id)))
@@ -100,8 +100,8 @@ impl<'a> Program<'a> {
 }
 
 /// The sets of two or more values that have the same key. Each keeps its order.
-fn sets_by<K: Eq + std::hash::Hash, V>(keyed: impl Iterator<Item = (K, V)>) -> Vec<Vec<V>> {
+fn sets_by<K: Eq + std::hash::Hash, V>(pairs: impl Iterator<Item = (K, V)>) -> Vec<Vec<V>> {
     let mut sets = FxHashMap::<K, Vec<V>>::default();
-    keyed.for_each(|(key, value)| sets.entry(key).or_default().push(value));
+    pairs.for_each(|(key, value)| sets.entry(key).or_default().push(value));
     sets.into_values().filter(|set| set.len() > 1).collect()
 }

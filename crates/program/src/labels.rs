@@ -74,7 +74,7 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// A reason to pin the function, and new kinds for the mentions with these indices.
+    /// A reason to pin the function, and new kinds for the xrefs with these indices.
     fn judge(&self) -> (Option<Pin>, Vec<(usize, XrefKind)>) {
         let span = self.program.functions[self.id].span;
         let first = self.program.xrefs.partition_point(|xref| xref.target <= span.start);
@@ -134,7 +134,7 @@ impl Judge<'_> {
         !is_likely_a_number(xref.target) && (is_own || is_paired || is_rare && span.len() <= SMALL_FUNCTION)
     }
 
-    /// Whether every mention of one target that yields its value can be changed.
+    /// Whether every xref of one target that yields its value can be changed.
     fn can_move(&self, same: &[Xref]) -> bool {
         let is_changeable = |xref: &Xref| match xref.kind {
             XrefKind::Address | XrefKind::Constant | XrefKind::Export => false,

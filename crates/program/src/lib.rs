@@ -3,6 +3,7 @@
 //! [`Program::analyze`] surveys the whole file once and keeps only what crosses functions. The blocks of one function
 //! are then recovered on demand, by [`Program::body`], from any thread.
 
+mod address_dependent;
 mod body;
 mod code_bits;
 mod discover;
@@ -10,7 +11,6 @@ mod function;
 mod groups;
 mod identical;
 mod imports;
-mod keyed;
 mod labels;
 mod liveness;
 mod pins;

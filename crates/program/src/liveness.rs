@@ -29,7 +29,7 @@ use crate::{Body, Program, Xref, XrefKind, discover};
 pub struct Liveness {
     /// Sorted and disjoint.
     units: Vec<Span>,
-    /// At the start of a unit, and at each address that something mentions. Empty sets are left out.
+    /// At the start of a unit, and at each address that something refers to. Empty sets are left out.
     entries: FxHashMap<Addr, Locations>,
     /// After the returns of each unit.
     returns: Vec<Locations>,
@@ -255,7 +255,7 @@ fn instructions(program: &Program, unit: Span) -> Vec<Insn> {
     if program.function_at(unit.start).is_some() { program.decode(unit) } else { discover::decode_gap(program, unit) }
 }
 
-/// Each direct call's target and address, sorted. The mentions leave most of these out.
+/// Each direct call's target and address, sorted. The xrefs leave most of these out.
 fn direct_calls(program: &Program) -> Vec<(Addr, Addr)> {
     let insns = program.functions.par_iter().flat_map_iter(|function| program.decode(function.span));
     let mut calls: Vec<_> = insns.filter(|insn| insn.flow == Flow::Call).map(|call| (call.target, call.addr)).collect();

@@ -5,9 +5,9 @@ use hotfold_isa::{Insn, Isa, Role};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use crate::address_dependent::{self, Runtime};
 use crate::code_bits::CodeBits;
 use crate::groups::Groups;
-use crate::keyed::{self, Runtime};
 use crate::{Function, FunctionId, Import, Pin, Xref, XrefKind, discover, imports, labels, pins, scan, tables, xref};
 
 /// Changes consecutive decoded instructions to what they mean once the program has patched them.
@@ -77,7 +77,7 @@ impl<'a> Program<'a> {
         labels::classify(&mut program, &groups);
         pins::apply(&mut program);
         let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
-        keyed::pin(&mut program, &runtimes, &located);
+        address_dependent::pin(&mut program, &runtimes, &located);
         crate::vtables::classify(&mut program, &dynamic_symbols);
         program.return_address_readers = crate::return_addresses::ReturnAddressReaders::find(&program);
         program.liveness();
@@ -139,9 +139,10 @@ impl<'a> Program<'a> {
         })
     }
 
-    /// Calls to these are not listed among the mentions, so a callee whose callers matter is left out.
+    /// Calls to these are not listed among the xrefs, so a callee whose callers matter is left out.
     fn note_declared_starts(&mut self, declared: &[Function]) {
-        let ordinary = declared.par_iter().filter(|function| !keyed::takes_its_return_address(self, function.span));
+        let ordinary =
+            declared.par_iter().filter(|function| !address_dependent::takes_its_return_address(self, function.span));
         let starts: Vec<_> = ordinary.map(|function| function.span.start).collect();
         self.declared_starts = starts.into_iter().chain(self.imports.iter().map(|import| import.stub)).collect();
     }
@@ -235,7 +236,7 @@ impl<'a> Program<'a> {
         function.fde.map(|index| &self.frames.fdes[index as usize])
     }
 
-    /// The mentions of the addresses in `span`, in order.
+    /// The xrefs of the addresses in `span`, in order.
     pub fn xrefs_in(&self, span: Span) -> &[Xref] {
         self.xref_directory.select(&self.xrefs, span, |xref| xref.target)
     }
@@ -282,8 +283,8 @@ impl<'a> Program<'a> {
         !self.debugged.overlaps(span)
     }
 
-    /// Whether one copy may stand for the function at `span` and for another. A debugger or a probe would tell them apart.
-    pub(crate) fn may_share(&self, span: Span) -> bool {
+    /// Whether the function at `span` may be folded with another. A debugger or a probe would tell them apart.
+    pub(crate) fn may_fold(&self, span: Span) -> bool {
         !self.debugged.overlaps(span) && span.select(&self.probes, |&probe| probe).is_empty()
     }
 

@@ -1,13 +1,13 @@
-//! One linear pass over a range of code, for what it mentions and what it is like.
+//! One linear pass over a range of code, for what it refers to and what it is like.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::Lsda;
 use hotfold_isa::{Flow, Insn, Reference};
 
 use crate::function::Traits;
-use crate::{Function, Pin, Program, Xref, XrefKind, keyed, liveness, return_addresses};
+use crate::{Function, Pin, Program, Xref, XrefKind, address_dependent, liveness, return_addresses};
 
-/// Scans `function`, which need not be among the program's yet, and returns what it mentions.
+/// Scans `function`, which need not be among the program's yet, and returns what it refers to.
 pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Xref> {
     let insns = program.decode(function.span);
     program.starts.mark(insns.iter().map(|insn| insn.addr));
@@ -38,7 +38,7 @@ pub(crate) fn function(program: &Program, function: &mut Function) -> Vec<Xref> 
             _ => {}
         }
     }
-    if keyed::calls_for_more_stack(program, &insns) {
+    if address_dependent::calls_for_more_stack(program, &insns) {
         function.pin(Pin::ReturnAddress);
     }
     if let Err(pin) = unwind_data(program, function, &mut xrefs) {
@@ -58,7 +58,7 @@ fn notable(insns: &[Insn]) -> Vec<Insn> {
     notable
 }
 
-/// What the bytes between functions would mention, if they are code.
+/// What the bytes between functions would refer to, if they are code.
 pub(crate) fn gap(program: &Program, gap: Span, insns: &[Insn]) -> Vec<Xref> {
     let mut xrefs = xrefs(program, gap, insns);
     doubt(program, insns, &mut xrefs);

@@ -75,7 +75,7 @@ impl XrefKind {
     }
 }
 
-/// What the headers, the symbols and the data mention.
+/// What the headers, the symbols and the data refer to.
 pub(crate) fn outside_code(
     image: &Image,
     relocations: &[Relocation],

@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
 
-use crate::{ClaimKind, Error, Fragment, Tallied, read_preamble};
+use crate::{Error, Fragment, RunKind, Tallied, read_preamble};
 
 const MAGIC: &[u8; 8] = b"HFBLOCKS";
 const VERSION: u32 = 1;
@@ -55,20 +55,20 @@ impl BlockCounts {
     pub fn copies(&self, fragment: &Fragment) -> Result<Vec<CopiedBlock>, Malformed> {
         let mut blocks: Vec<CopiedBlock> = Vec::new();
         let mut follows_a_branch = false;
-        for claim in fragment.claims()? {
-            let ran = self.block_at(claim.of);
-            let (of, count) = ran.unwrap_or((claim.of, 0));
-            let belongs = |last: &CopiedBlock| match claim.kind {
-                ClaimKind::Padding | ClaimKind::Jump => true,
-                _ if follows_a_branch || last.inlined_at != claim.inlined_at => false,
-                ClaimKind::Branch if ran.is_none() => last.count == 0,
+        for run in fragment.runs()? {
+            let ran = self.block_at(run.of);
+            let (of, count) = ran.unwrap_or((run.of, 0));
+            let belongs = |last: &CopiedBlock| match run.kind {
+                RunKind::Padding | RunKind::Jump => true,
+                _ if follows_a_branch || last.inlined_at != run.inlined_at => false,
+                RunKind::Branch if ran.is_none() => last.count == 0,
                 _ => last.of == of,
             };
             match blocks.last_mut().filter(|last| belongs(last)) {
-                Some(last) => last.span.end = claim.span.end,
-                None => blocks.push(CopiedBlock { span: claim.span, of, inlined_at: claim.inlined_at, count }),
+                Some(last) => last.span.end = run.span.end,
+                None => blocks.push(CopiedBlock { span: run.span, of, inlined_at: run.inlined_at, count }),
             }
-            follows_a_branch = matches!(claim.kind, ClaimKind::Branch | ClaimKind::Jump);
+            follows_a_branch = matches!(run.kind, RunKind::Branch | RunKind::Jump);
         }
         Ok(blocks)
     }

@@ -2,16 +2,16 @@
 //!
 //! The records are loaded sections, since no other kind survives every strip tool. They hold no paths or times.
 
+mod address_map;
 mod blocks;
-mod claims;
 pub mod counts;
 mod own_table;
 mod shape;
 mod stats;
 mod witness;
 
+pub use address_map::{AddressMap, Edit, EditKind, Fragment, Run, RunCursor, RunKind};
 pub use blocks::{BlockCounts, CopiedBlock};
-pub use claims::{Claim, ClaimCursor, ClaimKind, Claims, Edit, EditKind, Fragment};
 use hotfold_base::{Malformed, Reader};
 pub use own_table::OwnTable;
 pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::Subject;
 use crate::detail::Describer;
-use crate::layout::Layout;
+use crate::layout::PlacedCode;
 
 /// How much code a chunk describes: enough to compress well, and little enough to unpack at once.
 const CHUNK_CODE: u64 = 64 << 10;
@@ -26,7 +26,7 @@ pub(crate) struct Chunks {
 
 impl Chunks {
     /// Every function's flow graph comes before any function's text, unless the graphs alone take half of the room.
-    pub fn fit(subject: &Subject, layout: &Layout, room: usize) -> Self {
+    pub fn fit(subject: &Subject, layout: &PlacedCode, room: usize) -> Self {
         let ranges = divide(layout);
         let describe = |range: &Range<usize>, with_text| {
             let mut describer = Describer::new(subject, layout, with_text);
@@ -50,7 +50,7 @@ impl Chunks {
     }
 }
 
-fn divide(layout: &Layout) -> Vec<Range<usize>> {
+fn divide(layout: &PlacedCode) -> Vec<Range<usize>> {
     let (mut ranges, mut filled) = (Vec::<Range<usize>>::new(), CHUNK_CODE);
     for (rank, placed) in layout.functions.iter().enumerate() {
         match ranges.last_mut().filter(|_| filled < CHUNK_CODE) {

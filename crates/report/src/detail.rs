@@ -5,7 +5,7 @@ use hotfold_elf::Image;
 use hotfold_isa::text::Printer;
 use serde::Serialize;
 
-use crate::layout::{Layout, Link, Placed, old_span};
+use crate::layout::{Link, Placed, PlacedCode, old_span};
 use crate::{Subject, names};
 
 /// Small numbers and columns of like ones compress best, so everything is relative, and stored by column.
@@ -30,19 +30,19 @@ pub(crate) struct Detail {
 
 pub(crate) struct Describer<'a> {
     subject: &'a Subject<'a>,
-    layout: &'a Layout<'a>,
+    layout: &'a PlacedCode<'a>,
     printer: Option<Printer>,
 }
 
 impl<'a> Describer<'a> {
-    pub fn new(subject: &'a Subject, layout: &'a Layout, with_text: bool) -> Self {
+    pub fn new(subject: &'a Subject, layout: &'a PlacedCode, with_text: bool) -> Self {
         Self { subject, layout, printer: with_text.then(|| Printer::new(subject.output.machine)) }
     }
 
     pub fn describe(&mut self, placed: &Placed) -> Detail {
         let (shape, counts) = (&placed.counts.shape, &placed.counts.tally.blocks);
         let mut is_listed: Vec<_> = counts.iter().map(|&count| count > 0).collect();
-        placed.runs.iter().for_each(|run| is_listed[run.block as usize] = true);
+        placed.block_spans.iter().for_each(|run| is_listed[run.block as usize] = true);
         let listed: Vec<_> = (0..counts.len() as u32).filter(|&block| is_listed[block as usize]).collect();
         let position = |block| listed.binary_search(&block).ok().map(|position| position as i64);
 
@@ -52,7 +52,7 @@ impl<'a> Describer<'a> {
             detail.sizes.push(span.len());
             detail.counts.push(count);
         }
-        for (run, position) in placed.runs.iter().filter_map(|run| Some((run, position(run.block)?))) {
+        for (run, position) in placed.block_spans.iter().filter_map(|run| Some((run, position(run.block)?))) {
             detail.order.push(position - std::mem::replace(&mut previous, position));
             detail.growth.push(run.span.len() as i64 - old_span(shape, run.block).len() as i64);
         }
@@ -77,7 +77,7 @@ impl<'a> Describer<'a> {
         let function = Span::sized(shape.addr, shape.size.into());
         let old = listed.iter().map(|&block| self.lines(input, old_span(shape, block), function));
         let old: Vec<_> = old.collect::<Option<_>>()?;
-        let new = placed.runs.iter().map(|run| {
+        let new = placed.block_spans.iter().map(|run| {
             let (lines, old) = (self.lines(output, run.span, function)?, &old[listed.binary_search(&run.block).ok()?]);
             let shared = lines.iter().zip(old).take_while(|(new, old)| new == old).count();
             Some([&[shared.to_string()], &lines[shared..]].concat().join("\n"))
@@ -98,7 +98,7 @@ impl<'a> Describer<'a> {
 
     fn label(&self, destination: Addr, function: Span) -> String {
         let program = self.subject.program;
-        let old = self.layout.claim_at(destination).map_or(destination, |claim| claim.original(destination));
+        let old = self.layout.run_at(destination).map_or(destination, |run| run.original(destination));
         if function.contains(old) {
             return format!("b{}", old - function.start);
         }

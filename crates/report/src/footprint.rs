@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Span};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::layout::{Layout, Placed, old_span};
+use crate::layout::{Placed, PlacedCode, old_span};
 
 /// The shares of the executed instructions at which a working set is measured.
 pub(crate) const SHARES: [f64; 14] = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99, 0.999, 1.0];
@@ -28,18 +28,18 @@ struct Unit {
 }
 
 impl Footprint {
-    pub fn before(layout: &Layout) -> Self {
+    pub fn before(layout: &PlacedCode) -> Self {
         Self::new(layout, |placed| {
             let shape = &placed.counts.shape;
             (0..shape.blocks.len() as u32).map(|block| vec![old_span(shape, block)]).collect()
         })
     }
 
-    pub fn after(layout: &Layout) -> Self {
+    pub fn after(layout: &PlacedCode) -> Self {
         Self::new(layout, |placed| layout.spans_after(placed))
     }
 
-    fn new(layout: &Layout, spans_by_block: impl Fn(&Placed) -> Vec<Vec<Span>> + Sync) -> Self {
+    fn new(layout: &PlacedCode, spans_by_block: impl Fn(&Placed) -> Vec<Vec<Span>> + Sync) -> Self {
         let patches = layout.functions.par_iter().enumerate().flat_map_iter(|(rank, placed)| {
             let blocks = placed.counts.shape.blocks.iter().zip(&placed.counts.tally.blocks).zip(spans_by_block(placed));
             blocks.filter(|((_, count), _)| **count > 0).flat_map(move |((block, &count), spans)| {

@@ -3,20 +3,20 @@
 use hotfold_base::{Addr, Malformed, Span};
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind, Claims, EdgeKind, Error, Shape, Tallied};
+use hotfold_records::{AddressMap, EdgeKind, Error, Run, RunKind, Shape, Tallied};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Subject;
 
-pub(crate) struct Layout<'a> {
+pub(crate) struct PlacedCode<'a> {
     /// Those that ran, hottest first.
     pub functions: Vec<Placed<'a>>,
     /// From a function's address to its index.
     pub ranks: FxHashMap<Addr, usize>,
     pub new_code: Span,
     /// All of them, in address order.
-    claims: Vec<Claim>,
+    runs: Vec<Run>,
     /// The functions that were inlined somewhere. Blocks that only those calls ran have no other copy.
     inlined: FxHashSet<Addr>,
 }
@@ -26,14 +26,14 @@ pub(crate) struct Placed<'a> {
     /// Executed instructions.
     pub weight: u128,
     /// In address order. Empty if the function has no copy.
-    pub runs: Vec<Run>,
+    pub block_spans: Vec<BlockSpan>,
     /// The blocks that the copy does without, each with the block that it leads to.
     bypasses: FxHashMap<u32, u32>,
 }
 
 /// New code that stands for one old block, with whatever was inlined into it.
 #[derive(Clone, Copy)]
-pub(crate) struct Run {
+pub(crate) struct BlockSpan {
     pub block: u32,
     pub span: Span,
 }
@@ -47,50 +47,50 @@ pub(crate) struct Link {
     pub is_taken: bool,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> PlacedCode<'a> {
     pub fn read(subject: &Subject<'a>) -> Result<Self, Error> {
-        let section = subject.output.section(Claims::SECTION).ok_or(Malformed("it has no claims"))?;
-        let fragments = Claims::parse(subject.output.contents(section))?.fragments;
-        let claims = fragments.par_iter().map(|fragment| fragment.claims()).collect::<Result<Vec<_>, _>>()?;
+        let section = subject.output.section(AddressMap::SECTION).ok_or(Malformed("it has no claims"))?;
+        let fragments = AddressMap::parse(subject.output.contents(section))?.fragments;
+        let runs = fragments.par_iter().map(|fragment| fragment.runs()).collect::<Result<Vec<_>, _>>()?;
 
         let place = |counts: &'a Tallied| Placed {
             counts,
             weight: counts.tally.weight(&counts.shape),
-            runs: Vec::new(),
+            block_spans: Vec::new(),
             bypasses: FxHashMap::default(),
         };
         let mut functions: Vec<_> = subject.profile.iter().map(place).filter(|placed| placed.weight > 0).collect();
         functions.sort_by_key(|placed| std::cmp::Reverse(placed.weight));
         let ranks: FxHashMap<_, _> = functions.iter().map(|placed| placed.counts.shape.addr).zip(0..).collect();
-        for (fragment, claims) in fragments.iter().zip(&claims) {
+        for (fragment, runs) in fragments.iter().zip(&runs) {
             if let Some(&rank) = ranks.get(&fragment.function) {
                 let placed: &mut Placed = &mut functions[rank];
-                placed.runs.extend(runs(&placed.counts.shape, claims));
+                placed.block_spans.extend(block_spans(&placed.counts.shape, runs));
             }
         }
-        for (sharer, model) in subject.sharers {
-            if let Some((&sharer, &model)) = ranks.get(sharer).zip(ranks.get(model)) {
-                functions[sharer].runs = functions[model].runs.clone();
+        for (folded, model) in subject.folded {
+            if let Some((&folded, &model)) = ranks.get(folded).zip(ranks.get(model)) {
+                functions[folded].block_spans = functions[model].block_spans.clone();
             }
         }
         functions.par_iter_mut().for_each(|placed| placed.bypasses = bypasses(subject.program, placed));
         let ends = fragments.first().zip(fragments.last());
         let new_code = ends.map_or_else(Span::default, |(first, last)| Span::new(first.span.start, last.span.end));
-        let claims = claims.concat();
-        let callee = |claim: &Claim| claim.inlined_at.and_then(|_| subject.program.function_at(claim.of));
-        let inlined = claims.iter().filter_map(callee).map(|id| subject.program.functions[id].span.start).collect();
-        Ok(Self { functions, ranks, new_code, claims, inlined })
+        let runs = runs.concat();
+        let callee = |run: &Run| run.inlined_at.and_then(|_| subject.program.function_at(run.of));
+        let inlined = runs.iter().filter_map(callee).map(|id| subject.program.functions[id].span.start).collect();
+        Ok(Self { functions, ranks, new_code, runs, inlined })
     }
 
-    pub fn claim_at(&self, addr: Addr) -> Option<&Claim> {
-        Span::find(&self.claims, addr, |claim| claim.span).map(|index| &self.claims[index])
+    pub fn run_at(&self, addr: Addr) -> Option<&Run> {
+        Span::find(&self.runs, addr, |run| run.span).map(|index| &self.runs[index])
     }
 
     /// The code that runs for each block, by block: its runs, or else the old block unless that has been done away with.
     pub fn spans_after(&self, placed: &Placed) -> Vec<Vec<Span>> {
         let shape = &placed.counts.shape;
         let mut spans = vec![Vec::new(); shape.blocks.len()];
-        placed.runs.iter().for_each(|run| spans[run.block as usize].push(run.span));
+        placed.block_spans.iter().for_each(|part| spans[part.block as usize].push(part.span));
         for (spans, block) in spans.iter_mut().zip(0..).filter(|(spans, _)| spans.is_empty()) {
             let old = old_span(shape, block);
             let is_bypassed = placed.bypasses.contains_key(&block);
@@ -117,33 +117,33 @@ fn bypasses(program: &Program, placed: &Placed) -> FxHashMap<u32, u32> {
     lacking.filter(|_| !copied.is_empty()).filter_map(bypass).collect()
 }
 
-fn runs(shape: &Shape, claims: &[Claim]) -> Vec<Run> {
-    let mut runs = Vec::<Run>::new();
-    for claim in claims.iter().filter(|claim| claim.kind != ClaimKind::Padding || claim.inlined_at.is_some()) {
-        let mut rest = claim.span;
+fn block_spans(shape: &Shape, runs: &[Run]) -> Vec<BlockSpan> {
+    let mut block_spans = Vec::<BlockSpan>::new();
+    for run in runs.iter().filter(|run| run.kind != RunKind::Padding || run.inlined_at.is_some()) {
+        let mut rest = run.span;
         while !rest.is_empty() {
-            let old = claim.inlined_at.unwrap_or(claim.original(rest.start));
+            let old = run.inlined_at.unwrap_or(run.original(rest.start));
             let own = u32::try_from(old.relative_to(shape.addr)).ok().and_then(|offset| shape.block_at(offset));
-            let last = runs.last_mut().filter(|last| last.span.end == rest.start);
-            // A jump claims to be its target, but belongs to the block that it ends.
-            let own = own.map(|block| block as u32).filter(|_| claim.kind != ClaimKind::Jump || last.is_none());
+            let last = block_spans.last_mut().filter(|last| last.span.end == rest.start);
+            // A jump stands for its target, but belongs to the block that it ends.
+            let own = own.map(|block| block as u32).filter(|_| run.kind != RunKind::Jump || last.is_none());
             let Some(block) = own.or(last.as_ref().map(|last| last.block)) else { break };
-            let is_divisible = claim.kind == ClaimKind::Copy && claim.inlined_at.is_none() && own.is_some();
+            let is_divisible = run.kind == RunKind::Copy && run.inlined_at.is_none() && own.is_some();
             let end =
                 if is_divisible { rest.end.min(rest.start + (old_span(shape, block).end - old)) } else { rest.end };
             match last {
                 Some(last) if last.block == block => last.span.end = end,
-                _ => runs.push(Run { block, span: Span::new(rest.start, end) }),
+                _ => block_spans.push(BlockSpan { block, span: Span::new(rest.start, end) }),
             }
             rest.start = end;
         }
     }
-    runs
+    block_spans
 }
 
 impl Placed<'_> {
     fn copied_blocks(&self) -> FxHashSet<u32> {
-        self.runs.iter().map(|run| run.block).collect()
+        self.block_spans.iter().map(|part| part.block).collect()
     }
 
     pub fn links_before(&self) -> impl Iterator<Item = Link> {
@@ -157,12 +157,12 @@ impl Placed<'_> {
     }
 
     pub fn links_after(&self) -> Vec<Link> {
-        if self.runs.is_empty() {
+        if self.block_spans.is_empty() {
             return self.links_before().collect();
         }
         let shape = &self.counts.shape;
         let copied = self.copied_blocks();
-        let adjacent: FxHashSet<_> = self.runs.windows(2).map(|pair| (pair[0].block, pair[1].block)).collect();
+        let adjacent: FxHashSet<_> = self.block_spans.windows(2).map(|pair| (pair[0].block, pair[1].block)).collect();
         let is_switch = |block| shape.edges[shape.edges_from(block)].iter().any(|edge| edge.kind == EdgeKind::Table);
         let links = self.links_before().filter(|link| copied.contains(&link.from)).map(|link| {
             let mut way = std::iter::successors(Some(link.to), |block| self.bypasses.get(block).copied()).take(16);

@@ -1,6 +1,7 @@
 //! One web page that shows what hotfold does to a program. It needs no server and no network.
 //!
-//! The new layout is read from the output's claims and bytes, so the page shows what was written, whichever pass did it.
+//! The new layout is read from the output's address map and bytes, so the page shows what was written, whichever pass
+//! did it.
 //!
 //! The page is a fixed template and some JSON, deflated and in base64. No name from the binary is ever part of its
 //! markup, and the script sets them only as text. The JSON is in parts: an overview, which the page unpacks at once, and
@@ -19,7 +20,7 @@ use hotfold_program::Program;
 use hotfold_records::{Stats, Tallied};
 
 use crate::chunks::{Chunks, pack};
-use crate::layout::Layout;
+use crate::layout::PlacedCode;
 
 /// A program, its profile, and what hotfold makes of them.
 pub struct Subject<'a> {
@@ -31,7 +32,7 @@ pub struct Subject<'a> {
     pub output: &'a Image<'a>,
     pub stats: &'a Stats,
     /// The start of each function that uses the copy of an identical one, and the start of that one.
-    pub sharers: &'a [(Addr, Addr)],
+    pub folded: &'a [(Addr, Addr)],
 }
 
 pub struct Page {
@@ -75,7 +76,7 @@ impl Page {
     /// Returns the number of the file; the page shows one at a time. To keep the page within `max_size` bytes, the
     /// coldest functions lose their disassembly, and then their flow graphs.
     pub fn add_file(&mut self, subject: &Subject, max_size: usize) -> Result<usize, hotfold_records::Error> {
-        let (layout, number) = (Layout::read(subject)?, self.files);
+        let (layout, number) = (PlacedCode::read(subject)?, self.files);
         let prefix = if number == 0 { String::new() } else { format!("file-{number}-") };
         self.add_part(&format!("{prefix}overview"), &pack(&overview::describe(subject, &layout)));
         let chunks = Chunks::fit(subject, &layout, max_size.saturating_sub(self.html.len()));

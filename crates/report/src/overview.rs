@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::footprint::{Footprint, SHARES};
-use crate::layout::{Layout, Placed, taken};
+use crate::layout::{Placed, PlacedCode, taken};
 use crate::{Subject, names};
 
 const LINE_SIZE: u64 = 64;
@@ -42,7 +42,7 @@ struct PinTotal {
 
 type Calls = FxHashMap<Addr, u128>;
 
-pub(crate) fn describe(subject: &Subject, layout: &Layout) -> Overview {
+pub(crate) fn describe(subject: &Subject, layout: &PlacedCode) -> Overview {
     let (image, calls) = (subject.program.image, calls_received(subject));
     let (before, after) = rayon::join(|| Footprint::before(layout), || Footprint::after(layout));
     let working_set =
@@ -83,7 +83,7 @@ fn calls_received(subject: &Subject) -> Calls {
     received
 }
 
-fn pins(subject: &Subject, layout: &Layout, calls: &Calls) -> BTreeMap<&'static str, PinTotal> {
+fn pins(subject: &Subject, layout: &PlacedCode, calls: &Calls) -> BTreeMap<&'static str, PinTotal> {
     let mut totals = BTreeMap::<_, PinTotal>::new();
     for (pin, span) in subject.program.functions.iter().filter_map(|function| Some((function.pin?, function.span))) {
         let total = totals.entry(pin.name()).or_default();
@@ -96,7 +96,7 @@ fn pins(subject: &Subject, layout: &Layout, calls: &Calls) -> BTreeMap<&'static 
     totals
 }
 
-fn rows(subject: &Subject, layout: &Layout, calls: &Calls) -> Vec<Row> {
+fn rows(subject: &Subject, layout: &PlacedCode, calls: &Calls) -> Vec<Row> {
     let program = subject.program;
     let row = |symbol: &[u8], addr: Addr, pin: Option<Pin>, figures| {
         let (name, symbol) = (names::readable(symbol, addr), String::from_utf8_lossy(symbol));
@@ -104,7 +104,7 @@ fn rows(subject: &Subject, layout: &Layout, calls: &Calls) -> Vec<Row> {
         Row(name, symbol, addr.to_string(), pin.map_or("", Pin::name), figures)
     };
     let hot_row = |placed: &Placed| {
-        let (shape, copied) = (&placed.counts.shape, placed.runs.iter().map(|run| run.span.len()).sum::<u64>());
+        let (shape, copied) = (&placed.counts.shape, placed.block_spans.iter().map(|run| run.span.len()).sum::<u64>());
         let pin = program.function_at(shape.addr).and_then(|id| program.functions[id].pin);
         let (before, after) = (taken(placed.links_before()) as u128, taken(placed.links_after()) as u128);
         let figures = [placed.weight, entries(placed).into(), shape.size.into(), copied.into(), before, after];

@@ -1,6 +1,6 @@
 //! The way back from an output to the original inside it.
 //!
-//! An output keeps the old code and data at their addresses, and its claims hold the bytes that edits replaced. A small
+//! An output keeps the old code and data at their addresses, and its address map holds the bytes that edits replaced. A small
 //! [`Record`] holds the rest of what the writer overwrites. From those comes a file that is loaded as the original was,
 //! and from which every command gives the same bytes. It lacks only what no output carries, such as static relocations.
 //!
@@ -13,7 +13,7 @@ mod symbols;
 use hotfold_base::{Addr, Malformed, Span};
 use hotfold_elf::write::before_growth;
 use hotfold_elf::{Image, Segment, abi};
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 
 pub use record::Record;
 use sections::Sections;
@@ -35,12 +35,12 @@ impl From<Malformed> for Error {
 /// The original of `output`; none if hotfold did not write it.
 pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
     let contents = |name| output.section(name).map(|section| output.contents(section));
-    let Some(claims) = contents(Claims::SECTION).map(Claims::parse).transpose()? else { return Ok(None) };
+    let Some(map) = contents(AddressMap::SECTION).map(AddressMap::parse).transpose()? else { return Ok(None) };
     let record = Record::parse(contents(Record::SECTION).ok_or(Error::Changed)?)?;
 
     let sections = Sections::pair(&record, output);
-    let mut file = loaded_bytes(&record, &claims, &sections, output).ok_or(Error::Changed)?;
-    let symbols = symbols::original(&record, &claims, &sections, output);
+    let mut file = loaded_bytes(&record, &map, &sections, output).ok_or(Error::Changed)?;
+    let symbols = symbols::original(&record, &map, &sections, output);
     sections.append(&symbols, &mut file);
     match Image::parse(&file) {
         Ok(image) if record::checksum(&image) == record.checksum && sections.is_unpatched(&image) => Ok(Some(file)),
@@ -49,7 +49,7 @@ pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
 }
 
 /// The front of the original file, up to the end of its last segment.
-fn loaded_bytes(record: &Record, claims: &Claims, sections: &Sections, output: &Image) -> Option<Vec<u8>> {
+fn loaded_bytes(record: &Record, map: &AddressMap, sections: &Sections, output: &Image) -> Option<Vec<u8>> {
     let loads = record.segments.iter().filter(|segment| segment.kind == abi::PT_LOAD && segment.file_size > 0);
     let mut file = Front { loads: loads.copied().collect(), bytes: Vec::new() };
     let size = file.loads.iter().map(|load| load.offset.saturating_add(load.file_size)).max()?;
@@ -70,7 +70,7 @@ fn loaded_bytes(record: &Record, claims: &Claims, sections: &Sections, output: &
     for (old, now) in moved {
         file.put(old.addr, &before_growth(old.kind, output.contents(now), old.size as usize).unwrap_or_default())?;
     }
-    let edits = claims.edits.iter().map(|edit| (edit.at, edit.original));
+    let edits = map.edits.iter().map(|edit| (edit.at, edit.original));
     edits.chain(record.overwritten.iter().copied()).try_for_each(|(at, bytes)| file.put(at, bytes))?;
     record.write_headers(&mut file.bytes)?;
     Some(file.bytes)

@@ -1,4 +1,4 @@
-//! What an output must remember of its input, beside the claims. About two kilobytes, for a program of any size.
+//! What an output must remember of its input, beside the address map. About two kilobytes, for a program of any size.
 
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
 use hotfold_elf::unwind::Frames;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Symbol, abi};
-use hotfold_records::Claims;
+use hotfold_records::AddressMap;
 
 use crate::record::Record;
 use crate::sections::Sections;
@@ -12,7 +12,7 @@ use crate::sections::Sections;
 /// With the local ones first. None if the original was stripped.
 pub(crate) fn original<'a>(
     record: &Record,
-    claims: &Claims,
+    map: &AddressMap,
     sections: &Sections,
     output: &Image<'a>,
 ) -> Vec<Symbol<'a>> {
@@ -31,9 +31,9 @@ pub(crate) fn original<'a>(
         symbols.extend(output.dynamic_symbols().into_iter().take(count).filter(Symbol::is_located));
     }
     let labels_a_shared_copy =
-        |symbol: &Symbol| symbol.size == 0 && Span::find(&claims.fragments, symbol.addr, |it| it.span).is_some();
+        |symbol: &Symbol| symbol.size == 0 && Span::find(&map.fragments, symbol.addr, |it| it.span).is_some();
     symbols.retain(|symbol| !symbol.is_function() || !labels_a_shared_copy(symbol));
-    let mut symbols = move_back(&symbols, record, claims, sections);
+    let mut symbols = move_back(&symbols, record, map, sections);
 
     let named: HashSet<_> = symbols.iter().map(|symbol| (symbol.addr, symbol.is_function())).collect();
     let stripped = record.outlines.iter().filter(|outline| !named.contains(&(outline.span.start, outline.is_function)));
@@ -46,10 +46,10 @@ pub(crate) fn original<'a>(
     symbols
 }
 
-fn move_back<'a>(symbols: &[Symbol<'a>], record: &Record, claims: &Claims, sections: &Sections) -> Vec<Symbol<'a>> {
+fn move_back<'a>(symbols: &[Symbol<'a>], record: &Record, map: &AddressMap, sections: &Sections) -> Vec<Symbol<'a>> {
     let functions = || symbols.iter().filter(|symbol| symbol.is_function());
     let copied = |addr| {
-        let fragment = Span::sized(addr, 1).select(&claims.fragments, |fragment| fragment.span.start).first()?;
+        let fragment = Span::sized(addr, 1).select(&map.fragments, |fragment| fragment.span.start).first()?;
         Some(fragment.function).filter(|&function| function != Addr(0))
     };
     let at: HashMap<_, _> = functions().map(|symbol| (symbol.addr, symbol)).collect();

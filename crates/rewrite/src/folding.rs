@@ -1,4 +1,4 @@
-//! Identical code folding: functions that differ only in their address share the copy of one of them, the *leader*.
+//! Identical code folding: functions that differ only in their address use the copy of one of them, the *leader*.
 //!
 //! Each keeps its old entry, with a jump to that copy, so pointers to them stay distinct.
 

@@ -16,7 +16,7 @@ pub(crate) struct Fragment {
     /// The old addresses for which control comes here, each with its offset.
     pub entries: Vec<(Addr, u32)>,
     /// Encoded: its part of the address map, and its part of the witness.
-    pub claims: Vec<u8>,
+    pub runs: Vec<u8>,
     pub cut_points: Vec<u8>,
     pub unwind: Option<Unwind>,
     /// The index of its function's first counter.
@@ -33,7 +33,7 @@ pub(crate) struct Unwind {
 impl Fragment {
     /// Its entry in the address map, once it lies at `span`.
     pub fn mapped(&self, span: Span) -> hotfold_records::Fragment<'_> {
-        hotfold_records::Fragment { span, function: self.function, encoded_claims: &self.claims }
+        hotfold_records::Fragment { span, function: self.function, encoded_runs: &self.runs }
     }
 
     pub fn witnessed(&self, span: Span) -> WitnessedFragment<'_> {

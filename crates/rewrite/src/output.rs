@@ -7,7 +7,7 @@ use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
-use hotfold_records::{BlockCounts, Claims, Edit, EditKind, Stats, Witness};
+use hotfold_records::{AddressMap, BlockCounts, Edit, EditKind, Stats, Witness};
 use hotfold_restore::Record;
 use rayon::prelude::*;
 
@@ -99,11 +99,14 @@ impl Plan {
         let original = |span| program.image.read(span).unwrap_or_default();
         let edits =
             self.edits.iter().map(|edit| Edit { at: edit.span.start, kind: edit.kind, original: original(edit.span) });
-        let claims =
-            Claims { original_id: &program.image.identity(), fragments: fragments.collect(), edits: edits.collect() };
-        let sframe = sframe::extended(program.image, &claims.fragments, read_only.next_addr());
+        let map = AddressMap {
+            original_id: &program.image.identity(),
+            fragments: fragments.collect(),
+            edits: edits.collect(),
+        };
+        let sframe = sframe::extended(program.image, &map.fragments, read_only.next_addr());
         read_only.add(sframe::SECTION, sframe.unwrap_or_default());
-        read_only.add(Claims::SECTION, claims.encode());
+        read_only.add(AddressMap::SECTION, map.encode());
         let placed = self.fragments.iter().zip(&placement.spans);
         let witness = Witness { fragments: placed.map(|(fragment, &span)| fragment.witnessed(span)).collect() };
         read_only.add(Witness::SECTION, witness.encode());
@@ -125,7 +128,7 @@ impl Plan {
                 original,
                 main: None,
                 others: Vec::new(),
-                sharers: fragment.folded.clone(),
+                folded: fragment.folded.clone(),
                 redirected: self.has_entry_jump(program, original.start),
             });
             let first = fragment.mapped(span).cursor().next();

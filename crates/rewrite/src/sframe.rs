@@ -5,7 +5,7 @@
 
 use hotfold_base::{Addr, Reader, Span, Writer};
 use hotfold_elf::Image;
-use hotfold_records::{Claim, ClaimKind, Fragment};
+use hotfold_records::{Fragment, Run, RunKind};
 
 pub(crate) const SECTION: &str = ".sframe";
 const MAGIC: u16 = 0xdee2;
@@ -121,18 +121,18 @@ impl<'a> Table<'a> {
     fn rows_of(&self, fragment: &Fragment) -> Option<Vec<Row<'a>>> {
         let (own, span) = (self.rows_around(fragment.function)?, self.entry_at(fragment.function)?.span);
         let mut new = Vec::new();
-        for claim in fragment.claims().ok()?.into_iter().map(Claim::in_backtraces) {
-            match (claim.kind, claim.inlined_at) {
-                (ClaimKind::Counter | ClaimKind::TargetProbe | ClaimKind::Rewritten, _) => return None,
+        for run in fragment.runs().ok()?.into_iter().map(Run::in_backtraces) {
+            match (run.kind, run.inlined_at) {
+                (RunKind::Counter | RunKind::TargetProbe | RunKind::Rewritten, _) => return None,
                 // The caller's rule holds only while the callee has no frame of its own.
                 (_, Some(call)) => {
-                    let callee = self.rows_around(claim.of)?;
-                    translated(&callee, &claim)?.all(|row| row.1 == callee[0].1).then_some(())?;
-                    new.push((claim.span.start, rule_at(&own, call)?));
+                    let callee = self.rows_around(run.of)?;
+                    translated(&callee, &run)?.all(|row| row.1 == callee[0].1).then_some(())?;
+                    new.push((run.span.start, rule_at(&own, call)?));
                 }
-                _ if span.contains(claim.of) => new.extend(translated(&own, &claim)?),
+                _ if span.contains(run.of) => new.extend(translated(&own, &run)?),
                 // It leaves the function in the state that the instruction before it has.
-                (ClaimKind::Jump, _) => {}
+                (RunKind::Jump, _) => {}
                 _ => return None,
             }
         }
@@ -145,8 +145,8 @@ fn rule_at<'a>(rows: &[Row<'a>], addr: Addr) -> Option<&'a [u8]> {
     Some(rows[..rows.partition_point(|row| row.0 <= addr)].last()?.1)
 }
 
-fn translated<'a>(rows: &[Row<'a>], claim: &Claim) -> Option<impl Iterator<Item = Row<'a>>> {
-    let later = Span::new(claim.of + 1, claim.original(claim.span.end)).select(rows, |row| row.0).iter();
-    let later = later.map(|&(old, rule)| (claim.span.start + (old - claim.of), rule));
-    Some([(claim.span.start, rule_at(rows, claim.of)?)].into_iter().chain(later))
+fn translated<'a>(rows: &[Row<'a>], run: &Run) -> Option<impl Iterator<Item = Row<'a>>> {
+    let later = Span::new(run.of + 1, run.original(run.span.end)).select(rows, |row| row.0).iter();
+    let later = later.map(|&(old, rule)| (run.span.start + (old - run.of), rule));
+    Some([(run.span.start, rule_at(rows, run.of)?)].into_iter().chain(later))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Code, ShortReach, Target};
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind, CutPoint, Purpose};
+use hotfold_records::{CutPoint, Purpose, Run, RunKind};
 use rayon::prelude::*;
 
 use crate::emit::{OldFrame, assemble};
@@ -115,7 +115,7 @@ impl Bridge<'_> {
 #[derive(Default)]
 struct Veneers {
     fragment: Fragment,
-    claims: Vec<Claim>,
+    runs: Vec<Run>,
 }
 
 impl Veneers {
@@ -124,13 +124,13 @@ impl Veneers {
         append(&mut self.fragment.code);
         self.fragment.entries.push((of, start));
         let span = Span::new(Addr(start.into()), Addr(self.fragment.code.offset().into()));
-        self.claims.push(Claim::new(span, ClaimKind::Jump, of));
+        self.runs.push(Run::new(span, RunKind::Jump, of));
     }
 
     fn finish(self) -> Option<Fragment> {
         let point = |&(addr, offset): &(Addr, u32)| CutPoint { offset, addr, inlined_at: None, depth: 0 };
         let cut_points = CutPoint::encode_all(&Vec::from_iter(self.fragment.entries.iter().map(point)), Addr(0));
-        let claims = Claim::encode_all(&self.claims, Addr(0));
-        (!claims.is_empty()).then(|| Fragment { purpose: Purpose::Veneers, claims, cut_points, ..self.fragment })
+        let runs = Run::encode_all(&self.runs, Addr(0));
+        (!runs.is_empty()).then(|| Fragment { purpose: Purpose::Veneers, runs, cut_points, ..self.fragment })
     }
 }

@@ -47,10 +47,10 @@ impl<'a> Arrivals<'a> {
         })
     }
 
-    /// Checks the instructions of `piece`, up to the first bytes that are none: what follows may be data.
-    pub fn check_piece(&self, piece: Span, is_described: bool, insns: &[Insn]) -> Result<(), Error> {
+    /// Checks the instructions of `function`, up to the first bytes that are none: what follows may be data.
+    pub fn check_function(&self, function: Span, is_described: bool, insns: &[Insn]) -> Result<(), Error> {
         let is_code = |addr| self.frames.covering(addr).is_some();
-        for edit in piece.select(self.edits, |edit| edit.at) {
+        for edit in function.select(self.edits, |edit| edit.at) {
             // Only where an unwind entry says that it is all code is a sweep sure to find each instruction.
             let is_an_instruction = || insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
             require(edit.kind != EditKind::Retarget || is_an_instruction() || !is_code(edit.at), edit.at, Rule::Edit)?;

@@ -6,10 +6,15 @@ use hotfold_records::{Edit, EditKind};
 use rustc_hash::FxHashMap;
 
 use crate::proof::{Context, Prover};
-use crate::{Error, Files, Layout, Require, Rule, require};
+use crate::{Error, Files, OutputSections, Require, Rule, require};
 
 /// Checks `edit`. Its failure comes with the old address of the code that it is about.
-pub(crate) fn check(context: &Context, prover: &mut Prover, layout: &Layout, edit: &Edit) -> Result<(), (Addr, Error)> {
+pub(crate) fn check(
+    context: &Context,
+    prover: &mut Prover,
+    layout: &OutputSections,
+    edit: &Edit,
+) -> Result<(), (Addr, Error)> {
     let (files, at) = (context.files, edit.at);
     require(files.input.read(edit.span()) == Some(edit.original), at, Rule::Edit).map_err(|error| (at, error))?;
     if let EditKind::TableEntry { .. } | EditKind::Label = edit.kind {
@@ -41,7 +46,7 @@ fn code(files: &Files, prover: &mut Prover, edit: &Edit) -> Result<(), Error> {
 }
 
 /// Where a pointer or a table's entry led, and where it leads now.
-fn targets(files: &Files, layout: &Layout, edit: &Edit) -> Option<(Addr, Addr)> {
+fn targets(files: &Files, layout: &OutputSections, edit: &Edit) -> Option<(Addr, Addr)> {
     let target = |value: u64| match (edit.kind, edit.original.len()) {
         (EditKind::TableEntry { base }, 4) => Some(base.offset((value as i32).into())),
         (EditKind::Label, 8) => Some(Addr(value)),
@@ -51,19 +56,21 @@ fn targets(files: &Files, layout: &Layout, edit: &Edit) -> Option<(Addr, Addr)> 
     target(files.input.integer(edit.at, size)?).zip(target(files.output.integer(layout.moved(edit.at), size)?))
 }
 
-/// By each value that a pointer to a function has been changed to, the one that it had. `pieces` start where functions do.
+/// By each value that a pointer to a function has been changed to, the one that it had. `functions` start where functions do.
 ///
 /// Programs compare such pointers, and keep tags in their low bits.
 pub(crate) fn moved_pointers(
     files: &Files,
-    layout: &Layout,
+    layout: &OutputSections,
     edits: &[Edit],
-    pieces: &[Span],
+    functions: &[Span],
 ) -> Result<FxHashMap<Addr, Addr>, Error> {
     let pointers =
         edits.iter().filter(|edit| edit.kind == EditKind::Label).filter_map(|edit| targets(files, layout, edit));
     let mut moved = FxHashMap::default();
-    for (old, new) in pointers.filter(|&(old, _)| pieces.binary_search_by_key(&old, |piece| piece.start).is_ok()) {
+    for (old, new) in
+        pointers.filter(|&(old, _)| functions.binary_search_by_key(&old, |function| function.start).is_ok())
+    {
         let most = files.input.section_at(old).map_or(0, |section| section.align.max(1).ilog2());
         let is_aligned = new.0.trailing_zeros() >= old.0.trailing_zeros().min(most);
         require(is_aligned && *moved.entry(new).or_insert(old) == old, old, Rule::Pointer)?;

@@ -4,13 +4,13 @@ use hotfold_base::{Addr, Malformed};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it has no address map, so hotfold did not write it; give the original first and the output second")]
-    NoClaims,
+    NoAddressMap,
     #[error("an older hotfold wrote it, with no witness; check it with that release, or optimize the original again")]
     NoWitness,
     #[error("it was made from another file; give the very build that was rewritten")]
     OtherInput,
     #[error("its address map or its witness cannot be read: {0}")]
-    Claims(#[from] hotfold_records::Error),
+    AddressMap(#[from] hotfold_records::Error),
     #[error(transparent)]
     Elf(#[from] hotfold_elf::Error),
     #[error("at {at}: {rule}")]
@@ -59,7 +59,7 @@ pub enum Rule {
     #[error("a loaded byte differs from the original's, and no edit covers it")]
     Changed,
     #[error("a byte that no fragment covers is not a trap")]
-    Unclaimed,
+    Unmapped,
     #[error("a header differs from the original's in more than hotfold changes")]
     Header,
     #[error("the dynamic section differs from the original's in more than hotfold changes")]

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Libc, Symbol, abi};
-use hotfold_records::{ClaimKind, Fragment};
+use hotfold_records::{Fragment, RunKind};
 
 use crate::{Error, Require, Rule, require};
 
@@ -114,7 +114,7 @@ fn follows_its_export(old: &Tables, new: &Tables) -> Option<()> {
     (new.hash.starts_with(&header) && new.hash.get(2..links) == old.hash.get(2..links)).then_some(())
 }
 
-/// Compares the names where a fragment copies the very address of an export. The functions that share a copy go by
+/// Compares the names where a fragment copies the very address of an export. Folded functions go by
 /// one name, so only the function that a fragment was made from is asked for.
 fn check_names(input: &Image, old: &[Symbol], duplicates: &[Symbol], fragments: &[Fragment]) -> Result<(), Error> {
     let is_ascending = duplicates.is_sorted_by(|lower, higher| lower.span().end <= higher.addr);
@@ -126,8 +126,8 @@ fn check_names(input: &Image, old: &[Symbol], duplicates: &[Symbol], fragments: 
     let names: HashMap<Addr, _> = hashed.map(|symbol| (symbol.addr, symbol.name)).collect();
     for fragment in fragments {
         let Some(&name) = names.get(&fragment.function) else { continue };
-        let mut claims = fragment.cursor().map_while(Result::ok).filter(|claim| claim.inlined_at.is_none());
-        if let Some(entry) = claims.find(|claim| claim.kind == ClaimKind::Copy && claim.of == fragment.function) {
+        let mut runs = fragment.cursor().map_while(Result::ok).filter(|run| run.inlined_at.is_none());
+        if let Some(entry) = runs.find(|run| run.kind == RunKind::Copy && run.of == fragment.function) {
             let found = Span::find(duplicates, entry.span.start, Symbol::span).map(|index| duplicates[index].name);
             require(found == Some(name), entry.span.start, Rule::Nameless)?;
         }

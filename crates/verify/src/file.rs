@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::write::COUNTERS_SECTION;
 use hotfold_elf::{Image, Section, Segment, abi};
-use hotfold_records::{Claims, Edit, Witness};
+use hotfold_records::{AddressMap, Edit, Witness};
 
 use crate::{Error, Files, Require, Rule, exports, require};
 
@@ -32,7 +32,7 @@ const SYMBOL_TABLES: [abi::SectionType; 4] = [abi::SHT_DYNSYM, abi::SHT_GNU_HASH
 
 /// Where things are in the output. A kernel's has none of them.
 #[derive(Default)]
-pub(crate) struct Layout {
+pub(crate) struct OutputSections {
     pub code: Span,
     pub counters: Span,
     /// The sections of the input that have another address, and that address.
@@ -41,8 +41,8 @@ pub(crate) struct Layout {
     grown: Vec<Addr>,
 }
 
-impl Layout {
-    pub fn check(files: &Files, witness: &Witness, claims: &Claims) -> Result<Self, Error> {
+impl OutputSections {
+    pub fn check(files: &Files, witness: &Witness, map: &AddressMap) -> Result<Self, Error> {
         let Files { input, output, .. } = *files;
         let added = check_loads(input, output)?;
         let code = added.iter().find(|load| load.is_executable()).map(Segment::span).unwrap_or_default();
@@ -56,11 +56,11 @@ impl Layout {
         let grown = grown.map(|(old, _)| old.addr).collect();
         let layout = Self { code, counters, moves: moves(input, output)?, grown };
         if !layout.grown.is_empty() {
-            exports::check(input, output, code, &claims.fragments)?;
+            exports::check(input, output, code, &map.fragments)?;
         }
         layout.check_segments(input, output)?;
         layout.check_dynamic(input, output)?;
-        layout.check_old_bytes(input, output, &claims.edits)?;
+        layout.check_old_bytes(input, output, &map.edits)?;
         let mut covered = code.start;
         for span in witness.fragments.iter().map(|fragment| fragment.span) {
             require(code.covers(span) && !span.is_empty(), span.start, Rule::Misplaced)?;

@@ -83,8 +83,8 @@ impl<'a> Files<'a> {
 
     pub fn require_traps(&self, span: Span) -> Result<(), Error> {
         let trap = self.isa.conventions().trap;
-        let bytes = self.output.read(span).or_break(span.start, Rule::Unclaimed)?;
+        let bytes = self.output.read(span).or_break(span.start, Rule::Unmapped)?;
         let mut starts = bytes.chunks(trap.len()).zip((0..).step_by(trap.len()));
-        starts.try_for_each(|(bytes, offset)| require(bytes == trap, span.start + offset, Rule::Unclaimed))
+        starts.try_for_each(|(bytes, offset)| require(bytes == trap, span.start + offset, Rule::Unmapped))
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out whether two functions of the original differ in nothing but their address, and so may share a copy.
+//! Finds out whether two functions of the original differ in nothing but their address, and so may be folded.
 
 use std::collections::HashSet;
 use std::sync::RwLock;

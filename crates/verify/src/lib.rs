@@ -29,14 +29,14 @@ mod symbolic;
 
 use hotfold_base::Addr;
 use hotfold_elf::{Image, Section, Symbol};
-use hotfold_records::{Claims, Edit, OwnTable, Purpose, Witness};
+use hotfold_records::{AddressMap, Edit, OwnTable, Purpose, Witness};
 use rayon::prelude::*;
 
 use crate::arrivals::Arrivals;
 use crate::cut_points::{CutPoints, find_cycle};
 pub use crate::error::{Error, Rule, Unproved};
 use crate::error::{Require, require};
-use crate::file::Layout;
+use crate::file::OutputSections;
 use crate::files::Files;
 use crate::frames::Unwinding;
 use crate::identical::Identical;
@@ -56,8 +56,8 @@ pub struct Report {
 
 /// Checks `output` against `input`. Of several faults, the same ones are reported at any thread count.
 pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
-    let section = output.section(Claims::SECTION).ok_or(Error::NoClaims)?;
-    let map = Claims::parse(output.contents(section))?;
+    let section = output.section(AddressMap::SECTION).ok_or(Error::NoAddressMap)?;
+    let map = AddressMap::parse(output.contents(section))?;
     if input.machine != output.machine || map.original_id != &*input.identity() {
         return Err(Error::OtherInput);
     }
@@ -66,10 +66,10 @@ pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
     Ok(Report { fragments: map.fragments.len(), instructions, edits: map.edits.len() })
 }
 
-fn verify_program(input: &Image, output: &Image, map: &Claims) -> Result<usize, Error> {
+fn verify_program(input: &Image, output: &Image, map: &AddressMap) -> Result<usize, Error> {
     let witness = Witness::parse(output.contents(output.section(Witness::SECTION).ok_or(Error::NoWitness)?))?;
     let files = Files::new(input, output, None);
-    let layout = Layout::check(&files, &witness, map)?;
+    let layout = OutputSections::check(&files, &witness, map)?;
     let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;
     let survey = survey(files, &unwinding, &map.edits)?;
     identity::check_bounds(input, &witness, &survey.pointed_at)?;
@@ -83,7 +83,7 @@ fn verify_program(input: &Image, output: &Image, map: &Claims) -> Result<usize, 
             .collect::<Result<_, _>>()?,
         counters: layout.counters,
         own_tables: output.section(OwnTable::SECTION).map(Section::span).unwrap_or_default(),
-        moved_pointers: edits::moved_pointers(&files, &layout, &map.edits, &survey.pieces)?,
+        moved_pointers: edits::moved_pointers(&files, &layout, &map.edits, &survey.functions)?,
         ..context(files, &unwinding, CutPoints::new(&witness, vec![layout.code], &map.edits))
     };
     let instructions = prove_all(&context, &witness, &layout, &map.edits)?;
@@ -120,7 +120,7 @@ fn context<'a>(files: Files<'a>, unwinding: &'a Unwinding<'a>, cut_points: CutPo
 }
 
 /// Proves every fragment and every edit, and returns how many instructions that took.
-fn prove_all(context: &Context, witness: &Witness, layout: &Layout, edits: &[Edit]) -> Result<usize, Error> {
+fn prove_all(context: &Context, witness: &Witness, layout: &OutputSections, edits: &[Edit]) -> Result<usize, Error> {
     let fragments = witness.fragments.par_iter().map(|fragment| {
         let proved = match fragment.purpose {
             Purpose::Copy | Purpose::Veneers => Prover::new(context).fragment(fragment),

@@ -18,7 +18,7 @@ const SEARCH_LIMIT: usize = 1 << 11;
 
 pub(crate) struct Liveness<'a> {
     files: Files<'a>,
-    pieces: &'a [Span],
+    functions: &'a [Span],
     /// Live where some pointer leads.
     at_pointers: Flags,
     /// Live after the return at each address.
@@ -37,7 +37,7 @@ impl<'a> Liveness<'a> {
         let registers = conventions.veneer_registers.with(conventions.link_register.map_or(RegSet(0), RegSet::of));
         let (at_pointers, after_returns, at_cases) = Default::default();
         let volatile = Locations { registers, flags: Flags::ALL };
-        let mut liveness = Self { files, pieces: &survey.pieces, at_pointers, after_returns, at_cases, volatile };
+        let mut liveness = Self { files, functions: &survey.functions, at_pointers, after_returns, at_cases, volatile };
 
         // A runtime that interrupts its own code saves all the flags, and is not called by pointers of any other.
         let is_a_use = |flags: &Flags| *flags != Flags::ALL;
@@ -57,8 +57,11 @@ impl<'a> Liveness<'a> {
                 .for_each(|addr| *liveness.after_returns.entry(addr).or_default() |= flags);
         }
         let read_at = |entry| liveness.at(entry, None, Flags::ALL.into()).flags;
-        let cases =
-            survey.cases.par_iter().map(|&(piece, case)| (piece, read_at(case))).filter(|case| !case.1.is_empty());
+        let cases = survey
+            .cases
+            .par_iter()
+            .map(|&(function, case)| (function, read_at(case)))
+            .filter(|case| !case.1.is_empty());
         let (cases, at_pointers) = (
             cases.collect::<Vec<_>>(),
             survey
@@ -68,7 +71,7 @@ impl<'a> Liveness<'a> {
                 .filter(is_a_use)
                 .reduce(Flags::default, |a, b| a | b),
         );
-        cases.into_iter().for_each(|(piece, flags)| *liveness.at_cases.entry(piece).or_default() |= flags);
+        cases.into_iter().for_each(|(function, flags)| *liveness.at_cases.entry(function).or_default() |= flags);
         Self { at_pointers, ..liveness }
     }
 
@@ -134,7 +137,9 @@ impl<'a> Liveness<'a> {
                 (Flow::IndirectJump, _) if self.is_import(insn.addr) => Flags::NONE,
                 (Flow::IndirectJump, _) => {
                     self.at_pointers
-                        | self.piece_at(insn.addr).map_or(Flags::NONE, |piece| flags_at(&self.at_cases, piece.start))
+                        | self
+                            .function_at(insn.addr)
+                            .map_or(Flags::NONE, |function| flags_at(&self.at_cases, function.start))
                 }
                 (Flow::Trap | Flow::Invalid, _) => Flags::NONE,
             };
@@ -145,8 +150,8 @@ impl<'a> Liveness<'a> {
         self.files.input.section_at(addr).is_some_and(|section| section.name.starts_with(b".plt"))
     }
 
-    fn piece_at(&self, addr: Addr) -> Option<Span> {
-        Span::find(self.pieces, addr, |&piece| piece).map(|index| self.pieces[index])
+    fn function_at(&self, addr: Addr) -> Option<Span> {
+        Span::find(self.functions, addr, |&function| function).map(|index| self.functions[index])
     }
 
     /// The returns that control gets to from `entry` by direct jumps, and over calls within a function.
@@ -155,7 +160,7 @@ impl<'a> Liveness<'a> {
         while let Some(addr) = pending.pop().filter(|_| seen.len() < SEARCH_LIMIT) {
             let Some(insn) = self.files.old_insn(addr).filter(|_| seen.insert(addr)) else { continue };
             let goes_on = insn.continues()
-                && self.piece_at(addr).is_some_and(|piece| piece.contains(insn.end()) || !insn.is_call());
+                && self.function_at(addr).is_some_and(|function| function.contains(insn.end()) || !insn.is_call());
             pending
                 .extend(insn.destination().filter(|_| !insn.is_call()).into_iter().chain(goes_on.then(|| insn.end())));
             returns.extend((insn.flow == Flow::Return).then_some(addr));

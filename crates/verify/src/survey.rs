@@ -15,37 +15,39 @@ const PAIRING_DISTANCE: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Survey {
-    /// The code, cut where each function starts. Sorted, as are the other lists of addresses.
-    pub pieces: Vec<Span>,
+    /// The code, cut where each function starts, so each takes in the gap after it.
+    /// Sorted, as are the other lists of addresses.
+    pub functions: Vec<Span>,
     /// The starts of functions, and the ends of named sections, whose address is a value in code or data.
     pub pointed_at: Vec<Addr>,
     /// The flags that are read straight after a call, with its target if it is direct.
     pub returned_flags: Vec<(Option<Addr>, Flags)>,
-    /// Where only a computed jump can lead, each after the start of its piece.
+    /// Where only a computed jump can lead, each after the start of its function.
     pub cases: Vec<(Addr, Addr)>,
     pub exclusive_stores: Vec<Addr>,
 }
 
 impl Survey {
-    /// Has `arrivals` check each piece on the way, which saves a second sweep.
+    /// Has `arrivals` check each function on the way, which saves a second sweep.
     pub fn take(files: &Files, frames: &Frames, symbols: &[Symbol], arrivals: &Arrivals) -> Result<Self, Error> {
         let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
-        let pieces =
-            pieces(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
-        let code = Span::new(pieces.first().map_or(Addr(0), |it| it.start), pieces.last().map_or(Addr(0), |it| it.end));
+        let functions =
+            cut_at(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
+        let code =
+            Span::new(functions.first().map_or(Addr(0), |it| it.start), functions.last().map_or(Addr(0), |it| it.end));
         let ends: Vec<_> = named_sections(files.input).iter().map(|section| section.end).collect();
         let is_notable = |addr: &Addr| {
-            code.contains(*addr) && pieces.binary_search_by_key(addr, |piece| piece.start).is_ok()
+            code.contains(*addr) && functions.binary_search_by_key(addr, |function| function.start).is_ok()
                 || ends.contains(addr)
         };
 
-        let parts = pieces.par_chunks(1 << 8).map(|pieces| {
+        let parts = functions.par_chunks(1 << 8).map(|functions| {
             let (mut part, mut insns) = (Self::default(), Vec::new());
-            for &piece in pieces {
+            for &function in functions {
                 insns.clear();
-                files.isa.decode_each(files.input.read(piece).unwrap_or_default(), piece.start, &mut insns);
-                let described = frames.covering(piece.start).map(|fde| fde.span);
-                arrivals.check_piece(piece, described.is_some(), &insns)?;
+                files.isa.decode_each(files.input.read(function).unwrap_or_default(), function.start, &mut insns);
+                let described = frames.covering(function.start).map(|fde| fde.span);
+                arrivals.check_function(function, described.is_some(), &insns)?;
                 // What has no unwind entry and does not decode is data.
                 let sure = described.map_or(&insns[..], |span| span.select(&insns, |insn| insn.addr));
                 if sure.iter().all(|insn| insn.flow != Flow::Invalid) {
@@ -65,7 +67,7 @@ impl Survey {
         survey.pointed_at.par_extend(stored_addresses(files)?.into_par_iter().filter(is_notable));
         survey.pointed_at.par_sort_unstable();
         survey.pointed_at.dedup();
-        Ok(Self { pieces, ..survey })
+        Ok(Self { functions, ..survey })
     }
 
     fn add(&mut self, files: &Files, insns: &[Insn], code: Span, is_notable: impl Fn(&Addr) -> bool) {
@@ -130,7 +132,7 @@ fn stored_addresses(files: &Files) -> Result<Vec<Addr>, Error> {
 }
 
 /// Cuts `code` at each of `starts`, where an instruction is known to begin.
-pub(crate) fn pieces(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
+pub(crate) fn cut_at(code: &[Span], mut starts: Vec<Addr>) -> Vec<Span> {
     starts.extend(code.iter().map(|span| span.start));
     starts.sort_unstable();
     starts.dedup();

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use hotfold_base::{Addr, Span};
 
 use super::callees::{Callee, Callees};
-use crate::moves::{Piece, Translation};
+use crate::moves::{Mapping, Translation};
 
 pub(super) struct Copy<'a> {
     pub span: Span,
     /// The start of the old function.
     pub function: Addr,
     /// In the order of the new code.
-    pub pieces: Vec<Piece>,
+    pub mappings: Vec<Mapping>,
     pub translation: Translation,
-    /// By the address of the call, which guards and tail calls can give several callees. One without debug information
+    /// By the address of the call, which promotion and tail calls can give several callees. One without debug information
     /// is not among them, and its code passes for the call.
     pub inlined: BTreeMap<Addr, Vec<Inlined<'a>>>,
     /// The entry jump of its function, if one breakpoint in this copy stops the calls that take that jump too.
@@ -41,14 +41,15 @@ pub(super) struct Inlined<'a> {
 }
 
 impl<'a> Inlined<'a> {
-    /// The callees that `pieces`, which are inlined at one call, do the work of.
-    fn all(pieces: &[Piece], callees: &'a Callees<'a>) -> Vec<Self> {
-        let copies = pieces.iter().filter(|piece| piece.is_copy);
-        let mut found: Vec<_> = copies.filter_map(|piece| callees.at(piece.old.start)).collect();
+    /// The callees that `mappings`, which are inlined at one call, do the work of.
+    fn all(mappings: &[Mapping], callees: &'a Callees<'a>) -> Vec<Self> {
+        let copies = mappings.iter().filter(|mapping| mapping.is_copy);
+        let mut found: Vec<_> = copies.filter_map(|mapping| callees.at(mapping.old.start)).collect();
         found.sort_by_key(|callee| callee.code[0]);
         found.dedup_by_key(|callee| callee.code[0]);
         let inlined = found.into_iter().filter_map(|callee| {
-            let translation = Translation::new(pieces.iter().copied().filter(|piece| callee.contains(piece.old.start)));
+            let translation =
+                Translation::new(mappings.iter().copied().filter(|mapping| callee.contains(mapping.old.start)));
             let entry = translation.entry(callee.code[0].start).or(translation.entry(translation.extent().start))?;
             Some(Self { callee, translation, entry })
         });
@@ -57,14 +58,14 @@ impl<'a> Inlined<'a> {
 }
 
 impl<'a> Copy<'a> {
-    pub fn new(span: Span, function: Addr, pieces: Vec<Piece>, callees: &'a Callees<'a>) -> Self {
-        let mut calls = BTreeMap::<_, Vec<Piece>>::new();
-        for (piece, call) in pieces.iter().filter_map(|piece| Some((piece, piece.inlined_at?))) {
-            calls.entry(call.start).or_default().push(*piece);
+    pub fn new(span: Span, function: Addr, mappings: Vec<Mapping>, callees: &'a Callees<'a>) -> Self {
+        let mut calls = BTreeMap::<_, Vec<Mapping>>::new();
+        for (mapping, call) in mappings.iter().filter_map(|mapping| Some((mapping, mapping.inlined_at?))) {
+            calls.entry(call.start).or_default().push(*mapping);
         }
-        let inlined = calls.into_iter().map(|(call, pieces)| (call, Inlined::all(&pieces, callees)));
-        let translation = Translation::new(pieces.iter().map(|piece| piece.in_caller()));
-        Self { span, function, inlined: inlined.collect(), translation, pieces, sole_entry: None }
+        let inlined = calls.into_iter().map(|(call, mappings)| (call, Inlined::all(&mappings, callees)));
+        let translation = Translation::new(mappings.iter().map(|mapping| mapping.in_caller()));
+        Self { span, function, inlined: inlined.collect(), translation, mappings, sole_entry: None }
     }
 
     /// An entry jump skips the markers that open the copy, such as `endbr64`. If a breakpoint would lie on those, the
@@ -80,7 +81,7 @@ impl<'a> Copy<'a> {
 
     /// Where a call of the function that starts at `old` enters this fragment.
     pub fn entry(&self, old: Addr) -> Option<Addr> {
-        let opens = self.pieces.first().is_some_and(|first| first.old.start == old && first.inlined_at.is_none());
+        let opens = self.mappings.first().is_some_and(|first| first.old.start == old && first.inlined_at.is_none());
         if opens { Some(self.span.start) } else { self.translation.copies(old).next().map(|span| span.start) }
     }
 }

@@ -7,7 +7,7 @@ use super::copies::Copy;
 use super::files::Files;
 use super::{Context, old_rows};
 use crate::dwarf::{LineTable, LineWriter, Row};
-use crate::moves::Piece;
+use crate::moves::Mapping;
 use crate::sections::Kind;
 use crate::splice::{Splice, Splices};
 
@@ -25,20 +25,21 @@ pub(super) fn update<'a>(context: Context, files: &mut Files<'_, 'a>, copies: &[
 
 fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWriter) {
     let (own, mut rows) = (files.table, Vec::new());
-    // A call may go on in several places: guards, a call that was put off. A breakpoint must not stop at each.
-    let landmarks: FxHashSet<_> = copy.pieces.iter().filter(|it| it.is_landmark).map(|it| it.old.start).collect();
-    for &piece in &copy.pieces {
-        let inlined = piece.inlined_at.and_then(|call| copy.inlined.get(&call.start)).into_iter().flatten();
-        match inlined.map(|inlined| inlined.callee).find(|callee| callee.contains(piece.old.start)) {
+    // A call may go on in several places: promotion tests, a side exit. A breakpoint must not stop at each.
+    let breakpoint_sites: FxHashSet<_> =
+        copy.mappings.iter().filter(|it| it.is_breakpoint_site).map(|it| it.old.start).collect();
+    for &mapping in &copy.mappings {
+        let inlined = mapping.inlined_at.and_then(|call| copy.inlined.get(&call.start)).into_iter().flatten();
+        match inlined.map(|inlined| inlined.callee).find(|callee| callee.contains(mapping.old.start)) {
             None => {
-                let piece = piece.in_caller();
-                let is_repeated = !piece.is_landmark && landmarks.contains(&piece.old.start);
-                let once = |row: Row| if is_repeated && row.addr == piece.new.start { row.quiet() } else { row };
-                rows.extend(rows_of(own, piece).map(once));
+                let mapping = mapping.in_caller();
+                let is_repeated = !mapping.is_breakpoint_site && breakpoint_sites.contains(&mapping.old.start);
+                let once = |row: Row| if is_repeated && row.addr == mapping.new.start { row.quiet() } else { row };
+                rows.extend(rows_of(own, mapping).map(once));
             }
             Some(callee) => {
                 let adopted = |row: Row| Row { file: files.adopt(callee, row.file), ends_prologue: false, ..row };
-                rows.extend(rows_of(&callee.lines, piece).map(adopted));
+                rows.extend(rows_of(&callee.lines, mapping).map(adopted));
             }
         }
     }
@@ -62,10 +63,11 @@ fn describe<'a>(copy: &Copy<'a>, files: &mut Files<'_, 'a>, writer: &mut LineWri
 }
 
 /// Code that no row covers ends the sequence.
-fn rows_of(table: &LineTable, piece: Piece) -> impl Iterator<Item = Row> {
-    let (before, within) = table.rows_over(piece.old);
-    let (before, within) = if piece.is_copy { (before, within) } else { (within.last().copied().or(before), &[][..]) };
-    let uncovered = (before.is_none() && within.is_empty()).then_some(Row::end(piece.new.start));
-    let opening = before.map(Row::quiet).or(uncovered).map(|row| row.at(piece.new.start));
-    opening.into_iter().chain(within.iter().map(move |&row| row.at(piece.translate(Span::sized(row.addr, 1)).start)))
+fn rows_of(table: &LineTable, mapping: Mapping) -> impl Iterator<Item = Row> {
+    let (before, within) = table.rows_over(mapping.old);
+    let (before, within) =
+        if mapping.is_copy { (before, within) } else { (within.last().copied().or(before), &[][..]) };
+    let uncovered = (before.is_none() && within.is_empty()).then_some(Row::end(mapping.new.start));
+    let opening = before.map(Row::quiet).or(uncovered).map(|row| row.at(mapping.new.start));
+    opening.into_iter().chain(within.iter().map(move |&row| row.at(mapping.translate(Span::sized(row.addr, 1)).start)))
 }

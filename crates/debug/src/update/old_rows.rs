@@ -43,8 +43,8 @@ impl Jump {
         let function = function.filter(|&start| start >= floor && moves.entry_jump(start) == Some(jump));
         let start = function.filter(|_| own.clone().any(|copy| copy.sole_entry == Some(jump)));
         let span = Span::new(start.unwrap_or(jump.start), jump.end);
-        let mut pieces = own.flat_map(|copy| copy.translation.pieces_over(Span::sized(span.end, 1)));
-        Self { span, function, ends_in_dead_code: pieces.any(|piece| piece.old.start < span.end) }
+        let mut mappings = own.flat_map(|copy| copy.translation.mappings_over(Span::sized(span.end, 1)));
+        Self { span, function, ends_in_dead_code: mappings.any(|mapping| mapping.old.start < span.end) }
     }
 
     /// What takes the place of `rows`, which are those in the jump. `before` is in force up to them.

@@ -12,7 +12,7 @@ use crate::dwarf::{self, Bytes, Dwarf, Header, LineTable, Tree, Unit, attributes
 use crate::error::Result;
 use crate::moves::{Moves, Spans, merged};
 use crate::sections::{Changed, Sections};
-use crate::splice::{self, Layout, Splices};
+use crate::splice::{self, SplicedOffsets, Splices};
 use crate::split::SplitUnit;
 
 pub(super) struct Source<'a> {
@@ -94,7 +94,7 @@ impl<'a> Source<'a> {
             describe(&mut split_update, &with_code, &copies)?;
             update.files = split_update.files.take();
             let mut splices = split_update.finish()?;
-            let layout = Layout::new(sections, &mut splices)?;
+            let layout = SplicedOffsets::new(sections, &mut splices)?;
             split = splice::apply(sections, &own.dwarf, splices, &layout)?;
         } else {
             describe(&mut update, &with_code, &copies)?;
@@ -113,8 +113,8 @@ impl<'a> Source<'a> {
         let copies = self.code.iter().flat_map(|&span| context.moves.fragments_of(span)).map(|fragment| {
             let own =
                 Span::find(&owners, fragment.function, |owner| owner.0).map_or(&self.code, |index| owners[index].1);
-            let pieces = context.moves.pieces(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
-            let copy = Copy::new(fragment.span, fragment.function, pieces, context.callees);
+            let mappings = context.moves.mappings(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
+            let copy = Copy::new(fragment.span, fragment.function, mappings, context.callees);
             Ok(copy.entered_by(context.moves.entry_jump(fragment.function), breaks))
         });
         copies.collect()
@@ -153,7 +153,7 @@ fn copies_of<'c, 'a>(copies: &[&'c Copy<'a>], old: &[Span]) -> Vec<&'c Copy<'a>>
     let overlapping = old.iter().flat_map(|&span| {
         let rest = copies[copies.partition_point(|copy| copy.translation.extent().end <= span.start)..].iter();
         rest.take_while(move |copy| copy.function < span.end || copy.translation.extent().start < span.end)
-            .filter(move |copy| copy.translation.pieces_over(span).next().is_some())
+            .filter(move |copy| copy.translation.mappings_over(span).next().is_some())
     });
     let mut found: Vec<_> = overlapping.copied().collect();
     found.sort_by_key(|copy| copy.span);

@@ -56,8 +56,8 @@ pub struct CopiedFunction {
     pub main: Option<Span>,
     /// Copies of other parts of it.
     pub others: Vec<Span>,
-    /// The starts of the functions that use these copies too.
-    pub sharers: Vec<Addr>,
+    /// The starts of the functions that are folded into this one.
+    pub folded: Vec<Addr>,
     /// Whether the old entry now jumps to the copy.
     pub redirected: bool,
 }

@@ -43,12 +43,12 @@ pub(super) fn table(output: &Output, new_index: &[u32], code_index: u16) -> Opti
     let mut symbols = carried_over(output, new_index);
     let mut extra = Extra::new(&symbols);
     let copies = &output.additions.copies;
-    // A function that shares another's copy keeps its symbols. It gets one more, which has no size, so that a breakpoint
+    // A function that is folded into another keeps its symbols. It gets one more, which has no size, so that a breakpoint
     // finds the copy and a backtrace still calls that by one name.
-    let shared = copies.iter().flat_map(|copy| copy.sharers.iter().filter_map(|&sharer| Some((sharer, copy.main?))));
-    let shared: HashMap<_, _> = shared.collect();
-    for symbol in symbols.iter().filter(|symbol| symbol.is_function() && !shared.is_empty()) {
-        let label = shared.get(&symbol.addr).map(|main| Span::sized(main.start, 0));
+    let leaders = copies.iter().flat_map(|copy| copy.folded.iter().filter_map(|&start| Some((start, copy.main?))));
+    let leaders: HashMap<_, _> = leaders.collect();
+    for symbol in symbols.iter().filter(|symbol| symbol.is_function() && !leaders.is_empty()) {
+        let label = leaders.get(&symbol.addr).map(|main| Span::sized(main.start, 0));
         label.into_iter().for_each(|label| extra.add(symbol.name.to_vec(), label, code_index));
     }
     let mut named = vec![false; copies.len()];

@@ -34,7 +34,7 @@ pub(super) struct Summary {
 /// The items of one file, from front to back.
 pub(super) struct Records<R> {
     stream: Stream<R>,
-    layout: Layout,
+    layout: FileHeader,
     inflater: Inflater,
     decoder: Decoder,
     buffer: Vec<u8>,
@@ -53,10 +53,10 @@ impl<R: BufRead> Records<R> {
 
     /// A file of nothing but records of this recording's events, as each thread of `perf record --threads` writes.
     pub fn part(&self, source: R) -> Self {
-        Self::new(Stream { source, position: 0 }, Layout::default(), self.decoder.attrs.clone())
+        Self::new(Stream { source, position: 0 }, FileHeader::default(), self.decoder.attrs.clone())
     }
 
-    fn new(stream: Stream<R>, layout: Layout, attrs: Attrs) -> Self {
+    fn new(stream: Stream<R>, layout: FileHeader, attrs: Attrs) -> Self {
         let summary = Summary { cut_short: layout.is_unfinished, ..Summary::default() };
         let decoder = Decoder { attrs, summary, items: VecDeque::new() };
         Self { stream, layout, inflater: Inflater::default(), decoder, buffer: Vec::new(), is_at_end: false }
@@ -174,7 +174,7 @@ impl<R: BufRead> Stream<R> {
 }
 
 #[derive(Default)]
-struct Layout {
+struct FileHeader {
     /// `None` if the records run to the end of the file.
     data_end: Option<u64>,
     features: u64,
@@ -183,11 +183,11 @@ struct Layout {
 }
 
 /// Reads up to the first record.
-fn read_header(stream: &mut Stream<impl BufRead>, attrs: &mut Attrs) -> Result<Layout, ReadError> {
+fn read_header(stream: &mut Stream<impl BufRead>, attrs: &mut Attrs) -> Result<FileHeader, ReadError> {
     let [magic, size] = stream.words()?;
     match size {
         _ if magic.to_le_bytes() != *abi::MAGIC => return Err(Malformed("it does not start as perf.data does").into()),
-        abi::PIPE_HEADER_SIZE => return Ok(Layout::default()),
+        abi::PIPE_HEADER_SIZE => return Ok(FileHeader::default()),
         abi::FILE_HEADER_SIZE => {}
         _ => return Err(Malformed("its header has an unknown size").into()),
     }
@@ -214,11 +214,15 @@ fn read_header(stream: &mut Stream<impl BufRead>, attrs: &mut Attrs) -> Result<L
         attrs.add(attr, ids);
     }
     let is_unfinished = data_size == 0;
-    Ok(Layout { data_end: (!is_unfinished).then(|| data_start.saturating_add(data_size)), features, is_unfinished })
+    Ok(FileHeader { data_end: (!is_unfinished).then(|| data_start.saturating_add(data_size)), features, is_unfinished })
 }
 
 /// Reads the feature section that lists build ids. An index of the sections follows the records.
-fn read_build_ids(stream: &mut Stream<impl BufRead>, layout: &Layout, decoder: &mut Decoder) -> Result<(), ReadError> {
+fn read_build_ids(
+    stream: &mut Stream<impl BufRead>,
+    layout: &FileHeader,
+    decoder: &mut Decoder,
+) -> Result<(), ReadError> {
     if layout.data_end.is_none() || layout.features >> abi::BUILD_ID_FEATURE & 1 == 0 {
         return Ok(());
     }

@@ -14,7 +14,7 @@ use hotfold_base::{Addr, Span, Writer};
 use rustc_hash::FxHashSet;
 
 use self::names::Tokens;
-use crate::layout::Layout;
+use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::room::Room;
 use crate::symbols::RETIRED_SUFFIX;
@@ -121,7 +121,7 @@ impl<'a> Kallsyms<'a> {
         self.arrays.iter().map(|array| array.1)
     }
 
-    pub fn rebuild(&self, kernel: &Kernel, layout: &Layout) -> Result<Rebuilt, Error> {
+    pub fn rebuild(&self, kernel: &Kernel, layout: &MovedCode) -> Result<Rebuilt, Error> {
         let (addresses, added) = self.rename(kernel, layout)?;
         let entries: Vec<_> = self.entries.iter().chain(&added).collect();
         let addresses: Vec<_> = addresses.into_iter().chain(added.iter().map(|entry| entry.addr)).collect();
@@ -155,7 +155,7 @@ impl<'a> Kallsyms<'a> {
     }
 
     /// The new address of each entry, and the entries to add.
-    fn rename(&self, kernel: &Kernel, layout: &Layout) -> Result<(Vec<Addr>, Vec<Entry<'a>>), Error> {
+    fn rename(&self, kernel: &Kernel, layout: &MovedCode) -> Result<(Vec<Addr>, Vec<Entry<'a>>), Error> {
         let functions = kernel.symbols.all.iter().filter(|symbol| symbol.is_function());
         let functions: FxHashSet<_> = functions.map(|symbol| (symbol.addr, symbol.name)).collect();
         let new_entry = |addr, name: Vec<u8>| {

@@ -108,8 +108,8 @@ impl Pairing<'_> {
         let (old_graph, new_graph) = (self.old, self.new);
         let (old_node, new_node) = (old_graph.node(old), new_graph.node(new));
         for (position, &next) in new_node.successors.iter().enumerate() {
-            if let Some(twin) = twin_edge(old_graph, old, new_graph, new, position) {
-                self.propose(old_node.successors[twin], next, SAME_CONDITION);
+            if let Some(counterpart) = matching_edge(old_graph, old, new_graph, new, position) {
+                self.propose(old_node.successors[counterpart], next, SAME_CONDITION);
             }
         }
         self.propose_all(&old_node.successors, &new_node.successors, NEIGHBOURS);
@@ -191,12 +191,18 @@ impl Pairing<'_> {
 }
 
 /// The position of the old block's edge that is taken under the same condition as the new block's at `position`.
-pub(super) fn twin_edge(old: &Graph, old_block: u32, new: &Graph, new_block: u32, position: usize) -> Option<usize> {
+pub(super) fn matching_edge(
+    old: &Graph,
+    old_block: u32,
+    new: &Graph,
+    new_block: u32,
+    position: usize,
+) -> Option<usize> {
     let (ways, condition) = (old.node(old_block).successors.len(), new.condition(new_block, position));
     if old.is_opaque() {
         return (ways == new.node(new_block).successors.len()).then_some(position);
     }
     let asks_the_same = old.block(old_block).test == new.block(new_block).test || condition == 0;
     let is_plain = asks_the_same && ways == new.node(new_block).successors.len() && (ways == 1 || condition != 0);
-    (0..ways).find(|&twin| is_plain && old.condition(old_block, twin) == condition)
+    (0..ways).find(|&counterpart| is_plain && old.condition(old_block, counterpart) == condition)
 }

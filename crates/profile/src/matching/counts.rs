@@ -7,7 +7,7 @@
 use hotfold_layout::{Estimate, LikelyEdge, SampledBlock, expected_flow, fit_samples};
 use hotfold_records::Tally;
 
-use super::blocks::twin_edge;
+use super::blocks::matching_edge;
 use super::graph::Graph;
 use super::lore::Lore;
 
@@ -54,19 +54,20 @@ impl Past<'_> {
         };
         let old = self.graph.node(origin);
         let by_target = |next: u32| old.successors.iter().position(|&old| Some(old) == self.origins[next as usize]);
-        let mut twins: Vec<_> = successors.iter().map(|&next| by_target(next)).collect();
-        match twins[..] {
-            [Some(known), None] if old.successors.len() == 2 => twins[1] = Some(1 - known),
-            [None, Some(known)] if old.successors.len() == 2 => twins[0] = Some(1 - known),
+        let mut counterparts: Vec<_> = successors.iter().map(|&next| by_target(next)).collect();
+        match counterparts[..] {
+            [Some(known), None] if old.successors.len() == 2 => counterparts[1] = Some(1 - known),
+            [None, Some(known)] if old.successors.len() == 2 => counterparts[0] = Some(1 - known),
             [None] | [None, None] => {
-                (0..twins.len()).for_each(|way| twins[way] = twin_edge(self.graph, origin, new, block, way));
+                (0..counterparts.len())
+                    .for_each(|way| counterparts[way] = matching_edge(self.graph, origin, new, block, way));
             }
             _ => {}
         }
         // A block that had no choice says nothing about one that has.
         let had_a_choice = old.successors.len() > 1 || old.branches_out;
-        let share = |twin: usize| (self.tally.edges[old.first_edge + twin] as f32 / runs as f32).min(1.0);
-        twins.into_iter().map(|twin| twin.filter(|_| had_a_choice).map(share)).collect()
+        let share = |counterpart: usize| (self.tally.edges[old.first_edge + counterpart] as f32 / runs as f32).min(1.0);
+        counterparts.into_iter().map(|counterpart| counterpart.filter(|_| had_a_choice).map(share)).collect()
     }
 }
 

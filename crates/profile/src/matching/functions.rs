@@ -86,10 +86,10 @@ impl Counterparts {
         new: &[Named<'a>],
         key: impl Fn(&'a [u8]) -> Key,
     ) {
-        let keyed = |&(name, addr): &Named<'a>| (!name.is_empty()).then(|| (key(name), addr));
-        let old = unique(old.iter().filter(|(_, addr)| self.of(*addr).is_none()).filter_map(keyed));
+        let with_key = |&(name, addr): &Named<'a>| (!name.is_empty()).then(|| (key(name), addr));
+        let old = unique(old.iter().filter(|(_, addr)| self.of(*addr).is_none()).filter_map(with_key));
         if !old.is_empty() {
-            let new = unique(new.iter().filter_map(keyed).filter(|(key, _)| old.contains_key(key)));
+            let new = unique(new.iter().filter_map(with_key).filter(|(key, _)| old.contains_key(key)));
             self.addresses.extend(old.iter().filter_map(|(key, &addr)| addr.zip(*new.get(key)?)));
         }
     }

@@ -1,4 +1,4 @@
-//! Translation through the claims of an output.
+//! Translation through the address map of an output.
 
 use std::cell::OnceCell;
 
@@ -6,19 +6,19 @@ use hotfold_base::{Addr, Span};
 use hotfold_formats::{OUTSIDE, Tally};
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind, Claims, EditKind};
+use hotfold_records::{AddressMap, EditKind, Run, RunKind};
 
 /// The most instructions in a row that a copy can have left out: jumps, no-ops, and inlined calls and returns.
 const MAX_SKIPPED: usize = 8;
 const LONGEST_INSTRUCTION: u64 = 16;
 
-/// `tally` was recorded on an output with these claims, whose original is `program`.
-pub fn from_copies(tally: &Tally, claims: &Claims, program: &Program) -> Tally {
-    let table = Table { claims, program, decoded: vec![OnceCell::new(); claims.fragments.len()] };
+/// `tally` was recorded on an output with this `map`, whose original is `program`.
+pub fn from_copies(tally: &Tally, map: &AddressMap, program: &Program) -> Tally {
+    let table = Table { map, program, decoded: vec![OnceCell::new(); map.fragments.len()] };
     let mut result = Tally::default();
     result.samples.add_mapped(&tally.samples, |addr| table.original(addr));
     result.frames.add_mapped(&tally.frames, |(site, running)| {
-        let function = table.fragment_at(running).map(|index| claims.fragments[index].function);
+        let function = table.fragment_at(running).map(|index| map.fragments[index].function);
         Some((table.original(site)?, function.unwrap_or(running)))
     });
     for ((from, to), count) in tally.branches.sorted() {
@@ -47,28 +47,28 @@ impl Step {
 }
 
 struct Table<'a> {
-    claims: &'a Claims<'a>,
+    map: &'a AddressMap<'a>,
     program: &'a Program<'a>,
-    /// The claims of each fragment, once it has a record. None if they are damaged.
-    decoded: Vec<OnceCell<Vec<Claim>>>,
+    /// The runs of each fragment, once it has a record. None if they are damaged.
+    decoded: Vec<OnceCell<Vec<Run>>>,
 }
 
 impl Table<'_> {
     fn fragment_at(&self, addr: Addr) -> Option<usize> {
-        Span::find(&self.claims.fragments, addr, |fragment| fragment.span)
+        Span::find(&self.map.fragments, addr, |fragment| fragment.span)
     }
 
-    /// The claims of a fragment, from the one that holds `addr` on. None for old code.
-    fn claims_from(&self, addr: Addr) -> &[Claim] {
+    /// The runs of a fragment, from the one that holds `addr` on. None for old code.
+    fn runs_from(&self, addr: Addr) -> &[Run] {
         let Some(index) = self.fragment_at(addr) else { return &[] };
-        let claims = self.decoded[index].get_or_init(|| self.claims.fragments[index].claims().unwrap_or_default());
-        &claims[claims.partition_point(|claim| claim.span.end <= addr)..]
+        let runs = self.decoded[index].get_or_init(|| self.map.fragments[index].runs().unwrap_or_default());
+        &runs[runs.partition_point(|run| run.span.end <= addr)..]
     }
 
     /// None in a generated routine.
     fn original(&self, addr: Addr) -> Option<Addr> {
-        match self.claims_from(addr).first() {
-            Some(claim) => Some(claim.in_backtraces().original(addr)).filter(|_| claim.of != Addr(0)),
+        match self.runs_from(addr).first() {
+            Some(run) => Some(run.in_backtraces().original(addr)).filter(|_| run.of != Addr(0)),
             None => Some(addr).filter(|&addr| self.program.image.span().contains(addr)),
         }
     }
@@ -79,26 +79,26 @@ impl Table<'_> {
     }
 
     fn branch(&self, from: Addr, to: Addr) -> Vec<Step> {
-        let [source, target] = [from, to].map(|addr| match self.claims_from(addr).first() {
+        let [source, target] = [from, to].map(|addr| match self.runs_from(addr).first() {
             // The original has made this call already, and has come as far as `of`.
-            Some(claim) if claim.kind == ClaimKind::Call => claim.of,
+            Some(run) if run.kind == RunKind::Call => run.of,
             _ => self.original(addr).unwrap_or(OUTSIDE),
         });
-        let claim = self.claims_from(from).first();
+        let run = self.runs_from(from).first();
         let is_redirect = || {
-            let edits = &self.claims.edits;
+            let edits = &self.map.edits;
             Span::find(edits, from, |edit| edit.span()).is_some_and(|index| edits[index].kind == EditKind::Redirect)
         };
-        let is_layout = |claim: &Claim| match claim.kind {
-            ClaimKind::Jump | ClaimKind::Branch | ClaimKind::Guard | ClaimKind::Call => target != OUTSIDE,
+        let is_layout = |run: &Run| match run.kind {
+            RunKind::Jump | RunKind::Branch | RunKind::PromotionTest | RunKind::Call => target != OUTSIDE,
             _ => false,
         };
-        if claim.map_or_else(is_redirect, is_layout) {
-            let decides = claim.is_some_and(|claim| claim.kind == ClaimKind::Branch);
-            return self.path(source, target, decides, claim.and_then(|claim| claim.inlined_at));
+        if run.map_or_else(is_redirect, is_layout) {
+            let decides = run.is_some_and(|run| run.kind == RunKind::Branch);
+            return self.path(source, target, decides, run.and_then(|run| run.inlined_at));
         }
         // A return arrives after the copy of its call, where the next block of the new order may already begin.
-        let call = self.claims_from(to.offset(-1)).first().filter(|before| before.span.end == to);
+        let call = self.runs_from(to.offset(-1)).first().filter(|before| before.span.end == to);
         let is_return = || source == OUTSIDE || self.insn(source).is_some_and(|insn| insn.flow == Flow::Return);
         match call.filter(|_| is_return()).and_then(|call| Some((call, self.end_of(call)?))) {
             Some((call, after)) if self.fragment_at(to) == self.fragment_at(call.span.start) => {
@@ -110,11 +110,11 @@ impl Table<'_> {
         }
     }
 
-    /// Where the original's instructions end that a claim stands for, if it stands for any.
-    fn end_of(&self, claim: &Claim) -> Option<Addr> {
-        match claim.kind {
-            ClaimKind::Copy => Some(claim.original(claim.span.end)),
-            ClaimKind::Rewritten | ClaimKind::Call => self.insn(claim.in_backtraces().of).map(|insn| insn.end()),
+    /// Where the original's instructions end that a run stands for, if it stands for any.
+    fn end_of(&self, run: &Run) -> Option<Addr> {
+        match run.kind {
+            RunKind::Copy => Some(run.original(run.span.end)),
+            RunKind::Rewritten | RunKind::Call => self.insn(run.in_backtraces().of).map(|insn| insn.end()),
             _ => None,
         }
     }
@@ -123,24 +123,23 @@ impl Table<'_> {
         if self.fragment_at(first) != self.fragment_at(last) {
             return Vec::new();
         }
-        let claims = self.claims_from(first);
-        if claims.is_empty() {
+        let runs = self.runs_from(first);
+        if runs.is_empty() {
             return vec![Step::Run(first, last)];
         }
-        let claims = &claims[..claims.partition_point(|claim| claim.span.start <= last)];
+        let runs = &runs[..runs.partition_point(|run| run.span.start <= last)];
         let mut steps = Vec::new();
-        for (index, claim) in claims.iter().enumerate().filter(|(_, claim)| claim.of != Addr(0)) {
-            let start = claim.original(first.max(claim.span.start));
-            let Some(next) = claims.get(index + 1) else {
-                steps.push(Step::Run(start, claim.original(last)));
+        for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.of != Addr(0)) {
+            let start = run.original(first.max(run.span.start));
+            let Some(next) = runs.get(index + 1) else {
+                steps.push(Step::Run(start, run.original(last)));
                 break;
             };
             // What stands for an inlined call or return is run through, where the original takes a branch.
-            let goes_on =
-                claim.kind == ClaimKind::Copy || self.insn(claim.of).is_some_and(|insn| insn.flow == Flow::Next);
-            let end = self.end_of(claim).filter(|_| goes_on).unwrap_or(claim.of);
+            let goes_on = run.kind == RunKind::Copy || self.insn(run.of).is_some_and(|insn| insn.flow == Flow::Next);
+            let end = self.end_of(run).filter(|_| goes_on).unwrap_or(run.of);
             steps.push(Step::Run(start, end));
-            steps.extend(self.path(end, next.of, claim.kind == ClaimKind::Branch, claim.inlined_at));
+            steps.extend(self.path(end, next.of, run.kind == RunKind::Branch, run.inlined_at));
         }
         steps
     }
@@ -169,7 +168,7 @@ impl Table<'_> {
                     caller = Some(at);
                     insn.target
                 }
-                // A guard has found that it leads there.
+                // A promotion test has found that it leads there.
                 Flow::IndirectCall | Flow::IndirectJump => self.program.function_starting_at(to).map(|_| to)?,
                 Flow::Return => self.insn(caller.take()?)?.end(),
                 _ => return None,

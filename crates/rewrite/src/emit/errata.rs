@@ -6,7 +6,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_ir::{Instruction, Origin, Region};
 use hotfold_isa::{Isa, Reference, Synthetic};
-use hotfold_records::Claim;
+use hotfold_records::Run;
 use rustc_hash::FxHashSet;
 
 /// The errata that are known depend on the offset in a page of this size.
@@ -20,10 +20,10 @@ pub(crate) fn safe_start(isa: &dyn Isa, code: &[u8], from: Addr, align: u32) -> 
 }
 
 /// A region that is safe anywhere. A no-op follows each instruction that could start a sequence at the end of a page,
-/// and precedes each that was found at one of the offsets `hazards`, in code with these `claims`.
-pub(super) fn spaced(region: &Region, claims: &[Claim], hazards: &[u32]) -> Region {
+/// and precedes each that was found at one of the offsets `hazards`, in code with these `runs`.
+pub(super) fn spaced(region: &Region, runs: &[Run], hazards: &[u32]) -> Region {
     let original = |&offset: &u32| {
-        Some(claims[Span::find(claims, Addr(offset.into()), |claim| claim.span)?].original(Addr(offset.into())))
+        Some(runs[Span::find(runs, Addr(offset.into()), |run| run.span)?].original(Addr(offset.into())))
     };
     let struck: FxHashSet<_> = hazards.iter().filter_map(original).collect();
     let spaced = |instruction: Instruction| {

@@ -2,21 +2,21 @@
 
 use hotfold_ir::{Instruction, Op};
 use hotfold_isa::{Code, Isa, Synthetic};
-use hotfold_records::ClaimKind;
+use hotfold_records::RunKind;
 
 /// Appends the code of `instruction`, and returns what the address map calls it. An instruction that the machine
 /// cannot build gets no code, and so fails its proof.
 #[inline]
-pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) -> ClaimKind {
+pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) -> RunKind {
     match &instruction.op {
         Op::Copy(encoded) => {
             let start = code.offset();
             isa.copy(&encoded.insn, encoded.bytes(), code);
-            if code.offset() - start == u32::from(encoded.insn.len) { ClaimKind::Copy } else { ClaimKind::Rewritten }
+            if code.offset() - start == u32::from(encoded.insn.len) { RunKind::Copy } else { RunKind::Rewritten }
         }
         Op::BreakpointSite => {
             isa.build(&Synthetic::Nop, code);
-            ClaimKind::Landmark
+            RunKind::BreakpointSite
         }
         Op::Synthetic(synthetic) => {
             isa.build(synthetic, code);
@@ -25,19 +25,19 @@ pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) 
     }
 }
 
-fn kind_of(synthetic: &Synthetic) -> ClaimKind {
+fn kind_of(synthetic: &Synthetic) -> RunKind {
     match synthetic {
-        Synthetic::Nop => ClaimKind::Padding,
-        Synthetic::ReserveSlot | Synthetic::ReleaseSlot => ClaimKind::Slot,
-        Synthetic::ThroughSlot { is_call: false, .. } => ClaimKind::Jump,
+        Synthetic::Nop => RunKind::Padding,
+        Synthetic::ReserveSlot | Synthetic::ReleaseSlot => RunKind::Slot,
+        Synthetic::ThroughSlot { is_call: false, .. } => RunKind::Jump,
         Synthetic::Call(_)
         | Synthetic::CallIntoFrame { .. }
         | Synthetic::CallInstead(_)
-        | Synthetic::ThroughSlot { .. } => ClaimKind::Call,
-        Synthetic::Compare(_) => ClaimKind::Guard,
-        Synthetic::Count { .. } => ClaimKind::Counter,
-        Synthetic::RecordTarget { .. } => ClaimKind::TargetProbe,
-        Synthetic::LookUp(_) => ClaimKind::Lookup,
-        Synthetic::JumpToLookedUp => ClaimKind::Rewritten,
+        | Synthetic::ThroughSlot { .. } => RunKind::Call,
+        Synthetic::Compare(_) => RunKind::PromotionTest,
+        Synthetic::Count { .. } => RunKind::Counter,
+        Synthetic::RecordTarget { .. } => RunKind::TargetProbe,
+        Synthetic::LookUp(_) => RunKind::Lookup,
+        Synthetic::JumpToLookedUp => RunKind::Rewritten,
     }
 }

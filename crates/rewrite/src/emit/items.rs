@@ -7,7 +7,7 @@ use hotfold_base::Addr;
 use hotfold_ir::{Block, BlockId, Condition, Destination, Edge, Instruction, Origin, Region, Terminator};
 use hotfold_isa::{Encoded, Isa, Role};
 use hotfold_program::Program;
-use hotfold_records::ClaimKind;
+use hotfold_records::RunKind;
 use rustc_hash::FxHashMap;
 
 use super::old_frame::OldFrame;
@@ -36,7 +36,7 @@ pub(super) enum Item<'r> {
 pub(super) struct Test<'r> {
     /// Of a branch with the same condition.
     pub bytes: &'r [u8],
-    pub kind: ClaimKind,
+    pub kind: RunKind,
     pub origin: Origin,
 }
 
@@ -118,14 +118,14 @@ impl<'r> Items<'r> {
             Terminator::Jump(edge) => side(edge, block.end.addr, None),
             Terminator::Branch { condition: Condition::Of(ref branch), taken, next } => {
                 let (test, insn) =
-                    (Test { bytes: branch.bytes(), kind: ClaimKind::Branch, origin: block.end }, branch.insn);
+                    (Test { bytes: branch.bytes(), kind: RunKind::Branch, origin: block.end }, branch.insn);
                 // If neither side comes next, the branch takes the likelier one and saves it the jump.
                 let prefers_inverted = !falls(next) && (falls(taken) || next.count > taken.count);
                 let sides = [side(taken, insn.target, Some(insn.addr)), side(next, insn.end(), Some(insn.addr))];
                 self.add_branch(test, prefers_inverted && isa.can_invert(test.bytes), sides)
             }
             Terminator::Branch { condition: Condition::Equal, taken, next } => {
-                let test = Test { bytes: isa.branch_if_equal(), kind: ClaimKind::Guard, origin: block.end };
+                let test = Test { bytes: isa.branch_if_equal(), kind: RunKind::PromotionTest, origin: block.end };
                 self.add_branch(test, falls(taken), [taken, next].map(|edge| side(edge, block.end.addr, None)))
             }
         };

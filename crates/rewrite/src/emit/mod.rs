@@ -13,7 +13,7 @@ use hotfold_base::{Addr, Malformed, Span};
 use hotfold_ir::{Instruction, Origin, Region};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind, CutPoint, Purpose};
+use hotfold_records::{CutPoint, Purpose, Run, RunKind};
 
 pub(crate) use self::errata::safe_start;
 use self::items::{Item, Items, Jump, Place, Test};
@@ -35,30 +35,30 @@ pub(crate) struct Assembled {
 
 /// `frame` is that of the region's function. The region must have a block.
 pub(crate) fn assemble(program: &Program, region: &Region, frame: Option<&OldFrame>) -> Result<Assembled, Malformed> {
-    let (first, claims) = assemble_as_is(program, region, frame)?;
+    let (first, runs) = assemble_as_is(program, region, frame)?;
     let Fragment { code, align, .. } = &first.fragment;
     let hazards = program.isa.hazards(&code.bytes);
     // Its alignment may yet be raised.
     if hazards.is_empty() && safe_start(program.isa, &code.bytes, Addr(0), CACHE_LINE.max(*align)).is_some() {
         return Ok(first);
     }
-    Ok(assemble_as_is(program, &errata::spaced(region, &claims, &hazards), frame)?.0)
+    Ok(assemble_as_is(program, &errata::spaced(region, &runs, &hazards), frame)?.0)
 }
 
 fn assemble_as_is(
     program: &Program,
     region: &Region,
     frame: Option<&OldFrame>,
-) -> Result<(Assembled, Vec<Claim>), Malformed> {
+) -> Result<(Assembled, Vec<Run>), Malformed> {
     let (isa, function) = (program.isa, region.function.start);
     let items = Items::new(program, region, frame);
     let relaxed = Relaxed::new(isa, &items.list);
     let frame = frame.map(|frame| FrameWriter::new(program, frame)).transpose()?;
-    let mut emitter = Emitter { isa, relaxed: &relaxed, code: Code::default(), claims: Vec::new(), frame };
+    let mut emitter = Emitter { isa, relaxed: &relaxed, code: Code::default(), runs: Vec::new(), frame };
     emitter.code.bytes.reserve_exact(relaxed.offset(items.list.len()) as usize);
     items.list.iter().enumerate().for_each(|(index, item)| emitter.item(index, item));
 
-    let Emitter { mut code, claims, frame, .. } = emitter;
+    let Emitter { mut code, runs, frame, .. } = emitter;
     code.fixups.shrink_to_fit();
     let fragment = Fragment {
         purpose: Purpose::Copy,
@@ -66,12 +66,12 @@ fn assemble_as_is(
         code,
         align: region.blocks.iter().map(|block| block.align.into()).max().unwrap_or(1),
         entries: items.entries.iter().map(|&(addr, item)| (addr, relaxed.offset(item))).collect(),
-        claims: Claim::encode_all(&claims, function),
+        runs: Run::encode_all(&runs, function),
         cut_points: CutPoint::encode_all(&cut_points(&items.starts, &relaxed), function),
         unwind: frame.map(|frame| frame.finish(|pad| relaxed.offset(items.landing_pads[&pad]))).transpose()?,
         ..Fragment::default()
     };
-    Ok((Assembled { fragment, taken: items.taken, jumps: items.jumps }, claims))
+    Ok((Assembled { fragment, taken: items.taken, jumps: items.jumps }, runs))
 }
 
 /// One for each block that takes any bytes. The original gets from the origin of an empty block to that of the next
@@ -94,59 +94,59 @@ struct Emitter<'a> {
     relaxed: &'a Relaxed,
     code: Code,
     /// Their spans are offsets into the fragment.
-    claims: Vec<Claim>,
+    runs: Vec<Run>,
     frame: Option<FrameWriter<'a>>,
 }
 
 impl Emitter<'_> {
     fn item(&mut self, index: usize, item: &Item) {
-        let (first_claim, form) = (self.claims.len(), self.relaxed.form(index));
+        let (first_run, form) = (self.runs.len(), self.relaxed.form(index));
         match *item {
             Item::Instructions(ref list) => self.instructions(list),
             Item::Pad { origin, .. } => {
                 self.isa.pad(self.relaxed.offset(index + 1) - self.code.offset(), &mut self.code);
-                self.claim(ClaimKind::Padding, origin);
+                self.close_run(RunKind::Padding, origin);
             }
             Item::Jump(jump) => self.jump(form, jump),
             Item::Branch { test, inverted, to, other } => self.branch(test, inverted, form, to, other, index),
         }
         if let Some(frame) = &mut self.frame {
             let branch = item.branch();
-            self.claims[first_claim..].iter().for_each(|claim| frame.describe(claim, branch, &self.code.stack_depths));
+            self.runs[first_run..].iter().for_each(|run| frame.describe(run, branch, &self.code.stack_depths));
         }
         self.code.stack_depths.clear();
     }
 
-    /// Copies that follow one another in the original too make one claim.
+    /// Copies that follow one another in the original too make one run.
     fn instructions(&mut self, list: &[Instruction]) {
-        let first_claim = self.claims.len();
+        let first_run = self.runs.len();
         for instruction in list {
             let (kind, Origin { addr, frame }) =
                 (instructions::append(self.isa, instruction, &mut self.code), instruction.origin);
-            let continues = |last: &&mut Claim| {
+            let continues = |last: &&mut Run| {
                 (kind, last.kind, last.inlined_at, last.depth > 0)
-                    == (ClaimKind::Copy, kind, frame.inlined_at, frame.depth > 0)
+                    == (RunKind::Copy, kind, frame.inlined_at, frame.depth > 0)
                     && last.original(last.span.end) == addr
             };
-            match self.claims[first_claim..].last_mut().filter(continues) {
+            match self.runs[first_run..].last_mut().filter(continues) {
                 Some(last) => last.span.end = Addr(self.code.offset().into()),
-                None => self.claim(kind, instruction.origin),
+                None => self.close_run(kind, instruction.origin),
             }
         }
     }
 
-    /// Claims the bytes since the last claim's end, if there are any.
-    fn claim(&mut self, kind: ClaimKind, Origin { addr, frame }: Origin) {
-        let span = Span::new(self.claims.last().map_or(Addr(0), |last| last.span.end), Addr(self.code.offset().into()));
-        let claim = Claim { span, kind, of: addr, inlined_at: frame.inlined_at, depth: frame.depth };
-        self.claims.extend((!span.is_empty()).then_some(claim));
+    /// Makes a run of the bytes since the last run's end, if there are any.
+    fn close_run(&mut self, kind: RunKind, Origin { addr, frame }: Origin) {
+        let span = Span::new(self.runs.last().map_or(Addr(0), |last| last.span.end), Addr(self.code.offset().into()));
+        let run = Run { span, kind, of: addr, inlined_at: frame.inlined_at, depth: frame.depth };
+        self.runs.extend((!span.is_empty()).then_some(run));
     }
 
-    /// The branch after a comparison joins the claim of that comparison.
-    fn claim_test(&mut self, test: Test) {
-        match self.claims.last_mut().filter(|_| test.kind == ClaimKind::Guard) {
+    /// The branch after a comparison joins the run of that comparison.
+    fn close_test(&mut self, test: Test) {
+        match self.runs.last_mut().filter(|_| test.kind == RunKind::PromotionTest) {
             Some(comparison) => comparison.span.end = Addr(self.code.offset().into()),
-            None => self.claim(test.kind, test.origin),
+            None => self.close_run(test.kind, test.origin),
         }
     }
 
@@ -159,7 +159,7 @@ impl Emitter<'_> {
 
     fn jump(&mut self, form: usize, jump: Jump) {
         self.isa.jump(form, self.target(jump.to), &mut self.code);
-        self.claim(ClaimKind::Jump, jump.origin);
+        self.close_run(RunKind::Jump, jump.origin);
     }
 
     /// `other` is the origin of the side that falls through.
@@ -167,17 +167,17 @@ impl Emitter<'_> {
         let (bytes, jumps) = (test.bytes, self.isa.conventions().jumps);
         if form < self.isa.branch_forms(bytes).len() {
             self.isa.branch(bytes, form, inverted, self.target(to.to), &mut self.code);
-            return self.claim_test(test);
+            return self.close_test(test);
         }
         // No form reaches, so a jump does the distance.
         let end = self.relaxed.offset(index + 1);
         if self.isa.can_invert(bytes) {
             self.isa.branch(bytes, 0, !inverted, Target::Local(end), &mut self.code);
-            self.claim_test(test);
+            self.close_test(test);
         } else {
             let long_jump = end - u32::from(jumps[jumps.len() - 1].size);
             self.isa.branch(bytes, 0, false, Target::Local(long_jump), &mut self.code);
-            self.claim_test(test);
+            self.close_test(test);
             self.jump(0, Jump { to: Place::Item(index + 1), origin: other, ..to });
         }
         self.jump(jumps.len() - 1, to);

@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Malformed, Span};
 use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, Row, RowWriter, Rows, Rule};
 use hotfold_isa::Code;
 use hotfold_program::Program;
-use hotfold_records::{Claim, ClaimKind};
+use hotfold_records::{Run, RunKind};
 
 use super::old_frame::OldFrame;
 use crate::fragment::Unwind;
@@ -27,48 +27,48 @@ impl<'a> FrameWriter<'a> {
         Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true, foreign: None })
     }
 
-    /// Takes the claims in order. One that stands for an address in another function has the row of the `branch` that
+    /// Takes the runs in order. One that stands for an address in another function has the row of the `branch` that
     /// leads there, or else is the stub of a landing pad and has the pad's.
-    pub fn describe(&mut self, claim: &Claim, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
-        let (start, old) = (claim.span.start.0 as u32, self.old);
-        let of = claim.inlined_at.unwrap_or(claim.of);
+    pub fn describe(&mut self, run: &Run, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
+        let (start, old) = (run.span.start.0 as u32, self.old);
+        let of = run.inlined_at.unwrap_or(run.of);
         let own = Some(of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
-        let (outer, inner) = (old.rows.at(own.unwrap_or(old.span.end)), own.is_none() || claim.depth > 0);
-        let foreign = inner.then(|| self.foreign_rows(claim.of)).flatten().map(|rows| rows.at(claim.of));
-        let foreign = foreign.map(|row| if claim.depth > 0 { nested(outer, row) } else { row.clone() });
+        let (outer, inner) = (old.rows.at(own.unwrap_or(old.span.end)), own.is_none() || run.depth > 0);
+        let foreign = inner.then(|| self.foreign_rows(run.of)).flatten().map(|rows| rows.at(run.of));
+        let foreign = foreign.map(|row| if run.depth > 0 { nested(outer, row) } else { row.clone() });
         let row = foreign.as_ref().unwrap_or(outer);
         self.rows.set(start, row);
-        for &(offset, depth) in stack_depths.iter().filter(|depth| claim.span.contains(Addr(depth.0.into()))) {
+        for &(offset, depth) in stack_depths.iter().filter(|depth| run.span.contains(Addr(depth.0.into()))) {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
-        if claim.depth > 0 {
-            self.follow_the_callee(claim, outer);
+        if run.depth > 0 {
+            self.follow_the_callee(run, outer);
         }
-        match claim.kind {
-            ClaimKind::Copy if claim.inlined_at.is_none() => {
-                let original = Span::sized(claim.of, claim.span.len());
-                for (addr, row) in old.rows.after(claim.of).iter().take_while(|row| row.0 < original.end) {
-                    self.rows.set(start + (*addr - claim.of) as u32, row);
+        match run.kind {
+            RunKind::Copy if run.inlined_at.is_none() => {
+                let original = Span::sized(run.of, run.span.len());
+                for (addr, row) in old.rows.after(run.of).iter().take_while(|row| row.0 < original.end) {
+                    self.rows.set(start + (*addr - run.of) as u32, row);
                 }
-                self.cover(original, |addr| claim.span.start + (addr - claim.of));
+                self.cover(original, |addr| run.span.start + (addr - run.of));
             }
-            ClaimKind::Copy | ClaimKind::Rewritten | ClaimKind::Call | ClaimKind::Guard => {
-                self.cover(Span::sized(of, 1), |addr| if addr == of { claim.span.start } else { claim.span.end });
+            RunKind::Copy | RunKind::Rewritten | RunKind::Call | RunKind::PromotionTest => {
+                self.cover(Span::sized(of, 1), |addr| if addr == of { run.span.start } else { run.span.end });
             }
             _ => {}
         }
     }
 
-    /// Writes the rows that begin inside a claim at which an inlined callee has a frame.
-    fn follow_the_callee(&mut self, claim: &Claim, outer: &Row<'a>) {
-        match (claim.kind, &self.foreign) {
-            (ClaimKind::Copy, Some((_, rows))) => {
-                for (addr, row) in rows.after(claim.of).iter().take_while(|row| row.0 - claim.of < claim.span.len()) {
-                    self.rows.set((claim.span.start + (*addr - claim.of)).0 as u32, &nested(outer, row));
+    /// Writes the rows that begin inside a run at which an inlined callee has a frame.
+    fn follow_the_callee(&mut self, run: &Run, outer: &Row<'a>) {
+        match (run.kind, &self.foreign) {
+            (RunKind::Copy, Some((_, rows))) => {
+                for (addr, row) in rows.after(run.of).iter().take_while(|row| row.0 - run.of < run.span.len()) {
+                    self.rows.set((run.span.start + (*addr - run.of)).0 as u32, &nested(outer, row));
                 }
             }
             // Once it is called, the callee describes its frame itself. Unwinders look at the last byte of a call.
-            (ClaimKind::Call, _) => self.rows.set(claim.span.end.0 as u32 - 1, outer),
+            (RunKind::Call, _) => self.rows.set(run.span.end.0 as u32 - 1, outer),
             _ => {}
         }
     }

@@ -11,7 +11,7 @@ use hotfold_isa::routine::{Linkage, Routine};
 use hotfold_isa::{Code, Target};
 use hotfold_program::Program;
 use hotfold_records::counts::{self, Description, Geometry};
-use hotfold_records::{Claim, ClaimKind, CutPoint, Purpose};
+use hotfold_records::{CutPoint, Purpose, Run, RunKind};
 
 use self::recorder::CallTable;
 use self::startup::{Startup, Texts};
@@ -76,10 +76,10 @@ impl Runtime {
             texts_addr: (data + self.template.len() as u64).align_up(ReadOnly::ALIGN),
         };
         let recorder = Routine { linkage: Linkage::Recorder, steps: self.calls.recorder(slots) };
-        let mut fragments = vec![fragment(program, &recorder, ClaimKind::Recorder, Addr(0))?];
+        let mut fragments = vec![fragment(program, &recorder, RunKind::Recorder, Addr(0))?];
         for then in self.entry.map(Some).into_iter().chain(self.init) {
             let routine = Routine { linkage: Linkage::Startup(then.map(Target::Code)), steps: startup.steps() };
-            fragments.push(fragment(program, &routine, ClaimKind::Startup, then.unwrap_or_default())?);
+            fragments.push(fragment(program, &routine, RunKind::Startup, then.unwrap_or_default())?);
         }
         Ok(fragments)
     }
@@ -99,13 +99,13 @@ impl Runtime {
     }
 }
 
-fn fragment(program: &Program, routine: &Routine, kind: ClaimKind, of: Addr) -> Result<Fragment, Malformed> {
+fn fragment(program: &Program, routine: &Routine, kind: RunKind, of: Addr) -> Result<Fragment, Malformed> {
     let mut code = Code::default();
     program.isa.routine(routine, &mut code);
-    let claim = Claim::new(Span::sized(Addr(0), code.offset().into()), kind, of);
-    let unwind = Some(routine_unwind(program, &code, kind == ClaimKind::Startup)?);
-    let purpose = if kind == ClaimKind::Startup { Purpose::Startup } else { Purpose::Subroutine };
+    let run = Run::new(Span::sized(Addr(0), code.offset().into()), kind, of);
+    let unwind = Some(routine_unwind(program, &code, kind == RunKind::Startup)?);
+    let purpose = if kind == RunKind::Startup { Purpose::Startup } else { Purpose::Subroutine };
     let start = (purpose == Purpose::Startup).then_some(CutPoint { offset: 0, addr: of, inlined_at: None, depth: 0 });
-    let (claims, cut_points) = (Claim::encode_all(&[claim], Addr(0)), CutPoint::encode_all(start.as_slice(), Addr(0)));
-    Ok(Fragment { purpose, code, align: 16, claims, cut_points, unwind, ..Fragment::default() })
+    let (runs, cut_points) = (Run::encode_all(&[run], Addr(0)), CutPoint::encode_all(start.as_slice(), Addr(0)));
+    Ok(Fragment { purpose, code, align: 16, runs, cut_points, unwind, ..Fragment::default() })
 }

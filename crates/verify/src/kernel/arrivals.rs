@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::kallsyms::Arrays;
 use super::{Kernel, merged};
 use crate::file::gaps;
-use crate::survey::pieces;
+use crate::survey::cut_at;
 use crate::{Error, Require, Rule, require};
 
 /// Code may refer to an array by an address this far below it.
@@ -21,7 +21,7 @@ pub(super) fn check(kernel: &Kernel, tables: &[Span], arrays: &Arrays) -> Result
     let input = kernel.files.input;
     let starts = kernel.functions.iter().flat_map(|function| [function.start, function.end]);
     let swept: Vec<_> =
-        pieces(&input.code(), starts.collect()).par_iter().map(|&piece| sweep(kernel, piece, arrays)).collect();
+        cut_at(&input.code(), starts.collect()).par_iter().map(|&function| sweep(kernel, function, arrays)).collect();
     let mut fields = swept.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
 
     let tables = merged(tables.to_vec());
@@ -69,17 +69,17 @@ fn is_gone(kernel: &Kernel, addr: Addr) -> bool {
     kernel.overwriter(addr).is_some() && !kernel.is_redirect(addr)
 }
 
-/// Checks the input's instructions in `piece`, up to the first bytes that are none.
-fn sweep(kernel: &Kernel, piece: Span, arrays: &Arrays) -> Result<Vec<Span>, Error> {
+/// Checks the input's instructions in `function`, up to the first bytes that are none.
+fn sweep(kernel: &Kernel, function: Span, arrays: &Arrays) -> Result<Vec<Span>, Error> {
     let (files, mut fields) = (kernel.files, Vec::new());
-    let section = files.input.section_at(piece.start);
-    let is_code = kernel.function_holding(piece.start).is_some()
+    let section = files.input.section_at(function.start);
+    let is_code = kernel.function_holding(function.start).is_some()
         || section.is_some_and(|section| section.name.starts_with(b".altinstr"));
     // Data between functions decodes as instructions too, but those seldom lead to an instruction.
     let avoid = |at, target| {
         require(!is_gone(kernel, target) || !is_code && !is_instruction(kernel, target), at, Rule::Overwritten(target))
     };
-    let (insns, edits, mut led) = (decode(kernel, piece), piece.select(kernel.edits, |edit| edit.at), 0);
+    let (insns, edits, mut led) = (decode(kernel, function), function.select(kernel.edits, |edit| edit.at), 0);
     for old in insns.iter().take_while(|insn| insn.flow != Flow::Invalid) {
         operands(old).try_for_each(|target| avoid(old.addr, target))?;
         if old.destination().is_some() && kernel.overwriter(old.addr).is_none() {
@@ -94,7 +94,7 @@ fn sweep(kernel: &Kernel, piece: Span, arrays: &Arrays) -> Result<Vec<Span>, Err
     }
     // Any other edit of this kind would change an operand that is no target.
     let retargeted = edits.iter().filter(|edit| !matches!(edit.kind, EditKind::Redirect | EditKind::Trap)).count();
-    require(led == retargeted, piece.start, Rule::Edit).map(|()| fields)
+    require(led == retargeted, function.start, Rule::Edit).map(|()| fields)
 }
 
 fn decode(kernel: &Kernel, span: Span) -> Vec<Insn> {

@@ -16,14 +16,14 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Section, Symbol};
 use hotfold_isa::Role;
 use hotfold_records::{
-    Claim, ClaimKind, Claims, CutPoint, Edit, EditKind, Fragment, Purpose, Witness, WitnessedFragment,
+    AddressMap, CutPoint, Edit, EditKind, Fragment, Purpose, Run, RunKind, Witness, WitnessedFragment,
 };
 
 pub(crate) use self::sites::Sites;
 use crate::cut_points::CutPoints;
 use crate::file::{FILE_HEADER_SIZE, gaps};
 use crate::proof::{Context, Prover};
-use crate::{Error, Files, Layout, Require, Rule, Unwinding, require};
+use crate::{Error, Files, OutputSections, Require, Rule, Unwinding, require};
 
 /// One file's symbols.
 struct Names<'a> {
@@ -56,7 +56,7 @@ struct Kernel<'a> {
     new_names: Names<'a>,
     fragments: &'a [Fragment<'a>],
     /// Those of all fragments, in order.
-    claims: Vec<Claim>,
+    runs: Vec<Run>,
     edits: &'a [Edit<'a>],
     /// The redirects and the traps, which are far fewer than the edits.
     overwritten: Vec<(Span, EditKind)>,
@@ -69,9 +69,9 @@ struct Kernel<'a> {
 /// Returns how many instructions it proved.
 ///
 /// The checks of the tables go by the address map, so that has to be proved too: each of its runs starts at a cut point.
-pub(crate) fn verify(input: &Image, output: &Image, map: &Claims) -> Result<usize, Error> {
+pub(crate) fn verify(input: &Image, output: &Image, map: &AddressMap) -> Result<usize, Error> {
     let sites = Sites::read(input, output)?;
-    let (files, layout) = (Files::new(input, output, Some(&sites)), Layout::default());
+    let (files, layout) = (Files::new(input, output, Some(&sites)), OutputSections::default());
     let cut_points: Vec<_> = map.fragments.iter().map(encoded_cut_points).collect::<Result<_, _>>()?;
     let fragments =
         map.fragments.iter().zip(&cut_points).map(|(&Fragment { span, function, .. }, encoded_cut_points)| {
@@ -86,17 +86,17 @@ pub(crate) fn verify(input: &Image, output: &Image, map: &Claims) -> Result<usiz
 }
 
 fn encoded_cut_points(fragment: &Fragment) -> Result<Vec<u8>, hotfold_records::Error> {
-    let point = |run: &Claim| CutPoint {
+    let point = |run: &Run| CutPoint {
         offset: (run.span.start - fragment.span.start) as u32,
         addr: run.of,
         inlined_at: None,
         depth: 0,
     };
-    Ok(CutPoint::encode_all(&Vec::from_iter(fragment.claims()?.iter().map(point)), fragment.function))
+    Ok(CutPoint::encode_all(&Vec::from_iter(fragment.runs()?.iter().map(point)), fragment.function))
 }
 
-fn check(context: &Context, claims: &Claims) -> Result<(), Error> {
-    let kernel = Kernel::new(context, claims)?;
+fn check(context: &Context, map: &AddressMap) -> Result<(), Error> {
+    let kernel = Kernel::new(context, map)?;
     kernel.check_copies()?;
     let symbol_tables = kallsyms::check(&kernel)?;
     let mut rewritten = tables::check(&kernel)?;
@@ -108,23 +108,23 @@ fn check(context: &Context, claims: &Claims) -> Result<(), Error> {
     let mut added: Vec<_> = kernel.fragments.iter().map(|fragment| kernel.with_prefix(fragment)).collect();
     added.extend(symbol_tables.spilled());
     kernel.check_room(&mut added)?;
-    let edits = claims.edits.iter().map(Edit::span);
+    let edits = map.edits.iter().map(Edit::span);
     kernel.check_other_bytes([rewritten, fields, added, edits.collect()].concat())
 }
 
 impl<'a> Kernel<'a> {
-    fn new(context: &'a Context<'a>, claims: &'a Claims<'a>) -> Result<Self, Error> {
+    fn new(context: &'a Context<'a>, map: &'a AddressMap<'a>) -> Result<Self, Error> {
         let files = context.files;
         let (old_names, new_names) = (Names::new(files.input), Names::new(files.output));
         let functions = old_names.all.iter().filter(|symbol| symbol.is_function() && symbol.size > 0);
         let prefixes = functions.clone().filter(|symbol| symbol.name.starts_with(b"__pfx_"));
         let prefixes = prefixes.map(|prefix| (prefix.span().end, prefix.size)).collect();
         let functions = merged(functions.map(Symbol::span).collect());
-        let all: Result<Vec<_>, _> = claims.fragments.iter().map(Fragment::claims).collect();
-        let (fragments, edits, claims) = (&claims.fragments, &claims.edits, all?.concat());
+        let all: Result<Vec<_>, _> = map.fragments.iter().map(Fragment::runs).collect();
+        let (fragments, edits, runs) = (&map.fragments, &map.edits, all?.concat());
         let overwriting = edits.iter().filter(|edit| matches!(edit.kind, EditKind::Redirect | EditKind::Trap));
         let overwritten = overwriting.map(|edit| (edit.span(), edit.kind)).collect();
-        Ok(Self { files, context, old_names, new_names, fragments, claims, edits, overwritten, functions, prefixes })
+        Ok(Self { files, context, old_names, new_names, fragments, runs, edits, overwritten, functions, prefixes })
     }
 
     /// The span and the kind of the edit that has overwritten the instruction at `addr`.
@@ -136,8 +136,8 @@ impl<'a> Kernel<'a> {
         self.overwriter(addr).is_some_and(|(span, kind)| kind == EditKind::Redirect && span.start == addr)
     }
 
-    fn claim_holding(&self, addr: Addr) -> Option<&Claim> {
-        Span::find(&self.claims, addr, |claim| claim.span).map(|index| &self.claims[index])
+    fn run_holding(&self, addr: Addr) -> Option<&Run> {
+        Span::find(&self.runs, addr, |run| run.span).map(|index| &self.runs[index])
     }
 
     fn fragment_holding(&self, addr: Addr) -> Option<&Fragment<'a>> {
@@ -158,9 +158,8 @@ impl<'a> Kernel<'a> {
 
     /// The old bytes that are copied as they are, each run with its new address. Sorted.
     fn copied(&self) -> Vec<(Span, Addr)> {
-        let copies = self.claims.iter().filter(|claim| claim.kind == ClaimKind::Copy);
-        let mut copied: Vec<_> =
-            copies.map(|claim| (Span::sized(claim.of, claim.span.len()), claim.span.start)).collect();
+        let copies = self.runs.iter().filter(|run| run.kind == RunKind::Copy);
+        let mut copied: Vec<_> = copies.map(|run| (Span::sized(run.of, run.span.len()), run.span.start)).collect();
         copied.sort_unstable();
         copied
     }
@@ -168,16 +167,16 @@ impl<'a> Kernel<'a> {
     /// An entry of a table names one place, so no instruction may be able to run in two.
     fn check_copies(&self) -> Result<(), Error> {
         let mut originals = Vec::new();
-        for claim in &self.claims {
+        for run in &self.runs {
             let own =
-                self.fragment_holding(claim.span.start).and_then(|fragment| self.function_holding(fragment.function));
-            let original = match claim.kind {
-                ClaimKind::Jump | ClaimKind::Padding if claim.inlined_at.is_none() => continue,
-                ClaimKind::Copy if claim.inlined_at.is_none() => Span::sized(claim.of, claim.span.len()),
-                ClaimKind::Branch if claim.inlined_at.is_none() => Span::sized(claim.of, 1),
-                _ => return Err(Error::Broken { at: claim.span.start, rule: Rule::Unsupported }),
+                self.fragment_holding(run.span.start).and_then(|fragment| self.function_holding(fragment.function));
+            let original = match run.kind {
+                RunKind::Jump | RunKind::Padding if run.inlined_at.is_none() => continue,
+                RunKind::Copy if run.inlined_at.is_none() => Span::sized(run.of, run.span.len()),
+                RunKind::Branch if run.inlined_at.is_none() => Span::sized(run.of, 1),
+                _ => return Err(Error::Broken { at: run.span.start, rule: Rule::Unsupported }),
             };
-            require(own.is_some_and(|own| own.covers(original)), claim.span.start, Rule::Retired)?;
+            require(own.is_some_and(|own| own.covers(original)), run.span.start, Rule::Retired)?;
             originals.push(original);
         }
         originals.sort_unstable();

@@ -39,7 +39,7 @@ pub(super) fn check(kernel: &Kernel) -> Result<[Span; 2], Error> {
     changes.extend(kernel.functions.iter().map(|function| function.start));
     changes.extend(kernel.overwritten.iter().flat_map(|(span, _)| [span.start, span.end]));
     changes.extend(kernel.fragments.iter().map(|fragment| kernel.with_prefix(fragment).start));
-    changes.extend(kernel.claims.iter().map(|claim| claim.span.start));
+    changes.extend(kernel.runs.iter().map(|run| run.span.start));
     for (original, copy) in kernel.copied() {
         changes.extend(original.select(&old.0, |row| row.0).iter().map(|row| copy + (row.0 - original.start)));
     }
@@ -58,7 +58,7 @@ fn stands_for(kernel: &Kernel, addr: Addr) -> Option<Addr> {
     let next = kernel.fragments.get(kernel.fragments.partition_point(|fragment| fragment.span.end <= addr));
     match next.filter(|fragment| kernel.with_prefix(fragment).contains(addr)) {
         Some(copy) if addr < copy.span.start => Some(copy.function.offset(addr.relative_to(copy.span.start))),
-        Some(_) => kernel.claim_holding(addr).map(|claim| claim.original(addr)),
+        Some(_) => kernel.run_holding(addr).map(|run| run.original(addr)),
         None => (kernel.overwriter(addr).is_none() || kernel.is_redirect(addr)).then_some(addr),
     }
 }

@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
 use hotfold_isa::{Flow, Role};
-use hotfold_records::ClaimKind;
+use hotfold_records::RunKind;
 
 use super::{Kernel, Names, relative};
 use crate::proof::Prover;
@@ -116,9 +116,7 @@ pub(super) fn check(kernel: &Kernel) -> Result<Vec<Span>, Error> {
             require(new.is_sorted_by_key(|entry| entry.site.start), table.span.start, Rule::Unsorted)?;
             old.sort_by_key(|entry| entry.site.start);
             new.sort_by_key(|entry| {
-                kernel
-                    .claim_holding(entry.site.start)
-                    .map_or(entry.site.start, |claim| claim.original(entry.site.start))
+                kernel.run_holding(entry.site.start).map_or(entry.site.start, |run| run.original(entry.site.start))
             });
         } else if let Some((_, new)) = old.iter().zip(&new).find(|(old, new)| old.at != new.at) {
             return Err(Error::Broken { at: new.at, rule: Rule::Entry });
@@ -131,14 +129,12 @@ pub(super) fn check(kernel: &Kernel) -> Result<Vec<Span>, Error> {
 fn check_entry(kernel: &Kernel, usage: Use, old: &Entry, new: &Entry) -> Result<(), Error> {
     let (from, to) = (old.site.start, new.site.start);
     let offset_in_copy = kernel.fragment_holding(to).map(|copy| (from - copy.function, to - copy.span.start));
-    let names_it = match kernel.claim_holding(to) {
+    let names_it = match kernel.run_holding(to) {
         None if usage == Use::Names => from == to && kernel.fragments.iter().all(|copy| copy.function != from),
         None => from == to && kernel.overwriter(from).is_none(),
         Some(_) if usage == Use::Names => offset_in_copy == Some((0, 0)),
-        Some(claim) if usage == Use::Toggles => {
-            (claim.kind, claim.of, claim.span.start) == (ClaimKind::Branch, from, to)
-        }
-        Some(claim) => claim.kind == ClaimKind::Copy && claim.span.covers(new.site) && claim.original(to) == from,
+        Some(run) if usage == Use::Toggles => (run.kind, run.of, run.span.start) == (RunKind::Branch, from, to),
+        Some(run) => run.kind == RunKind::Copy && run.span.covers(new.site) && run.original(to) == from,
     };
     const MARKER_SIZE: u64 = 4;
     let still_opens = usage != Use::Traces || offset_in_copy.is_none_or(|(old, new)| old > MARKER_SIZE || old == new);

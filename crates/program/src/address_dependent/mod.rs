@@ -1,4 +1,4 @@
-//! Code that keys on its own addresses.
+//! Code that depends on the address at which it runs.
 //!
 //! A copy computes the same values as its original, but it runs at another address, and so leaves other return addresses
 //! and takes signals elsewhere. Code that looks those up, or reads its own bytes, has to stay. No test for that can be

@@ -1,6 +1,7 @@
-//! What each new or changed byte of an output claims to be.
+//! The address map: what each new or changed byte of an output stands for in the original.
 //!
-//! The verifier checks the claims, and they are also the table from new addresses to old.
+//! Debug information, profiles and backtraces are translated through it. Its section and its magic number keep the word
+//! that the first release stored.
 
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
 use rustc_hash::FxHashMap;
@@ -12,9 +13,9 @@ const VERSION: u32 = 2;
 
 /// A run of new code. At its first byte, the machine is in the state that the original has at `of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct Run {
     pub span: Span,
-    pub kind: ClaimKind,
+    pub kind: RunKind,
     pub of: Addr,
     /// The original call that this code replaces, if it belongs to an inlined callee. The state is then the one at `of`
     /// in all but that no return address has been stored, so the code has the unwind row and the handler of the call.
@@ -26,7 +27,7 @@ pub struct Claim {
 
 /// The order of the variants is part of the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClaimKind {
+pub enum RunKind {
     /// The instructions from `of` on, each at its original length, so that offsets carry over. Only fields that hold
     /// a relative address differ. None is a direct jump or branch.
     Copy,
@@ -48,20 +49,20 @@ pub enum ClaimKind {
     Startup,
     /// The lookup in a switch table that starts at `of`, made in an [`OwnTable`](crate::OwnTable) instead.
     Lookup,
-    /// The call at `inlined_at`, put off until its callee has come as far as `of`. It calls code that stands for `of`, or
+    /// A side exit: the call at `inlined_at`, made once its callee has reached `of`. It calls code that stands for `of`, or
     /// else calls where the indirect jump or the import stub at `of` would jump. If the callee has a frame, the
     /// return address goes into its slot.
     Call,
     /// Compares the target of the indirect call or jump at `of` with one function, and branches on the result. The side
     /// on which they are equal stands for that function.
-    Guard,
+    PromotionTest,
     /// Pushes the empty slot of an inlined callee that has no frame yet, or takes it off if that is all there is.
     Slot,
-    /// A no-op in place of the call at `of`, which is inlined or guarded. A debugger can stop there for the call's line.
-    Landmark,
+    /// A no-op in place of the call at `of`, which is inlined or promoted. A debugger can stop there for the call's line.
+    BreakpointSite,
 }
 
-impl ClaimKind {
+impl RunKind {
     const ALL: [Self; 14] = [
         Self::Copy,
         Self::Rewritten,
@@ -74,84 +75,84 @@ impl ClaimKind {
         Self::Startup,
         Self::Lookup,
         Self::Call,
-        Self::Guard,
+        Self::PromotionTest,
         Self::Slot,
-        Self::Landmark,
+        Self::BreakpointSite,
     ];
 }
 
-/// The byte that opens a claim. Most claims are a short copy, or a branch that follows on from one, and need no other.
+/// The byte that opens a run. Most runs are a short copy, or a branch that follows on from one, and need no other.
 mod tag {
-    /// The distance from where the last claim left off in the original follows.
+    /// The distance from where the last run left off in the original follows.
     pub const MOVED: u8 = 0x40;
     /// It is a copy, of the size in `REST`. Zero means that the size follows.
     pub const COPY: u8 = 0x80;
     pub const REST: u8 = 0x3f;
-    /// For any other claim, `REST` holds its kind and an index into `SIZES`.
+    /// For any other run, `REST` holds its kind and an index into `SIZES`.
     pub const KIND: u8 = 0x0f;
     pub const SIZE_SHIFT: u8 = 4;
     pub const SIZES: [u64; 4] = [0, 2, 4, 6];
-    /// These are no claims. They say that those which follow are inlined at the call whose distance follows, or are not.
+    /// These are no runs. They say that those which follow are inlined at the call whose distance follows, or are not.
     pub const INLINED: u8 = 0x0f;
     pub const NOT_INLINED: u8 = 0x1f;
-    /// Nor is this. The depth of the claims from here on follows, and then any of those two.
+    /// Nor is this. The depth of the runs from here on follows, and then any of those two.
     pub const DEPTH: u8 = 0x2f;
 }
 
-impl Claim {
+impl Run {
     /// One that is not inlined.
-    pub fn new(span: Span, kind: ClaimKind, of: Addr) -> Self {
+    pub fn new(span: Span, kind: RunKind, of: Addr) -> Self {
         Self { span, kind, of, inlined_at: None, depth: 0 }
     }
 
-    /// The address in the original that `addr`, which lies in this claim, stands for.
+    /// The address in the original that `addr`, which lies in this run, stands for.
     pub fn original(&self, addr: Addr) -> Addr {
-        if self.kind == ClaimKind::Copy { self.of + (addr - self.span.start) } else { self.of }
+        if self.kind == RunKind::Copy { self.of + (addr - self.span.start) } else { self.of }
     }
 
-    /// A guess at what the next claim stands for: a branch mostly keeps its size and its order.
+    /// A guess at what the next run stands for: a branch mostly keeps its size and its order.
     fn likely_next(&self) -> Addr {
-        if self.kind == ClaimKind::Branch { self.of + self.span.len() } else { self.original(self.span.end) }
+        if self.kind == RunKind::Branch { self.of + self.span.len() } else { self.original(self.span.end) }
     }
 
-    /// The claim as a backtrace must see it: a call that was put off is the call itself, and its callee has a frame.
+    /// The run as a backtrace must see it: a side exit is the call itself, and its callee has a frame.
     pub fn in_backtraces(self) -> Self {
-        match self.inlined_at.filter(|_| self.kind == ClaimKind::Call) {
+        match self.inlined_at.filter(|_| self.kind == RunKind::Call) {
             Some(call) => Self::new(self.span, self.kind, call),
             None => self,
         }
     }
 
-    /// Encodes the claims of a fragment of `function`. They must follow one another without a gap.
-    pub fn encode_all(claims: &[Self], function: Addr) -> Vec<u8> {
-        let (mut out, mut expected, mut inlined_at) = (Vec::with_capacity(claims.len() * 2), function, None);
+    /// Encodes the runs of a fragment of `function`. They must follow one another without a gap.
+    pub fn encode_all(runs: &[Self], function: Addr) -> Vec<u8> {
+        let (mut out, mut expected, mut inlined_at) = (Vec::with_capacity(runs.len() * 2), function, None);
         let mut depth = 0;
-        for claim in claims {
-            if std::mem::replace(&mut depth, claim.depth) != claim.depth {
+        for run in runs {
+            if std::mem::replace(&mut depth, run.depth) != run.depth {
                 out.push(tag::DEPTH);
                 out.uleb(depth.into());
             }
-            if std::mem::replace(&mut inlined_at, claim.inlined_at) != claim.inlined_at {
+            if std::mem::replace(&mut inlined_at, run.inlined_at) != run.inlined_at {
                 out.push(if inlined_at.is_some() { tag::INLINED } else { tag::NOT_INLINED });
                 inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
             }
-            let length = claim.span.len();
-            let (kind, size) = match claim.kind {
-                ClaimKind::Copy => (tag::COPY, if length <= tag::REST.into() { length as u8 } else { 0 }),
+            let length = run.span.len();
+            let (kind, size) = match run.kind {
+                RunKind::Copy => (tag::COPY, if length <= tag::REST.into() { length as u8 } else { 0 }),
                 kind => (
                     kind as u8,
                     (tag::SIZES.iter().position(|&size| size == length).unwrap_or(0) as u8) << tag::SIZE_SHIFT,
                 ),
             };
-            let moved = if claim.of == expected { 0 } else { tag::MOVED };
+            let moved = if run.of == expected { 0 } else { tag::MOVED };
             out.push(kind | size | moved);
             if size == 0 {
                 out.uleb(length);
             }
             if moved != 0 {
-                out.sleb(claim.of.relative_to(expected));
+                out.sleb(run.of.relative_to(expected));
             }
-            expected = claim.likely_next();
+            expected = run.likely_next();
         }
         out
     }
@@ -163,28 +164,24 @@ pub struct Fragment<'a> {
     pub span: Span,
     /// The start of the original function; null for generated routines.
     pub function: Addr,
-    /// From [`Claim::encode_all`]. Left encoded, since a large program has millions.
-    pub encoded_claims: &'a [u8],
+    /// From [`Run::encode_all`]. Left encoded, since a large program has millions.
+    pub encoded_runs: &'a [u8],
 }
 
 impl<'a> Fragment<'a> {
-    /// Its claims in address order. They cover it exactly.
-    pub fn claims(&self) -> Result<Vec<Claim>, Malformed> {
-        let (mut cursor, mut claims) = (self.cursor(), Vec::with_capacity(self.encoded_claims.len() / 2));
-        for claim in &mut cursor {
-            claims.push(claim?);
+    /// Its runs in address order. They cover it exactly.
+    pub fn runs(&self) -> Result<Vec<Run>, Malformed> {
+        let (mut cursor, mut runs) = (self.cursor(), Vec::with_capacity(self.encoded_runs.len() / 2));
+        for run in &mut cursor {
+            runs.push(run?);
         }
-        if cursor.addr == self.span.end {
-            Ok(claims)
-        } else {
-            Err(Malformed("the claims of a fragment do not cover it"))
-        }
+        if cursor.addr == self.span.end { Ok(runs) } else { Err(Malformed("the claims of a fragment do not cover it")) }
     }
 
-    pub fn cursor(&self) -> ClaimCursor<'a> {
+    pub fn cursor(&self) -> RunCursor<'a> {
         let function = self.function;
-        ClaimCursor {
-            reader: Reader::new(self.encoded_claims),
+        RunCursor {
+            reader: Reader::new(self.encoded_runs),
             function,
             addr: self.span.start,
             expected: function,
@@ -194,9 +191,9 @@ impl<'a> Fragment<'a> {
     }
 }
 
-/// Decodes the claims of a fragment one at a time. A clone is a place to come back to.
+/// Decodes the runs of a fragment one at a time. A clone is a place to come back to.
 #[derive(Clone)]
-pub struct ClaimCursor<'a> {
+pub struct RunCursor<'a> {
     reader: Reader<'a>,
     function: Addr,
     addr: Addr,
@@ -205,14 +202,14 @@ pub struct ClaimCursor<'a> {
     depth: u32,
 }
 
-impl ClaimCursor<'_> {
-    /// Where the next claim starts.
+impl RunCursor<'_> {
+    /// Where the next run starts.
     pub fn addr(&self) -> Addr {
         self.addr
     }
 
     #[inline]
-    fn read(&mut self, mut tag: u8) -> Result<Claim, Malformed> {
+    fn read(&mut self, mut tag: u8) -> Result<Run, Malformed> {
         let Self { reader, function, addr, expected, inlined_at, depth } = self;
         if tag == tag::DEPTH {
             (*depth, tag) = (reader.uleb32()?, reader.u8()?);
@@ -223,21 +220,21 @@ impl ClaimCursor<'_> {
         }
         let (kind, size) = match tag & tag::COPY {
             0 => (
-                *ClaimKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?,
+                *RunKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?,
                 tag::SIZES[usize::from((tag & tag::REST) >> tag::SIZE_SHIFT)],
             ),
-            _ => (ClaimKind::Copy, (tag & tag::REST).into()),
+            _ => (RunKind::Copy, (tag & tag::REST).into()),
         };
         let span = Span::sized(*addr, if size == 0 { reader.uleb()? } else { size });
         let of = expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 });
-        let claim = Claim { span, kind, of, inlined_at: *inlined_at, depth: *depth };
-        (*addr, *expected) = (span.end, claim.likely_next());
-        Ok(claim)
+        let run = Run { span, kind, of, inlined_at: *inlined_at, depth: *depth };
+        (*addr, *expected) = (span.end, run.likely_next());
+        Ok(run)
     }
 }
 
-impl Iterator for ClaimCursor<'_> {
-    type Item = Result<Claim, Malformed>;
+impl Iterator for RunCursor<'_> {
+    type Item = Result<Run, Malformed>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
@@ -276,7 +273,7 @@ impl Edit<'_> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claims<'a> {
+pub struct AddressMap<'a> {
     /// The build id of the input, or the hash that stands in for one.
     pub original_id: &'a [u8],
     /// Ascending and disjoint, as are the edits.
@@ -284,7 +281,7 @@ pub struct Claims<'a> {
     pub edits: Vec<Edit<'a>>,
 }
 
-impl<'a> Claims<'a> {
+impl<'a> AddressMap<'a> {
     pub const SECTION: &'static str = ".hotfold.claims";
 
     pub fn encode(&self) -> Vec<u8> {
@@ -296,7 +293,7 @@ impl<'a> Claims<'a> {
             out.uleb(fragment.span.start - std::mem::replace(&mut end, fragment.span.end));
             out.uleb(fragment.span.len());
             out.uleb(fragment.function.0);
-            out.blob(fragment.encoded_claims);
+            out.blob(fragment.encoded_runs);
         });
         // Prologues repeat, and so do the slots of virtual tables.
         let (mut end, mut known) = (Addr(0), FxHashMap::default());
@@ -332,7 +329,7 @@ impl<'a> Claims<'a> {
         let fragments = reader.list(|reader| {
             let span = Span::sized(Span::sized(end, reader.uleb()?).end, reader.uleb()?);
             end = span.end;
-            Ok(Fragment { span, function: Addr(reader.uleb()?), encoded_claims: reader.blob()? })
+            Ok(Fragment { span, function: Addr(reader.uleb()?), encoded_runs: reader.blob()? })
         })?;
         let (mut end, mut known) = (Addr(0), Vec::new());
         let edits = reader.list(|reader| {
@@ -363,19 +360,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn claims_round_trip() {
+    fn runs_round_trip() {
         let (mut random, function, start) = (Random::new(7), Addr(0x4000), Addr(0x9_0000));
         let mut end = start;
-        let claims = ClaimKind::ALL.repeat(20).into_iter().map(|kind| {
+        let runs = RunKind::ALL.repeat(20).into_iter().map(|kind| {
             let longest = if random.one_in(2) { 7 } else { 300 };
             let span = Span::sized(end, 1 + random.below(longest) as u64);
             end = span.end;
             let inlined_at = random.one_in(4).then(|| function + random.below(500) as u64);
             let depth = inlined_at.map_or(0, |_| random.below(3) as u32 * 104);
-            Claim { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at, depth }
+            Run { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at, depth }
         });
-        let claims: Vec<_> = claims.collect();
-        let encoded_claims = &Claim::encode_all(&claims, function);
+        let runs: Vec<_> = runs.collect();
+        let encoded_runs = &Run::encode_all(&runs, function);
         let kinds = [
             EditKind::Redirect,
             EditKind::TableEntry { base: Addr(8) },
@@ -385,17 +382,17 @@ mod tests {
         ];
         let edits =
             kinds.into_iter().zip(1..).map(|(kind, index)| Edit { at: Addr(index * 16), kind, original: b"abcd" });
-        let fragments = vec![Fragment { span: Span::new(start, end), function, encoded_claims }];
-        let record = Claims { original_id: b"id", fragments, edits: edits.collect() };
+        let fragments = vec![Fragment { span: Span::new(start, end), function, encoded_runs }];
+        let record = AddressMap { original_id: b"id", fragments, edits: edits.collect() };
 
-        assert_eq!(Claims::parse(&record.encode()), Ok(record.clone()));
-        assert_eq!(record.fragments[0].claims(), Ok(claims));
+        assert_eq!(AddressMap::parse(&record.encode()), Ok(record.clone()));
+        assert_eq!(record.fragments[0].runs(), Ok(runs));
     }
 
     #[test]
     fn a_later_version_is_named() {
-        let mut bytes = Claims::default().encode();
+        let mut bytes = AddressMap::default().encode();
         bytes[8] += 1;
-        assert_eq!(Claims::parse(&bytes), Err(Error::TooNew { found: VERSION + 1, known: VERSION }));
+        assert_eq!(AddressMap::parse(&bytes), Err(Error::TooNew { found: VERSION + 1, known: VERSION }));
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn find(program: &Program) -> Vec<(Span, Pin)> {
         found.par_extend(absolute.chain(dense_self_relative(program, map)).map(|target| (Span::sized(target, 1), pin)));
     }
     found.extend(MANAGED_CODE.iter().filter_map(|name| Some((image.section(name)?.span(), Pin::StackMap))));
-    // The absolute addresses in such sections are mentions, and are judged with the labels.
+    // The absolute addresses in such sections are xrefs, and are judged with the labels.
     for section in image.sections.iter().filter(|section| is_custom_data(section)) {
         let inner = dense_self_relative(program, section).into_iter().filter(|&to| program.is_inner_instruction(to));
         found.extend(inner.map(|target| (Span::sized(target, 1), Pin::SideTable)));
