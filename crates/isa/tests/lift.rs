@@ -9,7 +9,7 @@ const RSP: Reg = Reg(4);
 
 fn lift(machine: Machine, bytes: &[u8], addr: Addr) -> Effects {
     let mut effects = Effects::default();
-    assert!(hotfold_isa::for_machine(machine).unwrap().lift(bytes, addr, &mut effects), "{bytes:02x?}");
+    assert!(hotfold_isa::for_machine(machine).lift(bytes, addr, &mut effects), "{bytes:02x?}");
     effects
 }
 

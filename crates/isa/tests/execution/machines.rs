@@ -30,7 +30,7 @@ pub struct Target {
 
 impl Target {
     pub fn isa(&self) -> &'static dyn Isa {
-        hotfold_isa::for_machine(self.machine).unwrap()
+        hotfold_isa::for_machine(self.machine)
     }
 
     pub fn tool(&self, name: &str) -> String {
