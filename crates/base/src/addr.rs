@@ -1,7 +1,8 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
-/// A link-time virtual address. Old code keeps its addresses, so an input and its output share this one space.
+/// A link-time virtual address in an ELF file. Where new code is assembled and placed, it is one of the input, as opposed
+/// to an [`Offset`](crate::Offset) or an [`OutputAddr`](crate::OutputAddr).
 ///
 /// Arithmetic wraps, as the processor's does: addresses come from untrusted files and must not panic.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

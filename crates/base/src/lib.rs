@@ -4,11 +4,13 @@ mod addr;
 mod codec;
 mod directory;
 mod id;
+mod new_code;
 mod random;
 
 pub use addr::{Addr, Span};
 pub use codec::{Malformed, Reader, Writer};
 pub use directory::Directory;
+pub use new_code::{Extent, Offset, OutputAddr};
 pub use random::Random;
 
 /// The instruction sets that hotfold rewrites.

@@ -68,7 +68,7 @@ impl<'p> MovedCode<'p> {
 
     /// Where control goes now that went to the block at `addr`.
     pub fn block(&self, addr: Addr) -> Result<Addr, Error> {
-        self.or_unmoved(addr, self.placed.copy_of(addr))
+        self.or_unmoved(addr, self.placed.copy_of(addr).map(|copy| copy.0))
     }
 
     fn or_unmoved(&self, addr: Addr, copy: Option<Addr>) -> Result<Addr, Error> {

@@ -3,7 +3,7 @@
 //! Debug information, profiles and backtraces are translated through it. Its section and its magic number keep the word
 //! that the first release stored.
 
-use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+use hotfold_base::{Addr, Extent, Malformed, Offset, Reader, Span, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::{Error, read_preamble};
@@ -13,8 +13,9 @@ const VERSION: u32 = 2;
 
 /// A run of new code. At its first byte, the machine is in the state that the original has at `of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub span: Span,
+pub struct Run<Place = Span> {
+    /// Addresses of the output; or an [`Extent`], while its fragment has no address.
+    pub span: Place,
     pub kind: RunKind,
     pub of: Addr,
     /// The original call that this code replaces, if it belongs to an inlined callee. The state is then the one at `of`
@@ -99,28 +100,22 @@ mod tag {
     pub const DEPTH: u8 = 0x2f;
 }
 
-impl Run {
+impl<Place> Run<Place> {
     /// One that is not inlined.
-    pub fn new(span: Span, kind: RunKind, of: Addr) -> Self {
+    pub fn new(span: Place, kind: RunKind, of: Addr) -> Self {
         Self { span, kind, of, inlined_at: None, depth: 0 }
     }
 
-    /// The address in the original that `addr`, which lies in this run, stands for.
-    pub fn original(&self, addr: Addr) -> Addr {
-        if self.kind == RunKind::Copy { self.of + (addr - self.span.start) } else { self.of }
+    /// A guess at what the run after this one of `length` bytes stands for: a branch mostly keeps its size and its order.
+    fn likely_next(&self, length: u64) -> Addr {
+        if matches!(self.kind, RunKind::Copy | RunKind::Branch) { self.of + length } else { self.of }
     }
+}
 
-    /// A guess at what the next run stands for: a branch mostly keeps its size and its order.
-    fn likely_next(&self) -> Addr {
-        if self.kind == RunKind::Branch { self.of + self.span.len() } else { self.original(self.span.end) }
-    }
-
-    /// The run as a backtrace must see it: a side exit is the call itself, and its callee has a frame.
-    pub fn in_backtraces(self) -> Self {
-        match self.inlined_at.filter(|_| self.kind == RunKind::Call) {
-            Some(call) => Self::new(self.span, self.kind, call),
-            None => self,
-        }
+impl Run<Extent> {
+    /// The address in the original that `offset`, which lies in this run, stands for.
+    pub fn original(&self, offset: Offset) -> Addr {
+        if self.kind == RunKind::Copy { self.of + (offset - self.span.start) } else { self.of }
     }
 
     /// Encodes the runs of a fragment of `function`. They must follow one another without a gap.
@@ -152,9 +147,24 @@ impl Run {
             if moved != 0 {
                 out.sleb(run.of.relative_to(expected));
             }
-            expected = run.likely_next();
+            expected = run.likely_next(length);
         }
         out
+    }
+}
+
+impl Run {
+    /// The address in the original that `addr`, which lies in this run, stands for.
+    pub fn original(&self, addr: Addr) -> Addr {
+        if self.kind == RunKind::Copy { self.of + (addr - self.span.start) } else { self.of }
+    }
+
+    /// The run as a backtrace must see it: a side exit is the call itself, and its callee has a frame.
+    pub fn in_backtraces(self) -> Self {
+        match self.inlined_at.filter(|_| self.kind == RunKind::Call) {
+            Some(call) => Self::new(self.span, self.kind, call),
+            None => self,
+        }
     }
 }
 
@@ -228,7 +238,7 @@ impl RunCursor<'_> {
         let span = Span::sized(*addr, if size == 0 { reader.uleb()? } else { size });
         let of = expected.offset(if tag & tag::MOVED != 0 { reader.sleb()? } else { 0 });
         let run = Run { span, kind, of, inlined_at: *inlined_at, depth: *depth };
-        (*addr, *expected) = (span.end, run.likely_next());
+        (*addr, *expected) = (span.end, run.likely_next(span.len()));
         Ok(run)
     }
 }
@@ -372,7 +382,15 @@ mod tests {
             Run { span, kind, of: Addr(random.below(0x8000) as u64), inlined_at, depth }
         });
         let runs: Vec<_> = runs.collect();
-        let encoded_runs = &Run::encode_all(&runs, function);
+        let offset = |addr| Offset(0) + (addr - start);
+        let unplaced = runs.iter().map(|&Run { span, kind, of, inlined_at, depth }| Run {
+            span: Extent::new(offset(span.start), offset(span.end)),
+            kind,
+            of,
+            inlined_at,
+            depth,
+        });
+        let encoded_runs = &Run::encode_all(&Vec::from_iter(unplaced), function);
         let kinds = [
             EditKind::Redirect,
             EditKind::TableEntry { base: Addr(8) },

@@ -1,4 +1,4 @@
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Offset, Span};
 use hotfold_elf::unwind::{CieId, EncodedLsda};
 use hotfold_isa::Code;
 use hotfold_records::{Purpose, WitnessedFragment};
@@ -14,7 +14,7 @@ pub(crate) struct Fragment {
     pub code: Code,
     pub align: u32,
     /// The old addresses for which control comes here, each with its offset.
-    pub entries: Vec<(Addr, u32)>,
+    pub entries: Vec<(Addr, Offset)>,
     /// Encoded: its part of the address map, and its part of the witness.
     pub runs: Vec<u8>,
     pub cut_points: Vec<u8>,

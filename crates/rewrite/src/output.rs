@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, OutputAddr, Span};
 use hotfold_elf::unwind::{NewFde, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
@@ -40,7 +40,8 @@ impl Plan {
             let routines = runtime.routines(program, extension.counters.start, read_only.next_addr())?;
             self.fragments.splice(first_routine.., routines);
             hooks = runtime.install(&placement.spans[first_routine..], &mut read_only);
-            (placement.counters, placement.recorder) = (extension.counters.start, hooks.recorder);
+            (placement.counters, placement.recorder) =
+                (OutputAddr(extension.counters.start), OutputAddr(hooks.recorder));
         }
 
         placement.own_tables = own_tables::add(program, &self.fragments, &placement, &mut read_only)?;
@@ -134,7 +135,7 @@ impl Plan {
             let first = fragment.mapped(span).cursor().next();
             let opens = first
                 .is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
-            match opens || placement.copy_of(original.start) == Some(span.start) {
+            match opens || placement.copy_of(original.start) == Some(OutputAddr(span.start)) {
                 true => copy.main = Some(span),
                 false => copy.others.push(span),
             }

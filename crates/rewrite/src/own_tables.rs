@@ -1,6 +1,6 @@
 //! The switch tables that copies read in place of the original's.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, OutputAddr, Span};
 use hotfold_elf::write::ReadOnly;
 use hotfold_isa::Target;
 use hotfold_program::Program;
@@ -17,7 +17,7 @@ pub(crate) fn add(
     fragments: &[Fragment],
     placement: &Placement,
     read_only: &mut ReadOnly,
-) -> Result<FxHashMap<Addr, Addr>, Error> {
+) -> Result<FxHashMap<Addr, OutputAddr>, Error> {
     let (mut section, mut addresses) = (Vec::new(), FxHashMap::default());
     if program.isa.short_reach().is_none() {
         return Ok(addresses);
@@ -27,11 +27,11 @@ pub(crate) fn add(
             && let [lookup] = program.lookups_in(Span::sized(at, 1))
             && !addresses.contains_key(&at)
         {
-            let targets = lookup.targets.iter().map(|&old| placement.copy_of(old).unwrap_or(old)).collect();
+            let targets = lookup.targets.iter().map(|&old| placement.destination(old).0).collect();
             let (table, addr) =
                 (OwnTable { original: lookup.table, targets }, read_only.next_addr() + section.len() as u64);
             section.extend(table.encode(addr).ok_or(Error::OutOfReach { from: addr, to: at })?);
-            addresses.insert(at, addr + OwnTable::HEADER_SIZE);
+            addresses.insert(at, OutputAddr(addr + OwnTable::HEADER_SIZE));
         }
     }
     read_only.add(OwnTable::SECTION, section);

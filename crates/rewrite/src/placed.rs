@@ -1,6 +1,6 @@
 //! The fragments of a plan in places that the caller finds for them, and writes them to.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, OutputAddr, Span};
 use hotfold_program::Program;
 use hotfold_records::Fragment;
 
@@ -31,7 +31,7 @@ impl Plan {
 
 impl<'p> Placed<'p> {
     /// The code that stands for the old block which starts at `old`, if that has a copy.
-    pub fn copy_of(&self, old: Addr) -> Option<Addr> {
+    pub fn copy_of(&self, old: Addr) -> Option<OutputAddr> {
         self.placement.copy_of(old)
     }
 
@@ -39,7 +39,7 @@ impl<'p> Placed<'p> {
     pub fn link(&self) -> Result<Vec<(Fragment<'p>, Vec<u8>)>, Error> {
         let linked = self.plan.fragments.iter().zip(&self.placement.spans).map(|(fragment, &span)| {
             let mut bytes = vec![0; fragment.code.bytes.len()];
-            self.placement.fill(&mut bytes, &fragment.code, span.start, 0)?;
+            self.placement.fill(&mut bytes, &fragment.code, OutputAddr(span.start), 0)?;
             Ok((fragment.mapped(span), bytes))
         });
         linked.collect()

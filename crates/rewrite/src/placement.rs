@@ -1,6 +1,6 @@
 //! Gives each fragment its address, and then fills in the fields that were waiting for one.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Offset, OutputAddr, Span};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
 use hotfold_records::counts::COUNTER_SIZE;
@@ -20,12 +20,12 @@ pub(crate) struct Placement {
     /// Of each fragment.
     pub spans: Vec<Span>,
     /// From an old address to the code that stands for it.
-    copies: FxHashMap<Addr, Addr>,
-    veneers: FxHashMap<Addr, Vec<Addr>>,
+    copies: FxHashMap<Addr, OutputAddr>,
+    veneers: FxHashMap<Addr, Vec<OutputAddr>>,
     /// By the address of the lookup.
-    pub own_tables: FxHashMap<Addr, Addr>,
-    pub counters: Addr,
-    pub recorder: Addr,
+    pub own_tables: FxHashMap<Addr, OutputAddr>,
+    pub counters: OutputAddr,
+    pub recorder: OutputAddr,
 }
 
 impl Placement {
@@ -47,7 +47,7 @@ impl Placement {
         let (mut copies, mut veneers) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
         copies.reserve(fragments.iter().map(|fragment| fragment.entries.len()).sum());
         for (fragment, span) in fragments.iter().zip(&spans) {
-            let entries = fragment.entries.iter().map(|&(old, offset)| (old, span.start + offset.into()));
+            let entries = fragment.entries.iter().map(|&(old, offset)| (old, OutputAddr(span.start) + offset));
             match fragment.purpose {
                 Purpose::Veneers => entries.for_each(|(old, veneer)| veneers.entry(old).or_default().push(veneer)),
                 _ => copies.extend(entries),
@@ -60,13 +60,18 @@ impl Placement {
             copies,
             veneers,
             own_tables: FxHashMap::default(),
-            counters: Addr(0),
-            recorder: Addr(0),
+            counters: OutputAddr::default(),
+            recorder: OutputAddr::default(),
         }
     }
 
-    pub fn copy_of(&self, old: Addr) -> Option<Addr> {
+    pub fn copy_of(&self, old: Addr) -> Option<OutputAddr> {
         self.copies.get(&old).copied()
+    }
+
+    /// Where control that went to `old` should go: to its copy, if it has one.
+    pub fn destination(&self, old: Addr) -> OutputAddr {
+        self.copy_of(old).unwrap_or(OutputAddr::unmoved(old))
     }
 
     /// The bytes of the whole new code.
@@ -83,62 +88,67 @@ impl Placement {
         }
         let linked = fragments.par_iter().zip(&self.spans).zip(slots);
         let failed = linked.find_map_first(|((fragment, span), slot)| {
-            self.fill(slot, &fragment.code, span.start, fragment.first_counter).err()
+            self.fill(slot, &fragment.code, OutputAddr(span.start), fragment.first_counter).err()
         });
         failed.map_or(Ok(bytes), Err)
     }
 
-    pub fn fill(&self, slot: &mut [u8], code: &Code, at: Addr, first_counter: u64) -> Result<(), Error> {
+    pub fn fill(&self, slot: &mut [u8], code: &Code, at: OutputAddr, first_counter: u64) -> Result<(), Error> {
         slot.copy_from_slice(&code.bytes);
         code.fixups.iter().try_for_each(|fixup| {
             let to = match fixup.target {
-                Target::Fixed(addr) => addr,
-                Target::Code(addr) => self.copy_of(addr).unwrap_or(addr),
-                Target::Local(offset) => at + offset.into(),
-                Target::Counter(index) => self.counters + (first_counter + u64::from(index)) * COUNTER_SIZE,
+                Target::Fixed(addr) => OutputAddr::unmoved(addr),
+                Target::Code(addr) => self.destination(addr),
+                Target::Local(offset) => at + Offset(offset),
+                Target::Counter(index) => {
+                    OutputAddr(self.counters.0 + (first_counter + u64::from(index)) * COUNTER_SIZE)
+                }
                 Target::Recorder => self.recorder,
                 Target::OwnTable(lookup) => self.own_tables[&lookup],
             };
-            let from = at + fixup.offset.into();
-            let mut aim = |to| self.isa.patch(fixup.field, &mut slot[fixup.offset as usize..], from, to).is_ok();
+            let from = at + Offset(fixup.offset);
+            let mut aim =
+                |to: OutputAddr| self.isa.patch(fixup.field, &mut slot[fixup.offset as usize..], from.0, to.0).is_ok();
             if aim(to) || self.veneers_to(fixup.target).iter().any(|&veneer| aim(veneer)) {
                 Ok(())
             } else {
-                Err(Error::OutOfReach { from, to })
+                Err(out_of_reach(from, to))
             }
         })
     }
 
     /// The new bytes of an edit.
     pub fn edit(&self, program: &Program, edit: &PlannedEdit) -> Result<Vec<u8>, Error> {
-        let from = edit.span.start;
-        let to = self.copy_of(edit.target).unwrap_or(edit.target);
+        let from = OutputAddr::unmoved(edit.span.start);
+        let to = self.destination(edit.target);
         Ok(match edit.kind {
             EditKind::Redirect => self.redirect(program, edit.span, to)?,
-            EditKind::TableEntry { base } => {
-                i32::try_from(to.relative_to(base)).map_err(|_| Error::OutOfReach { from, to })?.to_le_bytes().into()
-            }
-            EditKind::Label => to.0.to_le_bytes().into(),
+            EditKind::TableEntry { base } => i32::try_from(to.relative_to(OutputAddr::unmoved(base)))
+                .map_err(|_| out_of_reach(from, to))?
+                .to_le_bytes()
+                .into(),
+            EditKind::Label => to.0.0.to_le_bytes().into(),
             EditKind::Trap => self.traps(edit.span),
             EditKind::Retarget => {
                 let code = program.decode(edit.span).first().and_then(|insn| retarget::code(program, insn));
-                let (code, mut bytes) = (code.ok_or(Error::OutOfReach { from, to })?, self.traps(edit.span));
+                let (code, mut bytes) = (code.ok_or(out_of_reach(from, to))?, self.traps(edit.span));
                 self.fill(&mut bytes, &code, from, 0).map(|()| bytes)?
             }
         })
     }
 
     /// A far jump, if a direct one does not reach and there is room.
-    fn redirect(&self, program: &Program, span: Span, to: Addr) -> Result<Vec<u8>, Error> {
+    fn redirect(&self, program: &Program, span: Span, to: OutputAddr) -> Result<Vec<u8>, Error> {
+        let from = OutputAddr::unmoved(span.start);
         let (mut jump, forms) = (Code::default(), self.isa.conventions().jumps);
-        let falls_short = !forms[forms.len() - 1].reach.contains(&to.relative_to(span.start));
+        let falls_short = !forms[forms.len() - 1].reach.contains(&to.relative_to(from));
         let far = self.isa.short_reach().filter(|far| falls_short && far.far_jump_size() <= span.len());
         match far.and_then(|far| Some((far, program.detour_to(span.start)?))) {
-            Some((far, detour)) => far.far_jump(detour, Target::Fixed(to), &mut jump),
-            None => self.isa.jump(forms.len() - 1, Target::Fixed(to), &mut jump),
+            Some((far, detour)) => far.far_jump(detour, Target::Fixed(to.0), &mut jump),
+            None => self.isa.jump(forms.len() - 1, Target::Fixed(to.0), &mut jump),
         }
         let mut bytes = self.traps(span);
-        self.fill(&mut bytes[..jump.bytes.len()], &jump, span.start, 0)?;
+        self.fill(&mut bytes[..jump.bytes.len()], &jump, from, 0)?;
         Ok(bytes)
     }
 
@@ -147,8 +157,12 @@ impl Placement {
         trap.repeat(span.len() as usize / trap.len())
     }
 
-    fn veneers_to(&self, target: Target) -> &[Addr] {
+    fn veneers_to(&self, target: Target) -> &[OutputAddr] {
         let Target::Code(old) = target else { return &[] };
         self.veneers.get(&old).map_or(&[], Vec::as_slice)
     }
+}
+
+fn out_of_reach(from: OutputAddr, to: OutputAddr) -> Error {
+    Error::OutOfReach { from: from.0, to: to.0 }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Extent, Offset, OutputAddr, Span};
 use hotfold_isa::{Code, ShortReach, Target};
 use hotfold_program::Program;
 use hotfold_records::{CutPoint, Purpose, Run, RunKind};
@@ -89,8 +89,8 @@ impl Bridge<'_> {
     }
 
     fn is_near(&self, run: Span, old: Addr) -> bool {
-        let to = self.placement.copy_of(old).unwrap_or(old);
-        [run.start, run.end].iter().all(|&from| to.relative_to(from).unsigned_abs() <= self.reach)
+        let to = self.placement.destination(old);
+        [run.start, run.end].iter().all(|&from| to.relative_to(OutputAddr(from)).unsigned_abs() <= self.reach)
     }
 
     /// A copy of the block at `old`, from there on. None if it has one already, or cannot have one.
@@ -115,20 +115,20 @@ impl Bridge<'_> {
 #[derive(Default)]
 struct Veneers {
     fragment: Fragment,
-    runs: Vec<Run>,
+    runs: Vec<Run<Extent>>,
 }
 
 impl Veneers {
     fn add(&mut self, of: Addr, append: impl FnOnce(&mut Code)) {
-        let start = self.fragment.code.offset();
+        let start = Offset(self.fragment.code.offset());
         append(&mut self.fragment.code);
         self.fragment.entries.push((of, start));
-        let span = Span::new(Addr(start.into()), Addr(self.fragment.code.offset().into()));
+        let span = Extent::new(start, Offset(self.fragment.code.offset()));
         self.runs.push(Run::new(span, RunKind::Jump, of));
     }
 
     fn finish(self) -> Option<Fragment> {
-        let point = |&(addr, offset): &(Addr, u32)| CutPoint { offset, addr, inlined_at: None, depth: 0 };
+        let point = |&(addr, Offset(offset)): &(Addr, Offset)| CutPoint { offset, addr, inlined_at: None, depth: 0 };
         let cut_points = CutPoint::encode_all(&Vec::from_iter(self.fragment.entries.iter().map(point)), Addr(0));
         let runs = Run::encode_all(&self.runs, Addr(0));
         (!runs.is_empty()).then(|| Fragment { purpose: Purpose::Veneers, runs, cut_points, ..self.fragment })

@@ -1,6 +1,6 @@
 //! Exception tables in the format that gcc, clang and rustc share: call sites, then actions, then types.
 
-use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+use hotfold_base::{Addr, Extent, Malformed, Offset, Reader, Span, Writer};
 
 use super::Fde;
 use super::pointer::Encoding;
@@ -14,6 +14,14 @@ pub struct CallSite {
     pub span: Span,
     pub landing_pad: Option<Addr>,
     /// One more than the offset of its first action; zero for a plain clean-up.
+    pub action: u64,
+}
+
+/// A [`CallSite`] of a fragment that has no address yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NewCallSite {
+    pub extent: Extent,
+    pub landing_pad: Option<Offset>,
     pub action: u64,
 }
 
@@ -65,11 +73,12 @@ impl<'a> Lsda<'a> {
         Span::find(&self.call_sites, addr, |site| site.span).map(|index| &self.call_sites[index])
     }
 
-    /// A table with these actions and types, for other call sites. Their addresses count from the start of their code.
-    pub fn encode(&self, call_sites: &[CallSite]) -> Result<EncodedLsda, Malformed> {
+    /// A table with these actions and types, for other call sites.
+    pub fn encode(&self, call_sites: &[NewCallSite]) -> Result<EncodedLsda, Malformed> {
         let mut sites = Vec::new();
         for site in call_sites {
-            for field in [site.span.start.0, site.span.len(), site.landing_pad.unwrap_or_default().0, site.action] {
+            let pad = site.landing_pad.unwrap_or_default();
+            for field in [site.extent.start.0.into(), site.extent.len(), pad.0.into(), site.action] {
                 sites.uleb(field);
             }
         }

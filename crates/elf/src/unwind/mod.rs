@@ -11,7 +11,7 @@ mod rows;
 mod table_writer;
 
 pub use frames::{Cie, CieId, Fde, Frames};
-pub use lsda::{CallSite, EncodedLsda, Lsda};
+pub use lsda::{CallSite, EncodedLsda, Lsda, NewCallSite};
 pub use row_writer::RowWriter;
 pub use rows::{Cfa, Row, Rows, Rule};
 pub use table_writer::{NewFde, Tables, write_tables};

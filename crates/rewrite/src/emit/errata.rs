@@ -3,7 +3,7 @@
 //! For those that depend on the place in a page, it is nearly always enough to start a fragment a little later, which
 //! costs nothing at run time. The others take a no-op.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Extent, Offset};
 use hotfold_ir::{Instruction, Origin, Region};
 use hotfold_isa::{Isa, Reference, Synthetic};
 use hotfold_records::Run;
@@ -21,9 +21,10 @@ pub(crate) fn safe_start(isa: &dyn Isa, code: &[u8], from: Addr, align: u32) -> 
 
 /// A region that is safe anywhere. A no-op follows each instruction that could start a sequence at the end of a page,
 /// and precedes each that was found at one of the offsets `hazards`, in code with these `runs`.
-pub(super) fn spaced(region: &Region, runs: &[Run], hazards: &[u32]) -> Region {
+pub(super) fn spaced(region: &Region, runs: &[Run<Extent>], hazards: &[u32]) -> Region {
     let original = |&offset: &u32| {
-        Some(runs[Span::find(runs, Addr(offset.into()), |run| run.span)?].original(Addr(offset.into())))
+        let offset = Offset(offset);
+        runs.get(runs.partition_point(|run| run.span.end <= offset)).map(|run| run.original(offset))
     };
     let struck: FxHashSet<_> = hazards.iter().filter_map(original).collect();
     let spaced = |instruction: Instruction| {

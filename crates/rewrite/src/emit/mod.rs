@@ -9,7 +9,7 @@ mod old_frame;
 mod relax;
 mod unwind;
 
-use hotfold_base::{Addr, Malformed, Span};
+use hotfold_base::{Addr, Extent, Malformed, Offset};
 use hotfold_ir::{Instruction, Origin, Region};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
@@ -49,13 +49,13 @@ fn assemble_as_is(
     program: &Program,
     region: &Region,
     frame: Option<&OldFrame>,
-) -> Result<(Assembled, Vec<Run>), Malformed> {
+) -> Result<(Assembled, Vec<Run<Extent>>), Malformed> {
     let (isa, function) = (program.isa, region.function.start);
     let items = Items::new(program, region, frame);
     let relaxed = Relaxed::new(isa, &items.list);
     let frame = frame.map(|frame| FrameWriter::new(program, frame)).transpose()?;
     let mut emitter = Emitter { isa, relaxed: &relaxed, code: Code::default(), runs: Vec::new(), frame };
-    emitter.code.bytes.reserve_exact(relaxed.offset(items.list.len()) as usize);
+    emitter.code.bytes.reserve_exact(relaxed.offset(items.list.len()).0 as usize);
     items.list.iter().enumerate().for_each(|(index, item)| emitter.item(index, item));
 
     let Emitter { mut code, runs, frame, .. } = emitter;
@@ -78,7 +78,7 @@ fn assemble_as_is(
 /// without doing anything.
 fn cut_points(starts: &[(Origin, usize)], relaxed: &Relaxed) -> Vec<CutPoint> {
     let point = |&(Origin { addr, frame }, item): &(Origin, usize)| CutPoint {
-        offset: relaxed.offset(item),
+        offset: relaxed.offset(item).0,
         addr,
         inlined_at: frame.inlined_at,
         depth: frame.depth,
@@ -93,8 +93,7 @@ struct Emitter<'a> {
     isa: &'a dyn Isa,
     relaxed: &'a Relaxed,
     code: Code,
-    /// Their spans are offsets into the fragment.
-    runs: Vec<Run>,
+    runs: Vec<Run<Extent>>,
     frame: Option<FrameWriter<'a>>,
 }
 
@@ -104,7 +103,7 @@ impl Emitter<'_> {
         match *item {
             Item::Instructions(ref list) => self.instructions(list),
             Item::Pad { origin, .. } => {
-                self.isa.pad(self.relaxed.offset(index + 1) - self.code.offset(), &mut self.code);
+                self.isa.pad(self.relaxed.offset(index + 1).0 - self.code.offset(), &mut self.code);
                 self.close_run(RunKind::Padding, origin);
             }
             Item::Jump(jump) => self.jump(form, jump),
@@ -123,13 +122,13 @@ impl Emitter<'_> {
         for instruction in list {
             let (kind, Origin { addr, frame }) =
                 (instructions::append(self.isa, instruction, &mut self.code), instruction.origin);
-            let continues = |last: &&mut Run| {
+            let continues = |last: &&mut Run<Extent>| {
                 (kind, last.kind, last.inlined_at, last.depth > 0)
                     == (RunKind::Copy, kind, frame.inlined_at, frame.depth > 0)
                     && last.original(last.span.end) == addr
             };
             match self.runs[first_run..].last_mut().filter(continues) {
-                Some(last) => last.span.end = Addr(self.code.offset().into()),
+                Some(last) => last.span.end = Offset(self.code.offset()),
                 None => self.close_run(kind, instruction.origin),
             }
         }
@@ -137,7 +136,7 @@ impl Emitter<'_> {
 
     /// Makes a run of the bytes since the last run's end, if there are any.
     fn close_run(&mut self, kind: RunKind, Origin { addr, frame }: Origin) {
-        let span = Span::new(self.runs.last().map_or(Addr(0), |last| last.span.end), Addr(self.code.offset().into()));
+        let span = Extent::new(self.runs.last().map_or(Offset(0), |last| last.span.end), Offset(self.code.offset()));
         let run = Run { span, kind, of: addr, inlined_at: frame.inlined_at, depth: frame.depth };
         self.runs.extend((!span.is_empty()).then_some(run));
     }
@@ -145,14 +144,14 @@ impl Emitter<'_> {
     /// The branch after a comparison joins the run of that comparison.
     fn close_test(&mut self, test: Test) {
         match self.runs.last_mut().filter(|_| test.kind == RunKind::PromotionTest) {
-            Some(comparison) => comparison.span.end = Addr(self.code.offset().into()),
+            Some(comparison) => comparison.span.end = Offset(self.code.offset()),
             None => self.close_run(test.kind, test.origin),
         }
     }
 
     fn target(&self, place: Place) -> Target {
         match place {
-            Place::Item(index) => Target::Local(self.relaxed.offset(index)),
+            Place::Item(index) => Target::Local(self.relaxed.offset(index).0),
             Place::Code(addr) => Target::Code(addr),
         }
     }
@@ -170,7 +169,7 @@ impl Emitter<'_> {
             return self.close_test(test);
         }
         // No form reaches, so a jump does the distance.
-        let end = self.relaxed.offset(index + 1);
+        let Offset(end) = self.relaxed.offset(index + 1);
         if self.isa.can_invert(bytes) {
             self.isa.branch(bytes, 0, !inverted, Target::Local(end), &mut self.code);
             self.close_test(test);

@@ -3,6 +3,7 @@
 //! Every item starts in its shortest form, and a round grows those that fall short. Forms never shrink, so the rounds
 //! end; a chain of jumps that each push the next out of reach could make them many, so they are also limited.
 
+use hotfold_base::Offset;
 use hotfold_isa::{Code, Form, Isa};
 
 use super::instructions;
@@ -83,8 +84,8 @@ impl Relaxed {
         relaxed
     }
 
-    pub fn offset(&self, item: usize) -> u32 {
-        self.offsets[item]
+    pub fn offset(&self, item: usize) -> Offset {
+        Offset(self.offsets[item])
     }
 
     pub fn form(&self, item: usize) -> usize {

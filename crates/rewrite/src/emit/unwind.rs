@@ -1,7 +1,7 @@
 //! The unwind rows and the exception table of a fragment, built from the original's so as to be right at every instruction.
 
-use hotfold_base::{Addr, Malformed, Span};
-use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, Row, RowWriter, Rows, Rule};
+use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
+use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, NewCallSite, Row, RowWriter, Rows, Rule};
 use hotfold_isa::Code;
 use hotfold_program::Program;
 use hotfold_records::{Run, RunKind};
@@ -13,8 +13,8 @@ pub(super) struct FrameWriter<'a> {
     program: &'a Program<'a>,
     old: &'a OldFrame<'a>,
     rows: RowWriter<'a>,
-    /// Their spans are offsets into the fragment, and their landing pads are still the old ones.
-    call_sites: Vec<CallSite>,
+    /// Each part of the fragment that has a call site, with the original's.
+    call_sites: Vec<(Extent, CallSite)>,
     /// Whether code without a call site has come since the last one.
     is_interrupted: bool,
     /// The rows of the other function that was asked for last.
@@ -29,8 +29,8 @@ impl<'a> FrameWriter<'a> {
 
     /// Takes the runs in order. One that stands for an address in another function has the row of the `branch` that
     /// leads there, or else is the stub of a landing pad and has the pad's.
-    pub fn describe(&mut self, run: &Run, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
-        let (start, old) = (run.span.start.0 as u32, self.old);
+    pub fn describe(&mut self, run: &Run<Extent>, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
+        let (start, old) = (run.span.start.0, self.old);
         let of = run.inlined_at.unwrap_or(run.of);
         let own = Some(of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
         let (outer, inner) = (old.rows.at(own.unwrap_or(old.span.end)), own.is_none() || run.depth > 0);
@@ -38,7 +38,7 @@ impl<'a> FrameWriter<'a> {
         let foreign = foreign.map(|row| if run.depth > 0 { nested(outer, row) } else { row.clone() });
         let row = foreign.as_ref().unwrap_or(outer);
         self.rows.set(start, row);
-        for &(offset, depth) in stack_depths.iter().filter(|depth| run.span.contains(Addr(depth.0.into()))) {
+        for &(offset, depth) in stack_depths.iter().filter(|depth| run.span.contains(Offset(depth.0))) {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
         if run.depth > 0 {
@@ -60,15 +60,15 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Writes the rows that begin inside a run at which an inlined callee has a frame.
-    fn follow_the_callee(&mut self, run: &Run, outer: &Row<'a>) {
+    fn follow_the_callee(&mut self, run: &Run<Extent>, outer: &Row<'a>) {
         match (run.kind, &self.foreign) {
             (RunKind::Copy, Some((_, rows))) => {
                 for (addr, row) in rows.after(run.of).iter().take_while(|row| row.0 - run.of < run.span.len()) {
-                    self.rows.set((run.span.start + (*addr - run.of)).0 as u32, &nested(outer, row));
+                    self.rows.set((run.span.start + (*addr - run.of)).0, &nested(outer, row));
                 }
             }
             // Once it is called, the callee describes its frame itself. Unwinders look at the last byte of a call.
-            (RunKind::Call, _) => self.rows.set(run.span.end.0 as u32 - 1, outer),
+            (RunKind::Call, _) => self.rows.set(run.span.end.0 - 1, outer),
             _ => {}
         }
     }
@@ -82,30 +82,33 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Gives the copy of `original` its call sites. Added code between equal ones joins them, which keeps the table small.
-    fn cover(&mut self, original: Span, offset: impl Fn(Addr) -> Addr) {
+    fn cover(&mut self, original: Span, offset: impl Fn(Addr) -> Offset) {
         let mut covered = original.start;
         for site in self.old.call_sites(original) {
             self.is_interrupted |= site.span.start > covered;
             covered = site.span.end.min(original.end);
-            let span = Span::new(offset(site.span.start.max(original.start)), offset(covered));
+            let extent = Extent::new(offset(site.span.start.max(original.start)), offset(covered));
             match self.call_sites.last_mut() {
-                Some(last)
+                Some((joined, last))
                     if !self.is_interrupted && (last.landing_pad, last.action) == (site.landing_pad, site.action) =>
                 {
-                    last.span.end = span.end
+                    joined.end = extent.end
                 }
-                _ => self.call_sites.push(CallSite { span, ..*site }),
+                _ => self.call_sites.push((extent, *site)),
             }
             self.is_interrupted = false;
         }
         self.is_interrupted |= covered < original.end;
     }
 
-    pub fn finish(mut self, pad_offset: impl Fn(Addr) -> u32) -> Result<Unwind, Malformed> {
-        for site in &mut self.call_sites {
-            site.landing_pad = site.landing_pad.map(|pad| Addr(pad_offset(pad).into()));
-        }
-        let lsda = self.old.lsda.as_ref().map(|lsda| lsda.encode(&self.call_sites)).transpose()?;
+    pub fn finish(self, pad_offset: impl Fn(Addr) -> Offset) -> Result<Unwind, Malformed> {
+        let new_site = |&(extent, old): &(Extent, CallSite)| NewCallSite {
+            extent,
+            landing_pad: old.landing_pad.map(&pad_offset),
+            action: old.action,
+        };
+        let call_sites: Vec<_> = self.call_sites.iter().map(new_site).collect();
+        let lsda = self.old.lsda.as_ref().map(|lsda| lsda.encode(&call_sites)).transpose()?;
         Ok(Unwind { cie: self.old.cie, instructions: self.rows.finish(), lsda })
     }
 }

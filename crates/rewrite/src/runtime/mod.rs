@@ -4,7 +4,7 @@ mod recorder;
 mod script;
 mod startup;
 
-use hotfold_base::{Addr, Malformed, Span};
+use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
 use hotfold_elf::write::{Growth, ReadOnly};
 use hotfold_elf::{Image, abi};
 use hotfold_isa::routine::{Linkage, Routine};
@@ -102,7 +102,7 @@ impl Runtime {
 fn fragment(program: &Program, routine: &Routine, kind: RunKind, of: Addr) -> Result<Fragment, Malformed> {
     let mut code = Code::default();
     program.isa.routine(routine, &mut code);
-    let run = Run::new(Span::sized(Addr(0), code.offset().into()), kind, of);
+    let run = Run::new(Extent::new(Offset(0), Offset(code.offset())), kind, of);
     let unwind = Some(routine_unwind(program, &code, kind == RunKind::Startup)?);
     let purpose = if kind == RunKind::Startup { Purpose::Startup } else { Purpose::Subroutine };
     let start = (purpose == Purpose::Startup).then_some(CutPoint { offset: 0, addr: of, inlined_at: None, depth: 0 });
