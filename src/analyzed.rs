@@ -1,14 +1,20 @@
 //! A program or a kernel. The two are profiled alike, and planned and written each in its own way.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use hotfold_elf::Image;
 use hotfold_kernel::Kernel;
-use hotfold_program::Program;
+use hotfold_program::{Options, Program};
 use hotfold_records::Tallied;
 use hotfold_rewrite::{Controls, Plan, Scramble};
 
+use crate::debug::Described;
 use crate::files::Input;
 use crate::{Keep, Progress, debug};
+
+/// Takes the input, the output and its path. It outlives the analysis, whose memory is freed first.
+type Describer = fn(&Input, Vec<u8>, &Path, &dyn Progress) -> Result<Described>;
 
 pub(crate) struct Analyzed<'a> {
     pub program: Program<'a>,
@@ -17,18 +23,23 @@ pub(crate) struct Analyzed<'a> {
 
 impl<'a> Analyzed<'a> {
     pub fn new(image: &'a Image<'a>) -> Result<Self> {
+        Self::with(image, &Options::default())
+    }
+
+    fn with(image: &'a Image<'a>, options: &Options) -> Result<Self> {
         if !image.is_kernel() {
-            return Ok(Self { program: Program::analyze(image)?, kernel: None });
+            return Ok(Self { program: Program::analyze_with(image, options)?, kernel: None });
         }
-        let (kernel, program) = Kernel::analyze(image)?;
+        let (kernel, program) = Kernel::analyze(image, options)?;
         Ok(Self { program, kernel: Some(kernel) })
     }
 
     /// The program that `input` holds, with what the user wants left alone pinned.
     pub fn of(input: &Input, image: &'a Image<'a>, keep: &Keep, progress: &dyn Progress) -> Result<Self> {
-        let mut analyzed = Self::new(image).with_context(|| input.name())?;
-        analyzed.program.debugged = debug::described_code(input, image);
-        keep.apply(&mut analyzed.program, progress).with_context(|| input.name())?;
+        let kept = keep.find(image).with_context(|| input.name())?;
+        let options = Options { debugged: Some(debug::described_code(input, image)), skipped: kept.spans() };
+        let analyzed = Self::with(image, &options).with_context(|| input.name())?;
+        kept.warn_of_unmatched(&analyzed.program, progress);
         Ok(analyzed)
     }
 
@@ -45,6 +56,14 @@ impl<'a> Analyzed<'a> {
             Some(kernel) => kernel.scramble(&self.program, options.seed, controls)?,
             None => hotfold_rewrite::scramble(&self.program, options, controls)?,
         })
+    }
+
+    /// How an output gets its debug information. That of a kernel is not updated.
+    pub fn describer(&self) -> Describer {
+        match self.kernel {
+            Some(_) => |_, program, _, _| Ok(Described { program, companions: Vec::new() }),
+            None => debug::describe,
+        }
     }
 
     pub fn write(&self, plan: Plan) -> Result<Vec<u8>> {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use hotfold_base::{Addr, Span};
-use hotfold_program::{Pin, Program};
+use hotfold_elf::Image;
+use hotfold_program::Program;
 use regex::bytes::Regex;
 
 use crate::Progress;
@@ -20,25 +21,41 @@ pub struct Keep {
     pub force: bool,
 }
 
+/// What a [`Keep`] names in one file.
+pub(crate) struct Kept<'k> {
+    ranges: Vec<Span>,
+    /// Each pattern, with the addresses of the symbols that it matches.
+    named: Vec<(&'k Regex, Vec<Addr>)>,
+}
+
 impl Keep {
-    pub(crate) fn apply(&self, program: &mut Program, progress: &dyn Progress) -> Result<()> {
-        for range in &self.ranges {
-            let span = Span::new(Addr(range.start), Addr(range.end));
-            let holds_code = program.image.code().iter().any(|code| code.overlaps(span));
+    pub(crate) fn find(&self, image: &Image) -> Result<Kept<'_>> {
+        let ranges: Vec<_> = self.ranges.iter().map(|range| Span::new(Addr(range.start), Addr(range.end))).collect();
+        for &span in &ranges {
+            let holds_code = image.code().iter().any(|code| code.overlaps(span));
             ensure!(holds_code, "there is no code in --keep {span}; give addresses as nm and objdump print them");
-            program.pin(span, Pin::Skipped);
         }
-        if self.names.is_empty() {
-            return Ok(());
-        }
-        let symbols = [program.image.symbols(), program.image.dynamic_symbols()].concat();
-        for pattern in &self.names {
+        let symbols =
+            if self.names.is_empty() { Vec::new() } else { [image.symbols(), image.dynamic_symbols()].concat() };
+        let named = self.names.iter().map(|pattern| {
             let matching = symbols.iter().filter(|symbol| symbol.is_located() && pattern.is_match(symbol.name));
-            let pinned: usize = matching.map(|symbol| program.pin(Span::sized(symbol.addr, 1), Pin::Skipped)).sum();
-            if pinned == 0 {
+            (pattern, matching.map(|symbol| symbol.addr).collect())
+        });
+        Ok(Kept { ranges, named: named.collect() })
+    }
+}
+
+impl Kept<'_> {
+    pub fn spans(&self) -> Vec<Span> {
+        let named = self.named.iter().flat_map(|(_, addrs)| addrs).map(|&addr| Span::sized(addr, 1));
+        self.ranges.iter().copied().chain(named).collect()
+    }
+
+    pub fn warn_of_unmatched(&self, program: &Program, progress: &dyn Progress) {
+        for (pattern, addrs) in &self.named {
+            if addrs.iter().all(|&addr| program.function_at(addr).is_none()) {
                 progress.warn(&format!("--skip {pattern} matches no function"));
             }
         }
-        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use hotfold_rewrite::{Controls, Plan};
 use hotfold_verify::Error as Refusal;
 
 use crate::analyzed::Analyzed;
-use crate::debug::{self, Companion, Described};
+use crate::debug::{Companion, Described};
 use crate::files::{Input, check_output};
 use crate::pending::Pending;
 use crate::{Keep, Progress, Silent, cautions, developer};
@@ -59,13 +59,11 @@ pub(crate) fn rewrite(
 
         progress.phase("link");
         let bytes = analyzed.write(plan).with_context(|| input.name())?;
+        let describe = analyzed.describer();
         drop(analyzed);
 
         progress.phase("describe");
-        let Described { program: bytes, companions } = match image.is_kernel() {
-            true => Described { program: bytes, companions: Vec::new() },
-            false => debug::describe(&input, bytes, output, warner)?,
-        };
+        let Described { program: bytes, companions } = describe(&input, bytes, output, warner)?;
 
         progress.phase("verify");
         let attributes = input.attributes();

@@ -29,7 +29,7 @@ mod tables;
 
 use hotfold_base::{Addr, Machine, Span};
 use hotfold_elf::Image;
-use hotfold_program::Program;
+use hotfold_program::{Constraints, Options, Program};
 
 use crate::kallsyms::Kallsyms;
 use crate::orc::Orc;
@@ -81,13 +81,14 @@ pub struct Kernel<'a> {
 
 impl<'a> Kernel<'a> {
     /// The tables of `image`, and its functions as they behave once the kernel has patched them.
-    pub fn analyze(image: &'a Image<'a>) -> Result<(Self, Program<'a>), Error> {
+    pub fn analyze(image: &'a Image<'a>, options: &Options) -> Result<(Self, Program<'a>), Error> {
         let mut kernel = Self::read(image)?;
         let (References { xrefs, unexplained }, sites) = (References::find(&kernel), Sites::new(&kernel.tables));
         let functions = kernel.symbols.functions(image);
         let revise = Box::new(move |insns: &mut [_]| sites.revise(insns));
-        let mut program = Program::of_kernel(image, &Vec::from_iter(&functions), xrefs, revise)?;
-        pins::apply(&kernel, &mut program, &unexplained)?;
+        let constraints = Constraints { functions, xrefs, revise, moves_whole: true, constants_are_addresses: true };
+        let program =
+            Program::constrained(image, constraints, options, |program| pins::find(&kernel, program, &unexplained))?;
         kernel.room = Room::find(&kernel, &program);
         Ok((kernel, program))
     }

@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn};
-use hotfold_program::{Body, FunctionId, Pin, Program, Xref, XrefKind};
+use hotfold_program::{Body, Function, FunctionId, Pin, Program, Xref, XrefKind};
 use rayon::prelude::*;
 
 use crate::sites::LONG_JUMP;
@@ -18,30 +18,27 @@ const MITIGATIONS: [&[u8]; 3] = [b"_untrain_ret", b"_safe_ret", b"_return_thunk"
 const NAMED_HOLDERS: [&[u8]; 2] = [b"sys_call_table", b"__bpf_"];
 const NAMED_FUNCTIONS: &[u8] = b"__probestub_";
 
-/// `unexplained` are the addresses that unknown tables hold.
-pub(crate) fn apply(kernel: &Kernel, program: &mut Program, unexplained: &[Addr]) -> Result<(), Error> {
+/// The pin of each function. `unexplained` are the addresses that unknown tables hold.
+pub(crate) fn find(kernel: &Kernel, program: &Program, unexplained: &[Addr]) -> Result<Vec<Option<Pin>>, Error> {
     check_replacements(kernel, program)?;
     // These two reasons say more than any that decoding found.
     let ranges = kernel.symbols.marked_ranges(kernel.text);
-    for function in &mut program.functions {
-        if !kernel.text.covers(function.span) {
-            function.pin = Some(Pin::InitCode);
-        } else if ranges.iter().any(|range| range.overlaps(function.span)) {
-            function.pin = Some(Pin::MarkedRange);
-        }
-    }
+    let by_place = |function: &Function| match function.span {
+        span if !kernel.text.covers(span) => Some(Pin::InitCode),
+        span if ranges.iter().any(|range| range.overlaps(span)) => Some(Pin::MarkedRange),
+        _ => function.pin,
+    };
+    let mut pins: Vec<_> = program.functions.iter().map(by_place).collect();
 
-    let mut pins: Vec<_> = unexplained.iter().map(|&addr| (addr, Pin::SideTable)).collect();
+    let mut named: Vec<_> = unexplained.iter().map(|&addr| (addr, Pin::SideTable)).collect();
     if let Some(kallsyms) = &kernel.kallsyms {
-        pins.extend(kallsyms.uses(program)?.iter().map(|using| (using.field, Pin::ReadsKallsyms)));
+        named.extend(kallsyms.uses(program)?.iter().map(|using| (using.field, Pin::ReadsKallsyms)));
     }
-    pins.extend(tied_targets(kernel, program).map(|target| (target, Pin::PatchSite)));
-    let free = program.function_ids().filter(|&id| program.functions[id].pin.is_none());
-    pins.par_extend(free.filter_map(|id| Some((program.functions[id].span.start, reason(kernel, program, id)?))));
-    for (addr, pin) in pins {
-        program.pin(Span::sized(addr, 1), pin);
+    named.extend(tied_targets(kernel, program).map(|target| (target, Pin::PatchSite)));
+    for (id, pin) in named.into_iter().filter_map(|(addr, pin)| Some((program.function_at(addr)?, pin))) {
+        pins[id.index()].get_or_insert(pin);
     }
-    Ok(())
+    Ok(program.function_ids().map(|id| pins[id.index()].or_else(|| reason(kernel, program, id))).collect())
 }
 
 /// The replacements are decoded in one sweep, which must keep step with each of them.

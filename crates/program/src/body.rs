@@ -120,8 +120,7 @@ impl<'p> Body<'p> {
             }
             if !is_open || mark != Mark::None {
                 let is_fallen_into = blocks.last().is_some_and(|last| last.falls_to() == Some(insn.addr));
-                // A kernel's function moves whole, so each of its instructions needs a block.
-                if mark == Mark::None && insn.is_filler() && !is_fallen_into && !program.image.is_kernel() {
+                if mark == Mark::None && insn.is_filler() && !is_fallen_into && !program.moves_whole {
                     continue;
                 }
                 let (span, is_arrival) = (insn.span(), mark == Mark::Arrival);

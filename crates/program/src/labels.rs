@@ -24,7 +24,17 @@ struct Jumps {
     opaque: bool,
 }
 
-pub(crate) fn classify(program: &mut Program, groups: &Groups) {
+/// What the addresses inside one function mean for it.
+pub(crate) struct Verdict {
+    /// Whether it or one of its fragments has a jump that is not understood.
+    pub opaque: bool,
+    pub pin: Option<Pin>,
+    /// New kinds for the xrefs with these indices.
+    pub labels: Vec<(usize, XrefKind)>,
+}
+
+/// A verdict for each function.
+pub(crate) fn classify(program: &Program, groups: &Groups) -> Vec<Verdict> {
     let mut jumps = vec![Jumps::default(); program.functions.len()];
     for (index, function) in program.functions.iter().enumerate() {
         let group = &mut jumps[groups.of(FunctionId::new(index))];
@@ -37,19 +47,11 @@ pub(crate) fn classify(program: &mut Program, groups: &Groups) {
             group.sums_are_labels |= table.format.shift == 0;
         }
     }
-    let verdicts = program.function_ids().map(|id| Judge { program, groups, id, jumps: jumps[groups.of(id)] }.judge());
-    let verdicts: Vec<_> = verdicts.collect();
-
-    for (index, (pin, labels)) in verdicts.into_iter().enumerate() {
-        let function = &mut program.functions[index];
-        function.opaque = jumps[groups.of(FunctionId::new(index))].opaque;
-        pin.into_iter().for_each(|pin| function.pin(pin));
-        labels.into_iter().for_each(|(xref, kind)| program.xrefs[xref].kind = kind);
-    }
-    note_labels(program, groups);
+    program.function_ids().map(|id| Judge { program, groups, id, jumps: jumps[groups.of(id)] }.judge()).collect()
 }
 
-fn note_labels(program: &mut Program, groups: &Groups) {
+/// For each function, whether it or one of its fragments has a label. The xrefs must have been classified.
+pub(crate) fn holders(program: &Program, groups: &Groups) -> Vec<bool> {
     let mut has_labels = vec![false; program.functions.len()];
     let values = program
         .xrefs
@@ -61,9 +63,7 @@ fn note_labels(program: &mut Program, groups: &Groups) {
             has_labels[groups.of(id)] = true;
         }
     }
-    for (index, function) in program.functions.iter_mut().enumerate() {
-        function.has_labels = function.opaque || has_labels[groups.of(FunctionId::new(index))];
-    }
+    program.function_ids().map(|id| program.functions[id].opaque || has_labels[groups.of(id)]).collect()
 }
 
 struct Judge<'a> {
@@ -74,8 +74,7 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// A reason to pin the function, and new kinds for the xrefs with these indices.
-    fn judge(&self) -> (Option<Pin>, Vec<(usize, XrefKind)>) {
+    fn judge(&self) -> Verdict {
         let span = self.program.functions[self.id].span;
         let first = self.program.xrefs.partition_point(|xref| xref.target <= span.start);
         let inner = Span::new(span.start + 1, span.end).select(&self.program.xrefs[first..], |xref| xref.target);
@@ -95,7 +94,7 @@ impl Judge<'_> {
             }
             index += same.len();
         }
-        (pin, labels)
+        Verdict { opaque: self.jumps.opaque, pin, labels }
     }
 
     fn objection(&self, xref: &Xref, is_case: bool) -> Option<Pin> {

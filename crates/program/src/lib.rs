@@ -4,6 +4,7 @@
 //! are then recovered on demand, by [`Program::body`], from any thread.
 
 mod address_dependent;
+mod analysis;
 mod body;
 mod code_bits;
 mod discover;
@@ -13,6 +14,7 @@ mod identical;
 mod imports;
 mod labels;
 mod liveness;
+mod options;
 mod pins;
 mod program;
 mod registers;
@@ -27,6 +29,7 @@ pub use body::{Block, BlockId, Body, Exit};
 pub use function::{Function, FunctionId, Pin};
 pub use imports::Import;
 pub use liveness::Liveness;
-pub use program::{Program, Revise};
+pub use options::{Constraints, Options, Revise};
+pub use program::Program;
 pub use tables::{Format, Lookup, Switches, Table};
 pub use xref::{Xref, XrefKind};

@@ -5,11 +5,9 @@ use rayon::prelude::*;
 
 use crate::{FunctionId, Pin, Program, XrefKind};
 
-pub(crate) fn apply(program: &mut Program) {
-    let pins: Vec<_> = program.function_ids().map(|id| reason(program, id)).collect();
-    for (function, pin) in program.functions.iter_mut().zip(pins) {
-        function.pin = function.pin.or(pin);
-    }
+/// The pin of each function: the one that it has already, if any.
+pub(crate) fn find(program: &Program) -> Vec<Option<Pin>> {
+    program.function_ids().map(|id| program.functions[id].pin.or_else(|| reason(program, id))).collect()
 }
 
 fn reason(program: &Program, id: FunctionId) -> Option<Pin> {

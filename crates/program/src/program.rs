@@ -1,17 +1,14 @@
+//! What is known of a whole program, and the look-ups in that. [`analysis`](crate::analysis) fills it in.
+
 use hotfold_base::{Addr, Directory, Span};
 use hotfold_elf::unwind::{Fde, Frames};
-use hotfold_elf::{Error, Image, Relocation, RelocationKind, Symbol};
+use hotfold_elf::{Error, Image, Relocation, RelocationKind};
 use hotfold_isa::{Insn, Isa, Role};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::address_dependent::{self, Runtime};
 use crate::code_bits::CodeBits;
-use crate::groups::Groups;
-use crate::{Function, FunctionId, Import, Pin, Xref, XrefKind, discover, imports, labels, pins, scan, tables, xref};
-
-/// Changes consecutive decoded instructions to what they mean once the program has patched them.
-pub type Revise = Box<dyn Fn(&mut [Insn]) + Send + Sync>;
+use crate::{Function, FunctionId, Import, Options, Pin, Revise, Xref, XrefKind, discover};
 
 pub struct Program<'a> {
     pub image: &'a Image<'a>,
@@ -25,7 +22,7 @@ pub struct Program<'a> {
     pub code: Vec<Span>,
     /// How many of their bytes are filler between functions.
     pub padding: u64,
-    /// Holds all of the code that has debug information. It is the whole file until the caller knows better.
+    /// Holds all of the code that has debug information.
     pub debugged: Span,
     /// Sorted by target.
     pub(crate) xrefs: Vec<Xref>,
@@ -39,7 +36,9 @@ pub struct Program<'a> {
     pub(crate) veneer_registers: hotfold_isa::RegSet,
     /// The addresses of the USDT probes, ascending.
     probes: Vec<Addr>,
-    revise: Option<Revise>,
+    pub(crate) revise: Option<Revise>,
+    /// See [`Constraints::moves_whole`](crate::Constraints::moves_whole).
+    pub(crate) moves_whole: bool,
     pub(crate) declared_starts: FxHashSet<Addr>,
     /// The functions and imports that are presumed not to return.
     pub(crate) no_return: FxHashSet<Addr>,
@@ -52,61 +51,8 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    pub fn analyze(image: &'a Image<'a>) -> Result<Self, Error> {
-        let ((symbols, dynamic_symbols), program) =
-            rayon::join(|| (image.symbols(), image.dynamic_symbols()), || Self::empty(image));
-        let named: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_function()).collect();
-        let mut program = program?;
-        program.imports = imports::find(image, program.isa, &program.relocations, &dynamic_symbols);
-        let xrefs = || xref::outside_code(image, &program.relocations, &symbols, &dynamic_symbols);
-        let (xrefs, declared) = rayon::join(xrefs, || discover::declared(&program, &named));
-        program.xrefs = xrefs;
-        program.note_declared_starts(&declared);
-        program.add_functions(declared);
-        let runtimes = Runtime::find(image, &dynamic_symbols);
-        let owner_of_gaps = runtimes.iter().find_map(|runtime| runtime.undescribed());
-        if owner_of_gaps.is_none() {
-            program.add_functions(discover::undeclared(&program));
-        }
-        discover::name(&mut program.functions, &named);
-        program.scan_gaps(owner_of_gaps);
-        program.find_no_return();
-
-        tables::recover_all(&mut program);
-        let groups = Groups::find(&program);
-        labels::classify(&mut program, &groups);
-        pins::apply(&mut program);
-        let located: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_located()).collect();
-        address_dependent::pin(&mut program, &runtimes, &located);
-        crate::vtables::classify(&mut program, &dynamic_symbols);
-        program.return_address_readers = crate::return_addresses::ReturnAddressReaders::find(&program);
-        program.liveness();
-        Ok(program)
-    }
-
-    /// A kernel has a symbol for each of its `functions`, and tables that say the rest, so nothing is guessed.
-    /// `xrefs` are those that no instruction makes.
-    pub fn of_kernel(
-        image: &'a Image<'a>,
-        functions: &[&Symbol<'a>],
-        xrefs: Vec<Xref>,
-        revise: Revise,
-    ) -> Result<Self, Error> {
-        let mut program = Self { xrefs, revise: Some(revise), ..Self::empty(image)? };
-        let declared = discover::declared(&program, functions);
-        program.declared_starts = declared.iter().map(|function| function.span.start).collect();
-        program.add_functions(declared);
-        discover::name(&mut program.functions, functions);
-        program.scan_gaps(None);
-        program.find_no_return();
-        // No mere number is as large as a kernel's addresses.
-        let constants = program.xrefs.iter_mut().filter(|xref| xref.kind == XrefKind::Constant);
-        constants.for_each(|xref| xref.kind = XrefKind::Address);
-        pins::apply(&mut program);
-        Ok(program)
-    }
-
-    fn empty(image: &'a Image<'a>) -> Result<Self, Error> {
+    /// Knows the file's tables, and none of its functions yet.
+    pub(crate) fn empty(image: &'a Image<'a>, options: &Options) -> Result<Self, Error> {
         let isa = hotfold_isa::for_machine(image.machine);
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
         let code = discover::function_space(image);
@@ -129,7 +75,8 @@ impl<'a> Program<'a> {
             revise: None,
             code,
             padding: 0,
-            debugged: image.span(),
+            debugged: options.debugged.unwrap_or(image.span()),
+            moves_whole: false,
             declared_starts: FxHashSet::default(),
             no_return: FxHashSet::default(),
             table_spans: Vec::new(),
@@ -139,21 +86,7 @@ impl<'a> Program<'a> {
         })
     }
 
-    /// Calls to these are not listed among the xrefs, so a callee whose callers matter is left out.
-    fn note_declared_starts(&mut self, declared: &[Function]) {
-        let ordinary =
-            declared.par_iter().filter(|function| !address_dependent::takes_its_return_address(self, function.span));
-        let starts: Vec<_> = ordinary.map(|function| function.span.start).collect();
-        self.declared_starts = starts.into_iter().chain(self.imports.iter().map(|import| import.stub)).collect();
-    }
-
-    fn add_functions(&mut self, mut functions: Vec<Function<'a>>) {
-        let xrefs = functions.par_iter_mut().flat_map_iter(|function| scan::function(self, function)).collect();
-        self.add_xrefs(xrefs);
-        self.insert_functions(functions);
-    }
-
-    fn insert_functions(&mut self, functions: impl IntoIterator<Item = Function<'a>>) {
+    pub(crate) fn insert_functions(&mut self, functions: impl IntoIterator<Item = Function<'a>>) {
         self.functions.extend(functions);
         self.functions.sort_by_key(|function| function.span.start);
         self.function_directory = Directory::new(&self.functions, |function| function.span.start);
@@ -167,45 +100,9 @@ impl<'a> Program<'a> {
         self.xref_directory = Directory::new(&self.xrefs, |xref| xref.target);
     }
 
-    /// If a runtime owns the code in the gaps, each becomes one function that is pinned for that reason.
-    fn scan_gaps(&mut self, owner: Option<Pin>) {
-        let (gaps, xrefs): (Vec<_>, Vec<_>) = discover::gaps(self)
-            .into_par_iter()
-            .map(|gap| {
-                let insns = discover::decode_gap(self, gap);
-                let filler: u64 = insns.iter().filter(|insn| insn.is_filler()).map(|insn| u64::from(insn.len)).sum();
-                ((gap, filler), scan::gap(self, gap, &insns))
-            })
-            .unzip();
-        let is_padding = |&&(gap, filler): &&(Span, u64)| owner.is_none() || filler == gap.len();
-        self.padding = gaps.iter().filter(is_padding).map(|&(_, filler)| filler).sum();
-        let gaps: Vec<_> = gaps.into_iter().map(|(gap, filler)| (gap, filler == gap.len())).collect();
-        self.add_xrefs(xrefs.concat());
-        for &(gap, is_filler) in &gaps {
-            let is_unused = is_filler && self.xrefs_in(gap).iter().all(|xref| xref.kind == XrefKind::Suspect);
-            if let Some(before) = self.function_at(gap.start.offset(-1)).filter(|_| is_unused) {
-                let before = &mut self.functions[before];
-                before.spare_bytes = if before.traits.runs_off_its_end { 0 } else { spare_bytes(gap) };
-            }
-        }
-        if owner.is_some() {
-            let owned = gaps.into_iter().filter(|&(_, is_filler)| !is_filler);
-            self.insert_functions(owned.map(|(span, _)| Function { span, pin: owner, ..Function::default() }));
-        }
-    }
-
-    fn find_no_return(&mut self) {
-        let functions = self.functions.iter().filter(|function| function.traits.never_returns);
-        let imports = self.imports.iter().filter(|import| import.never_returns());
-        self.no_return =
-            functions.map(|function| function.span.start).chain(imports.map(|import| import.stub)).collect();
-    }
-
-    /// Pins the functions that overlap `span`, and says how many there are.
-    pub fn pin(&mut self, span: Span, reason: Pin) -> usize {
-        let functions = self.overlapping(span);
-        functions.iter_mut().for_each(|function| function.pin(reason));
-        functions.len()
+    /// Pins the functions that overlap `span`, unless they have a reason already.
+    pub fn pin(&mut self, span: Span, reason: Pin) {
+        self.overlapping(span).iter_mut().for_each(|function| function.pin(reason));
     }
 
     pub(crate) fn overlapping(&mut self, span: Span) -> &mut [Function<'a>] {
@@ -309,12 +206,4 @@ impl<'a> Program<'a> {
     pub(crate) fn table_owner(&self, addr: Addr) -> Option<Addr> {
         Span::find(&self.table_spans, addr, |table| table.0).map(|index| self.table_spans[index].1)
     }
-}
-
-/// How many bytes at the start of a gap of filler may be overwritten. Those before the next function may be data of
-/// that function which only looks like filler, so only what would be padding at any alignment counts.
-fn spare_bytes(gap: Span) -> u32 {
-    const WORD: u64 = 8;
-    let end = gap.start.align_up(WORD);
-    if end + WORD <= gap.end { (end - gap.start) as u32 } else { 0 }
 }

@@ -13,21 +13,25 @@ const WORD: u64 = 8;
 /// The most that a copy is padded for, to keep the alignment of its original.
 const LARGEST_ALIGNMENT: u64 = 64;
 
-pub(crate) fn classify(program: &mut Program, dynamic_symbols: &[Symbol]) {
+/// New kinds for the xrefs with these indices.
+pub(crate) fn classify(program: &Program, dynamic_symbols: &[Symbol]) -> Vec<(usize, XrefKind)> {
     let slots = slots(program, dynamic_symbols);
     let exported: FxHashSet<_> =
         dynamic_symbols.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.addr).collect();
-    for same in program.xrefs.chunk_by_mut(|left, right| left.target == right.target) {
+    let (mut kinds, mut first) = (Vec::new(), 0);
+    for same in program.xrefs.chunk_by(|left, right| left.target == right.target) {
         let is_only_called = same.iter().all(|xref| match xref.kind {
             XrefKind::Pointer => slots.contains_key(&xref.source),
             kind => matches!(kind, XrefKind::Jump | XrefKind::Call | XrefKind::Export),
         });
         if is_only_called && !exported.contains(&same[0].target) {
-            for xref in same.iter_mut().filter(|xref| xref.kind == XrefKind::Pointer) {
-                xref.kind = XrefKind::Virtual { stored_at: slots[&xref.source] };
+            for (xref, index) in same.iter().zip(first..).filter(|(xref, _)| xref.kind == XrefKind::Pointer) {
+                kinds.push((index, XrefKind::Virtual { stored_at: slots[&xref.source] }));
             }
         }
+        first += same.len();
     }
+    kinds
 }
 
 /// Each slot that holds a function of this file, and where the file keeps its value.

@@ -17,15 +17,8 @@ pub(crate) use self::returns::{calls_for_more_stack, takes_its_return_address};
 pub(crate) use self::runtimes::Runtime;
 use crate::{Pin, Program};
 
-/// Pins the functions that must stay. These reasons say more than any that decoding found, and so replace those.
-pub(crate) fn pin(program: &mut Program, runtimes: &[Runtime], symbols: &[&Symbol]) {
-    for (span, pin) in find(program, runtimes, symbols).into_iter().rev() {
-        program.overlapping(span).iter_mut().for_each(|function| function.pin = Some(pin));
-    }
-}
-
-/// The most telling reasons come first.
-fn find(program: &Program, runtimes: &[Runtime], symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
+/// The code that must stay, the most telling reasons first. They say more than any that decoding found.
+pub(crate) fn find(program: &Program, runtimes: &[Runtime], symbols: &[&Symbol]) -> Vec<(Span, Pin)> {
     let mut found: Vec<_> = runtimes.iter().flat_map(|runtime| runtime.code(program)).collect();
     found.extend(ranges::between_symbols(symbols));
     found.extend(side_tables::find(program));

@@ -76,31 +76,35 @@ impl Switches {
 }
 
 #[derive(Default)]
-struct Recovered {
-    switches: Switches,
-    has_pointer_jump: bool,
-    opaque: bool,
-    lookups: Vec<Lookup>,
+pub(crate) struct Recovered {
+    pub switches: Switches,
+    pub has_pointer_jump: bool,
+    pub opaque: bool,
+    pub lookups: Vec<Lookup>,
 }
 
-pub(crate) fn recover_all(program: &mut Program) {
+/// The tables of a whole program.
+pub(crate) struct Tables {
+    /// Of the functions that have an indirect jump, in order.
+    pub by_function: Vec<(FunctionId, Recovered)>,
+    /// The entries of each table, and a jump that uses them. Sorted.
+    pub spans: Vec<(Span, Addr)>,
+    pub cases: Vec<Xref>,
+}
+
+pub(crate) fn recover_all(program: &Program) -> Tables {
     let groups = Groups::find(program);
     let with_jumps = program.function_ids().filter(|&id| program.functions[id].traits.has_indirect_jump);
-    let recovered: Vec<_> = with_jumps.map(|id| (id, recover(program, &groups, id))).collect();
+    let by_function: Vec<_> = with_jumps.map(|id| (id, recover(program, &groups, id))).collect();
 
-    let mut xrefs = Vec::new();
-    for (id, Recovered { switches, has_pointer_jump, opaque, lookups }) in recovered {
-        program.lookups.extend(lookups);
+    let (mut spans, mut xrefs) = (Vec::new(), Vec::new());
+    for (_, Recovered { switches, .. }) in &by_function {
         xrefs.extend(switches.tables.iter().flat_map(|table| cases(program, table)));
-        program.table_spans.extend(switches.uses.iter().map(|&(jump, index)| (switches.tables[index].span(), jump)));
-        let function = &mut program.functions[id];
-        (function.switches, function.traits.has_pointer_jump) = (switches, has_pointer_jump);
-        function.opaque |= opaque;
+        spans.extend(switches.uses.iter().map(|&(jump, index)| (switches.tables[index].span(), jump)));
     }
-    program.table_spans.sort_unstable();
-    program.table_spans.dedup_by_key(|table| table.0);
-    xrefs.extend(suspects(program));
-    program.add_xrefs(xrefs);
+    spans.sort_unstable();
+    spans.dedup_by_key(|table| table.0);
+    Tables { by_function, spans, cases: xrefs }
 }
 
 /// A table's cases split blocks and add edges, which can reveal or disprove other tables: repeat until nothing changes.
@@ -167,7 +171,7 @@ fn cases(program: &Program, table: &Table) -> impl Iterator<Item = Xref> {
 }
 
 /// Reads every address that code forms as a table of offsets from itself, in both directions, for as long as it is one.
-fn suspects(program: &Program) -> Vec<Xref> {
+pub(crate) fn suspects(program: &Program) -> Vec<Xref> {
     let is_formed = |xref: &Xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant);
     let by_target = program.xrefs.par_chunk_by(|left, right| left.target == right.target);
     let tables = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
