@@ -3,9 +3,8 @@
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hotfold_elf::Image;
-use hotfold_records::AddressMap;
 use memmap2::Mmap;
 
 use crate::attributes::Attributes;
@@ -15,7 +14,7 @@ pub(crate) struct Input {
     pub metadata: Metadata,
     map: Mmap,
     /// Stands in for the file's contents.
-    restored: Option<Vec<u8>>,
+    pub restored: Option<Vec<u8>>,
     /// Where its debug information is, if that was split off. [`Input::original`] looks for it.
     pub debug_file: Option<Box<Input>>,
 }
@@ -34,23 +33,6 @@ impl Input {
         #[allow(unsafe_code)]
         let map = unsafe { Mmap::map(&file) }.with_context(cannot_read)?;
         Ok(Self { path: path.into(), metadata, map, restored: None, debug_file: None })
-    }
-
-    /// The program at `path`; if hotfold wrote that, the original inside it. It has the symbols of its debug file.
-    pub fn original(path: &Path) -> Result<Self> {
-        let mut input = Self::open(path)?;
-        if input.image()?.is_kernel() {
-            let way_out = "give the vmlinux that it was made from";
-            let is_output = input.image()?.section(AddressMap::SECTION).is_some();
-            ensure!(!is_output, "{}: an optimized kernel does not hold its original; {way_out}", input.name());
-            return Ok(input);
-        }
-        if let Some(debug_file) = crate::debug::find_file(&input.image()?, path) {
-            input.restored = crate::debug::with_symbols(&input.image()?, &debug_file).with_context(|| input.name())?;
-            input.debug_file = Some(debug_file.into());
-        }
-        let restored = hotfold_restore::original(&input.image()?).with_context(|| input.name())?;
-        Ok(Self { restored: restored.or(input.restored), ..input })
     }
 
     /// The file as it is, whatever stands in for it.

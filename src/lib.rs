@@ -41,6 +41,7 @@ mod keep;
 mod live;
 mod mirror;
 mod optimize;
+mod original;
 mod payloads;
 mod pending;
 mod pipeline;

@@ -5,9 +5,9 @@ use hotfold_elf::write::COUNTERS_SECTION;
 use hotfold_elf::{Image, Section, Segment, abi};
 use hotfold_records::{AddressMap, Edit, Witness};
 
+use crate::files::FILE_HEADER_SIZE;
 use crate::{Error, Files, Require, Rule, exports, require};
 
-pub(crate) const FILE_HEADER_SIZE: u64 = 64;
 /// The bytes of the ELF header that say what the file is: all but the entry point and the places of the tables.
 const FIXED_HEADER_FIELDS: [std::ops::Range<usize>; 2] = [0..24, 48..56];
 const SEGMENT_TABLE_FIELD: std::ops::Range<usize> = 32..40;

@@ -5,9 +5,10 @@ use hotfold_elf::{Guards, Image};
 use hotfold_isa::effects::{Control, Effects, Op};
 use hotfold_isa::{Flow, Insn, Isa, Reference, Role};
 
-use crate::file::FILE_HEADER_SIZE;
 use crate::kernel::Sites;
 use crate::{Error, Require, Rule, require};
+
+pub(crate) const FILE_HEADER_SIZE: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Files<'a> {

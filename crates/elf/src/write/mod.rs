@@ -13,6 +13,7 @@ mod extension;
 mod headroom;
 mod in_place;
 mod interpreter;
+mod output;
 mod sections;
 mod symbols;
 mod trailer;

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use hotfold_base::{Malformed, Span, Writer};
 
-use super::assemble::Output;
 use super::extension::{ReadOnly, Role};
 use super::headroom::Headroom;
+use super::output::Output;
 use super::{Extension, Trailer, symbols};
 use crate::{Error, Image, Section, Symbol, abi};
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use hotfold_base::Span;
 
-use super::assemble::Output;
+use super::output::Output;
 use crate::{Symbol, abi};
 
 /// A string table.

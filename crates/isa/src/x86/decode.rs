@@ -7,7 +7,6 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::flags::{self, flag_use};
-use super::frequent::{ENCODINGS, Window};
 use crate::{FlagUse, Flow, Insn, Reference, Role};
 
 /// No program is linked below this, so a smaller constant is not an address.
@@ -50,28 +49,6 @@ pub(super) fn decoder(bytes: &[u8], addr: Addr) -> Decoder<'_> {
 pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Insn> {
     let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &FACTS[..]);
     std::iter::from_fn(move || decoder.can_decode().then(|| next(&mut decoder, &mut raw, table)))
-}
-
-/// As [`instructions`], and faster for many.
-pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-    const WINDOW: usize = size_of::<Window>();
-    let mut at = 0;
-    while at < bytes.len() {
-        at += ENCODINGS.decode(&bytes[at..], bytes.len() - at, addr + at as u64, out);
-        if let rest @ [_, ..] = &bytes[at..]
-            && rest.len() < WINDOW
-        {
-            let mut padded = [0; 2 * WINDOW];
-            padded[..rest.len()].copy_from_slice(rest);
-            at += ENCODINGS.decode(&padded, rest.len(), addr + at as u64, out);
-        }
-        if at < bytes.len()
-            && let Some(rare) = instructions(&bytes[at..], addr + at as u64).next()
-        {
-            out.push(rare);
-            at += usize::from(rare.len);
-        }
-    }
 }
 
 /// The first instruction, unless others of its encoding may differ in their flow or their use of the flags.
@@ -220,7 +197,7 @@ mod tests {
         for size in (0..80).cycle().take(40_000) {
             let bytes: Vec<_> = (0..size).map(|_| random.below(256) as u8).collect();
             let (addr, mut all) = (Addr(0x40_0000), Vec::new());
-            decode_all(&bytes, addr, &mut all);
+            crate::x86::frequent::decode_all(&bytes, addr, &mut all);
             assert_eq!(all, Vec::from_iter(instructions(&bytes, addr)), "{bytes:02x?}");
         }
     }

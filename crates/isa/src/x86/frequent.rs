@@ -13,7 +13,7 @@ use super::decode::{self, Immediate, may_be_an_address};
 use crate::{FlagUse, Flow, Insn, Reference, Role};
 
 /// As many bytes as are looked at.
-pub(super) type Window = [u8; 24];
+type Window = [u8; 24];
 
 /// The opcodes whose meaning depends on nothing but what [`Key`] holds: first the plain ones, then those after `0f`.
 const OPCODES: [&[RangeInclusive<u8>]; 2] = [
@@ -58,7 +58,7 @@ const OPCODES: [&[RangeInclusive<u8>]; 2] = [
 const LEA: u8 = 0x8d;
 const PREFIXES: [u8; 3] = [0x66, 0xf2, 0xf3];
 
-pub(super) static ENCODINGS: LazyLock<Encodings> = LazyLock::new(Encodings::learn);
+static ENCODINGS: LazyLock<Encodings> = LazyLock::new(Encodings::learn);
 
 pub(super) struct Encodings(Box<[Option<Encoding>; Key::COUNT]>);
 
@@ -244,6 +244,28 @@ impl Operand {
         let has_sib = mode != 3 && modrm & 7 == 4;
         let has_displacement = mode == 2 || is_relative || mode == 0 && has_sib && may_lack_a_base;
         Self { size: 1 + has_sib as u8 + (mode == 1) as u8 + 4 * has_displacement as u8, has_displacement, is_relative }
+    }
+}
+
+/// As [`decode::instructions`], and faster for many.
+pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+    const WINDOW: usize = size_of::<Window>();
+    let mut at = 0;
+    while at < bytes.len() {
+        at += ENCODINGS.decode(&bytes[at..], bytes.len() - at, addr + at as u64, out);
+        if let rest @ [_, ..] = &bytes[at..]
+            && rest.len() < WINDOW
+        {
+            let mut padded = [0; 2 * WINDOW];
+            padded[..rest.len()].copy_from_slice(rest);
+            at += ENCODINGS.decode(&padded, rest.len(), addr + at as u64, out);
+        }
+        if at < bytes.len()
+            && let Some(rare) = decode::instructions(&bytes[at..], addr + at as u64).next()
+        {
+            out.push(rare);
+            at += usize::from(rare.len);
+        }
     }
 }
 

@@ -49,7 +49,7 @@ impl Isa for X86 {
     }
 
     fn decode(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-        decode::decode_all(bytes, addr, out);
+        frequent::decode_all(bytes, addr, out);
     }
 
     fn lift(&self, bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {

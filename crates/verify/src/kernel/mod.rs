@@ -4,8 +4,10 @@
 //! bytes any more, and every table says of a copy what it said of the original.
 
 mod arrivals;
+mod entries;
 mod kallsyms;
 mod orc;
+mod read;
 mod relocations;
 mod sites;
 mod tables;
@@ -19,35 +21,13 @@ use hotfold_records::{
     AddressMap, CutPoint, Edit, EditKind, Fragment, Purpose, Run, RunKind, Witness, WitnessedFragment,
 };
 
+use self::read::{Names, merged, relative};
 pub(crate) use self::sites::Sites;
 use crate::cut_points::CutPoints;
-use crate::file::{FILE_HEADER_SIZE, gaps};
+use crate::file::gaps;
+use crate::files::FILE_HEADER_SIZE;
 use crate::proof::{Context, Prover};
 use crate::{Error, Files, OutputSections, Require, Rule, Unwinding, require};
-
-/// One file's symbols.
-struct Names<'a> {
-    all: Vec<Symbol<'a>>,
-    /// Of those that are no functions.
-    addresses: HashMap<&'a [u8], Addr>,
-}
-
-impl<'a> Names<'a> {
-    fn new(image: &Image<'a>) -> Self {
-        let all = image.symbols();
-        let named = all.iter().filter(|symbol| symbol.is_located() && !symbol.is_function());
-        Self { addresses: named.map(|symbol| (symbol.name, symbol.addr)).collect(), all }
-    }
-
-    fn addr(&self, name: &str) -> Option<Addr> {
-        self.addresses.get(name.as_bytes()).copied()
-    }
-
-    /// Empty if either is missing.
-    fn span(&self, start: &str, end: &str) -> Span {
-        self.addr(start).zip(self.addr(end)).map(|(start, end)| Span::new(start, end)).unwrap_or_default()
-    }
-}
 
 struct Kernel<'a> {
     files: Files<'a>,
@@ -252,20 +232,4 @@ impl<'a> Kernel<'a> {
         }
         Ok(())
     }
-}
-
-/// Sorted, with those that overlap made one.
-fn merged(mut spans: Vec<Span>) -> Vec<Span> {
-    spans.sort_unstable();
-    spans.dedup_by(|later, earlier| {
-        let overlaps = later.start < earlier.end;
-        earlier.end = earlier.end.max(if overlaps { later.end } else { earlier.end });
-        overlaps
-    });
-    spans
-}
-
-/// Where the signed 32-bit distance at the start of `bytes` leads from `at`.
-fn relative(bytes: &[u8], at: Addr) -> Addr {
-    at.offset(bytes.first_chunk().map_or(0, |&distance| i32::from_le_bytes(distance)).into())
 }

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
-use hotfold_isa::{Flow, Insn, Reference, Role};
+use hotfold_isa::{Flow, Insn, Isa, Reference, Role};
 
-use super::tables::{Table, Use};
-use super::{Names, merged};
-use crate::{Error, Files, Require, Rule};
+use super::entries::{Table, Use};
+use super::read::{Names, merged};
+use crate::{Error, Require, Rule};
 
 const LONG_JUMP: u8 = 5;
 
@@ -76,8 +76,15 @@ impl Sites {
     }
 
     /// Where the copy at `new` of the static key `old` leads when it is on, and when it is off. It must be in the same state.
-    pub fn toggle(&self, files: &Files, old: &Insn, new: Addr) -> Result<(Addr, Addr), Error> {
-        let both = files.isa.decode_one(files.input.bytes_from(old.addr), old.addr).zip(files.new_insn(new));
+    pub fn toggle(
+        &self,
+        isa: &dyn Isa,
+        [input, output]: [&Image; 2],
+        old: &Insn,
+        new: Addr,
+    ) -> Result<(Addr, Addr), Error> {
+        let both =
+            isa.decode_one(input.bytes_from(old.addr), old.addr).zip(isa.decode_one(output.bytes_from(new), new));
         let is_alike = |(old, copy): &(Insn, Insn)| {
             (old.flow, old.role) == (copy.flow, copy.role) && [old.len, LONG_JUMP].contains(&copy.len)
         };

@@ -15,7 +15,7 @@ impl Prover<'_> {
             if let Some(sites) = files.kernel
                 && sites.are_toggles(old, new)
             {
-                let (target, next) = sites.toggle(&files, &insn, new)?;
+                let (target, next) = sites.toggle(files.isa, [files.input, files.output], &insn, new)?;
                 self.edges.extend([(new, target, insn.target), (new, next, insn.end())]);
                 return Ok(());
             }

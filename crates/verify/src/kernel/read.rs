@@ -1,0 +1,46 @@
+//! What the readers of a kernel's tables have in common.
+
+use std::collections::HashMap;
+
+use hotfold_base::{Addr, Span};
+use hotfold_elf::{Image, Symbol};
+
+/// One file's symbols.
+pub(super) struct Names<'a> {
+    pub all: Vec<Symbol<'a>>,
+    /// Of those that are no functions.
+    addresses: HashMap<&'a [u8], Addr>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(image: &Image<'a>) -> Self {
+        let all = image.symbols();
+        let named = all.iter().filter(|symbol| symbol.is_located() && !symbol.is_function());
+        Self { addresses: named.map(|symbol| (symbol.name, symbol.addr)).collect(), all }
+    }
+
+    pub fn addr(&self, name: &str) -> Option<Addr> {
+        self.addresses.get(name.as_bytes()).copied()
+    }
+
+    /// Empty if either is missing.
+    pub fn span(&self, start: &str, end: &str) -> Span {
+        self.addr(start).zip(self.addr(end)).map(|(start, end)| Span::new(start, end)).unwrap_or_default()
+    }
+}
+
+/// Sorted, with those that overlap made one.
+pub(super) fn merged(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.sort_unstable();
+    spans.dedup_by(|later, earlier| {
+        let overlaps = later.start < earlier.end;
+        earlier.end = earlier.end.max(if overlaps { later.end } else { earlier.end });
+        overlaps
+    });
+    spans
+}
+
+/// Where the signed 32-bit distance at the start of `bytes` leads from `at`.
+pub(super) fn relative(bytes: &[u8], at: Addr) -> Addr {
+    at.offset(bytes.first_chunk().map_or(0, |&distance| i32::from_le_bytes(distance)).into())
+}
