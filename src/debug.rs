@@ -20,6 +20,9 @@ const LINK_SECTION: &str = ".gnu_debuglink";
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Lists more directories that are laid out like the system's.
 const DIRECTORIES_VARIABLE: &str = "HOTFOLD_DEBUG_PATH";
+/// Where a distribution installs its programs and libraries.
+const DISTRIBUTION_DIRECTORIES: [&str; 9] =
+    ["/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec"];
 
 /// The debug file that belongs to `program`, which lies at `path`, if it has no debug information of its own.
 pub(crate) fn find_file(program: &Image, path: &Path) -> Option<Input> {
@@ -85,7 +88,7 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
 /// does not change how it is optimized again.
 pub(crate) fn described_code(input: &Input, image: &Image) -> Span {
     let stored = Image::parse(input.stored_bytes()).ok();
-    let stats = stored.and_then(|stored| Stats::parse(stored.contents(stored.section(Stats::SECTION)?)).ok());
+    let stats = stored.and_then(|stored| stats_of(&stored));
     let remembered = stats.and_then(|stats| stats.get(Stats::DEBUGGED[0]).zip(stats.get(Stats::DEBUGGED[1])));
     match remembered {
         Some((start, end)) => Span::new(Addr(start), Addr(end)),
@@ -161,7 +164,9 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     }
 
     let Some(old_file) = &input.debug_file else {
-        if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty()) {
+        if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty())
+            && wants_debug_file(input, &original, &output, name)
+        {
             let way_out = format!("put that beside the input, or name its tree in ${DIRECTORIES_VARIABLE}");
             warn(&format!("it gets no debug file, since {} was not found; if you want one, {way_out}", name.display()));
         }
@@ -183,6 +188,25 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     let program = add_unloaded(program, own, if stored.symbols().is_empty() { Symbols::Strip } else { Symbols::Keep })?;
     companions.push(Companion { path: file_path, bytes: file, model: old_file.metadata.clone() });
     Ok(Described { program, companions })
+}
+
+/// Whether the user would miss a debug file for `output`, whose `original` links to the file `link`.
+///
+/// Nobody ships an instrumented copy. And nearly every file of a distribution links to a debug file that is not
+/// installed, which matters only to a user who has said where to look.
+fn wants_debug_file(input: &Input, original: &Image, output: &Image, link: &Path) -> bool {
+    let mode = stats_of(output).and_then(|stats| stats.get::<String>("mode"));
+    let path = input.path.canonicalize().unwrap_or_default();
+    let is_installed = DISTRIBUTION_DIRECTORIES.iter().any(|directory| path.starts_with(directory));
+    // Debian and its derivatives name the link after all but the first byte of the build id.
+    let id_tail = original.build_id().and_then(|id| id.get(1..));
+    let is_named_by_id = id_tail.is_some_and(|tail| link == Path::new(&format!("{}.debug", hex(tail))));
+    let is_asked_for = std::env::var_os(DIRECTORIES_VARIABLE).is_some_and(|listed| !listed.is_empty());
+    mode.as_deref() != Some("instrumented") && (is_asked_for || !is_installed && !is_named_by_id)
+}
+
+fn stats_of(output: &Image) -> Option<Stats> {
+    Stats::parse(output.contents(output.section(Stats::SECTION)?)).ok()
 }
 
 /// Says which unwind tables other than `.eh_frame` lack copies.

@@ -14,7 +14,7 @@ Examples:
   hotfold inspect app.fast --blocks='^parse'")]
 pub struct Args {
     file: PathBuf,
-    /// Print JSON
+    /// Print every figure, as JSON
     #[arg(long)]
     json: bool,
     /// List the blocks of each function too, or of those whose mangled name matches: address, size and count
@@ -31,25 +31,12 @@ impl Args {
             return terminal.print(&format!("{facts:#}"));
         }
         let tables = blocks.iter().flat_map(items).flat_map(table);
-        terminal.print(&lines("", &facts).into_iter().chain(tables).collect::<Vec<_>>().join("\n"))
+        terminal.print(&[hotfold_report::summary(&facts)].into_iter().chain(tables).collect::<Vec<_>>().join("\n"))
     }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-/// One line for each value, named by the path of its keys.
-fn lines(path: &str, value: &Value) -> Vec<String> {
-    let line = |text: String| vec![format!("{:<44} {text}", path.trim_start_matches('.').escape_debug().to_string())];
-    match value {
-        Value::Object(map) => map.iter().flat_map(|(key, value)| lines(&format!("{path}.{key}"), value)).collect(),
-        Value::Array(list) => {
-            list.iter().zip(0..).flat_map(|(value, at)| lines(&format!("{path}.{at}"), value)).collect()
-        }
-        Value::String(text) => line(text.escape_debug().to_string()),
-        _ => line(value.to_string()),
-    }
 }
 
 /// A function's name, and a row for each of its blocks.

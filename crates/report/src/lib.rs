@@ -1,4 +1,5 @@
-//! One web page that shows what hotfold does to a program. It needs no server and no network.
+//! One web page that shows what hotfold does to a program. It needs no server and no network. [`summary`] gives the
+//! main figures as text.
 //!
 //! The new layout is read from the output's address map and bytes, so the page shows what was written, whichever pass
 //! did it.
@@ -13,6 +14,7 @@ mod footprint;
 mod layout;
 mod names;
 mod overview;
+mod summary;
 
 use hotfold_base::Addr;
 use hotfold_elf::Image;
@@ -21,6 +23,8 @@ use hotfold_records::{Stats, Tallied};
 
 use crate::chunks::{Chunks, pack};
 use crate::layout::PlacedCode;
+
+pub use crate::summary::summary;
 
 /// A program, its profile, and what hotfold makes of them.
 pub struct Subject<'a> {

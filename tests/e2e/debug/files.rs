@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Trial> {
     tests![
         a_debug_file_gets_a_successor,
         a_debug_file_of_another_build_is_not_used,
+        only_a_wanted_debug_file_is_missed,
         what_dwz_has_shrunk_can_grow,
         damaged_information_is_left_out,
         no_damage_stops_a_rewrite,
@@ -41,6 +42,26 @@ fn a_debug_file_of_another_build_is_not_used() {
     let said = hotfold!["optimize", shipped.file, "--scramble", "1", "-o", output].succeeds().stderr;
     assert!(said.contains("debuggee.dbg was not found"), "{said}");
     assert!(!cmd!["readelf", "-S", output].succeeds().stdout.contains("debug"));
+}
+
+fn only_a_wanted_debug_file_is_missed() {
+    let (program, output) = (debuggee("-g -Wl,--build-id=0x0123456789abcdef"), scratch("out"));
+    let linked_to = |name: &str| {
+        let (link, stripped) = (write(name, "absent"), scratch("stripped"));
+        cmd!["objcopy", "--strip-all", format!("--add-gnu-debuglink={}", link.display()), program.file, stripped]
+            .succeeds();
+        std::fs::remove_file(link).unwrap();
+        stripped
+    };
+    let scramble = |file: &std::path::Path| hotfold!["optimize", file, "--scramble", "1", "-o", output];
+    let is_missed = |said: String| said.contains("it gets no debug file");
+
+    let own = linked_to("own.debug");
+    assert!(is_missed(scramble(&own).succeeds().stderr));
+    assert!(!is_missed(hotfold!["instrument", own, "-o", output].succeeds().stderr));
+    let packaged = linked_to("23456789abcdef.debug");
+    assert!(!is_missed(scramble(&packaged).succeeds().stderr));
+    assert!(is_missed(scramble(&packaged).env("HOTFOLD_DEBUG_PATH", "absent").succeeds().stderr));
 }
 
 fn what_dwz_has_shrunk_can_grow() {

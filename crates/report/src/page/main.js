@@ -14,7 +14,7 @@ function headline(title, before, after) {
   return html("div", { class: "card" }, html("h3", {}, title), figure, meter("before", before), meter("after", after));
 }
 
-function showHeadlines({ name, machine, buildId, version, fileSizes, stats, lines, pages }) {
+function showHeadlines({ name, machine, buildId, version, fileSizes, stats }) {
   const stat = (key) => Number(stats[key]);
   document.title = `${name}: hotfold report`;
   byId("name").textContent = name;
@@ -32,8 +32,8 @@ function showHeadlines({ name, machine, buildId, version, fileSizes, stats, line
   );
   byId("headlines").append(
     headline("Taken branches", stat("taken_branches.before"), stat("taken_branches.after")),
-    headline("Pages touched", pages.before.at(-1), pages.after.at(-1)),
-    headline("Cache lines touched", lines.before.at(-1), lines.after.at(-1)),
+    headline("Pages touched", stat("pages.before"), stat("pages.after")),
+    headline("Cache lines touched", stat("cache_lines.before"), stat("cache_lines.after")),
     coverage,
   );
 }
