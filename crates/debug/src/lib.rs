@@ -43,7 +43,7 @@ pub struct Updated<'a> {
     pub sections: Vec<Unloaded<'a>>,
     /// The sections of its `.dwp` file. Empty if it needs none.
     pub package: Vec<Unloaded<'static>>,
-    /// Its new `.dwo` files, each with its sections.
+    /// The output's new `.dwo` files, each with its sections.
     pub split_files: Vec<(PathBuf, Vec<Unloaded<'static>>)>,
 }
 

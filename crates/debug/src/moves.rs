@@ -1,4 +1,8 @@
 //! What the address map says: which old code each run of new code stands for.
+//!
+//! Invariants: the pieces of a fragment cover it without gaps, so each new address has one old address. An old address may
+//! have any number of new ones, through tail duplication and inlining. Translating a range costs a binary search, and a
+//! scan of the pieces that may overlap it.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
@@ -25,10 +29,10 @@ pub(crate) struct Moves<'a> {
 pub(crate) struct Mapping {
     pub new: Span,
     pub old: Span,
-    /// Whether it does the old code's work. Counters, padding and added jumps merely share its state.
+    /// Whether the piece does the old code's work. Counters, padding and added jumps merely share its state.
     pub is_copy: bool,
     pub inlined_at: Option<Span>,
-    /// Whether it is where a debugger should stop for a call, whose work lies in other mappings.
+    /// Whether the piece is where a debugger should stop for a call, whose work lies in other mappings.
     pub is_breakpoint_site: bool,
 }
 
@@ -42,7 +46,7 @@ impl Mapping {
         Span::new(new(old.start.max(self.old.start)), new(old.end.min(self.old.end)))
     }
 
-    /// As its function sees it. Inlined code stands for the last byte of the call, where a backtrace looks too.
+    /// The piece as the enclosing function sees it. Inlined code stands for the last byte of the call, where a backtrace looks too.
     pub fn in_caller(self) -> Self {
         self.inlined_at.map_or(self, |call| Self { old: last_byte(call), is_copy: false, ..self })
     }
@@ -61,7 +65,7 @@ impl<'a> Moves<'a> {
         Ok(Self { original, isa, code: original.code(), fragments, jumps: jumps.collect() })
     }
 
-    /// Linkers give the functions that they discard an address that is not.
+    /// Linkers give the functions that they discard an address outside the code.
     pub fn is_code(&self, addr: Addr) -> bool {
         Span::find(&self.code, addr, |&span| span).is_some()
     }

@@ -3,6 +3,14 @@
 //! Debug sections are full of offsets into one another. A change is stated in the offsets of the input alone; [`apply`]
 //! makes all changes at once, and corrects every offset in the bytes that stay. That can be undone by the same means:
 //! the inverse of a list of splices is a list of splices.
+//!
+//! ```text
+//! old   | unit A | entry x | entry y -> x |          insert `new` before x
+//! new   | unit A | new | entry x | entry y -> x |    A's length and y's offset of x are corrected
+//! ```
+//!
+//! Invariant: the splices of a section do not overlap. Cost: one pass over every offset in the debug information, with a
+//! binary search among the splices for each.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -60,7 +68,8 @@ pub(crate) enum Label {
 
 #[derive(Debug)]
 pub(crate) struct Splice {
-    /// The bytes that go. An offset of their start comes to mean the new bytes; if none go, it stays with the old.
+    /// The bytes that are replaced. An offset of their start will point at the new bytes; after a pure insertion, it still
+    /// points at the old byte.
     pub old: Range<usize>,
     pub new: Blob,
     pub label: Option<Label>,
@@ -229,4 +238,40 @@ pub(crate) fn apply<'a>(
         }
     }
     Ok(changed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_follow_their_bytes() {
+        let splices = [Splice::insert(2, vec![0; 3]), Splice::replace(4..8, vec![0]).labelled(Label::Entry(4))];
+        let shifts = Shifts::new(&splices, 10).unwrap();
+        assert_eq!(
+            [1, 2, 3, 4, 7, 8].map(|offset| shifts.follow(offset)),
+            [Ok(1), Ok(5), Ok(6), Err(7), Err(7), Ok(8)]
+        );
+        assert_eq!(shifts.labels[&Label::Entry(4)], 7);
+    }
+
+    #[test]
+    fn splices_may_neither_overlap_nor_leave_the_section() {
+        let splices = |ranges: [Range<usize>; 2]| ranges.map(|old| Splice::replace(old, Vec::new()));
+        assert!(Shifts::new(&splices([0..4, 4..10]), 10).is_ok());
+        assert!(Shifts::new(&splices([0..4, 3..6]), 10).is_err());
+        assert!(Shifts::new(&splices([0..4, 4..11]), 10).is_err());
+    }
+
+    #[test]
+    fn links_move_and_vanish_with_their_bytes() {
+        let (mut linked, mut all) = (Blob::from(vec![0]), Blob::from(vec![0; 2]));
+        linked.link(4, Kind::Info, Target::Old(0), None);
+        all.append(&linked);
+        all.append(&linked);
+        let places = |blob: &Blob| blob.links.iter().map(|link| link.field.at).collect::<Vec<_>>();
+        assert_eq!(places(&all), [3, 8]);
+        all.truncate(7);
+        assert_eq!(places(&all), [3]);
+    }
 }

@@ -36,7 +36,7 @@ pub(crate) struct SplitUnit<'a> {
     /// The offset of the unit that stands for it in the program.
     pub skeleton: usize,
     id: u64,
-    /// Its strings are borrowed if they are those of a whole package.
+    /// The strings are borrowed if they are those of a whole package.
     pub sections: Sections<'a>,
     /// The file that it gets if it changes. None if it goes into a package.
     pub new_file: Option<PathBuf>,
@@ -57,7 +57,7 @@ impl SplitUnit<'_> {
         Splice::replace(self.skeleton + ID.start..self.skeleton + ID.end, self.id.to_le_bytes().to_vec())
     }
 
-    /// Its new file with the sections of that, if it needs one.
+    /// The path and the sections of the unit's new `.dwo` file, if it needs one.
     pub fn into_file(mut self) -> Option<(PathBuf, Vec<Unloaded<'static>>)> {
         let path = self.new_file.filter(|_| self.is_changed)?;
         let named = COLUMNS.into_iter().map(|column| (column.0, column.2)).chain([(Kind::Str, STRINGS)]);

@@ -54,12 +54,12 @@ pub type Dropped = crate::Counter<DropReason>;
 /// What the addresses of a tally count from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Origin {
-    /// They are offsets in the file.
+    /// The addresses are offsets in the file.
     #[default]
     File,
-    /// They are link-time addresses already.
+    /// The addresses are link-time addresses already.
     Linked,
-    /// They are distances from this symbol, as in the kernel, which loads itself at a random address.
+    /// The addresses are distances from this symbol, as in the kernel, which loads itself at a random address.
     Symbol(String),
 }
 

@@ -104,7 +104,7 @@ impl Tally {
         self.samples.is_empty() && self.frames.is_empty() && self.branches.is_empty() && self.runs.is_empty()
     }
 
-    /// Makes it count as `factor` copies of itself.
+    /// Makes the tally count as `factor` copies of itself.
     pub fn multiply(&mut self, factor: u64) {
         self.samples.multiply(factor);
         [&mut self.frames, &mut self.branches, &mut self.runs].into_iter().for_each(|pairs| pairs.multiply(factor));
@@ -115,7 +115,7 @@ impl Tally {
         [&mut self.frames, &mut self.branches, &mut self.runs].into_iter().for_each(|pairs| pairs.rescale(scale));
     }
 
-    /// Adds `other`, with each address replaced by what `map` gives. One for which it gives nothing is outside.
+    /// Adds `other`, with each address replaced by what `map` gives. An address that `map` rejects is [`OUTSIDE`].
     pub fn add_mapped(&mut self, other: &Self, map: impl Fn(Addr) -> Option<Addr>) {
         let inside = |addr| Some(addr).filter(|&addr| addr != OUTSIDE).and_then(&map);
         let anywhere = |addr| inside(addr).unwrap_or(OUTSIDE);
@@ -125,5 +125,26 @@ impl Tally {
         self.branches.add_mapped(&other.branches, |(from, to)| {
             Some((anywhere(from), anywhere(to))).filter(|&ends| ends != (OUTSIDE, OUTSIDE))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rescaling_keeps_the_sum_of_counts_that_would_round_to_zero() {
+        let mut counter = Counter::default();
+        (0..100).for_each(|key| counter.add(key, 3));
+        counter.rescale(Scale { samples: 10, weight: 300 });
+        assert_eq!(counter.total(), 10);
+    }
+
+    #[test]
+    fn a_branch_survives_mapping_if_either_end_does() {
+        let (mut tally, mut mapped) = (Tally::default(), Tally::default());
+        [(1, 2), (1, 20), (20, 21)].into_iter().for_each(|(from, to)| tally.branches.add((Addr(from), Addr(to)), 5));
+        mapped.add_mapped(&tally, |addr| (addr.0 < 10).then_some(addr + 100));
+        assert_eq!(mapped.branches.sorted(), [((Addr(101), Addr(102)), 5), ((Addr(101), OUTSIDE), 5)]);
     }
 }

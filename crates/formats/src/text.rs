@@ -109,3 +109,31 @@ pub(crate) fn hex(word: &str) -> Option<u64> {
 pub(crate) fn unexpected(what: &str, found: &[u8]) -> String {
     format!("expected {what}, found {:?}", String::from_utf8_lossy(&found[..found.len().min(MAX_QUOTED_LENGTH)]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_end_may_straddle_two_reads() {
+        for capacity in 1..8 {
+            let mut lines = Lines::new(io::BufReader::with_capacity(capacity, &b"a \r\nb\rc\n\nd"[..]));
+            let all: Vec<_> = std::iter::from_fn(|| lines.next_line().unwrap().map(<[u8]>::to_vec)).collect();
+            assert_eq!(all.join(&b'|'), b"a|b|c||d");
+        }
+    }
+
+    #[test]
+    fn a_backslash_keeps_a_space_in_its_field() {
+        let mut fields = Fields(br"a\ b  c\");
+        assert_eq!(fields.word("a name").unwrap(), br"a\ b");
+        assert_eq!(fields.word("a name").unwrap(), br"c\");
+        assert_eq!(fields.word("a count").unwrap_err(), "it ends where a count should be");
+    }
+
+    #[test]
+    fn a_line_number_counts_comments_and_blank_lines() {
+        let result = for_each_line(&b"# one\n\n3\n4 extra\n"[..], |fields| fields.count("a count").map(drop));
+        assert!(matches!(result, Err(ReadError::Line { number: 4, .. })));
+    }
+}

@@ -114,7 +114,7 @@ pub trait Isa: Sync {
     /// A hash of `insn` without its registers and stack slots either; none if it only moves a value between those.
     /// For a conditional branch, a number from 2 to 255 whose lowest bit alone tells it from its opposite.
     /// Profiles store it, so it must never change.
-    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64>;
+    fn loose_hash(&self, insn: &Insn, bytes: &[u8]) -> Option<u64>;
 
     /// The general register that has this number in unwind rows.
     fn register_of_dwarf(&self, number: u16) -> Option<Reg>;

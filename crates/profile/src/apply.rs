@@ -14,13 +14,13 @@ pub struct Matched {
     pub staleness: Staleness,
     /// The builds whose profiles were used.
     pub origins: Vec<Origin>,
-    /// The ids of those that are other programs. They count for nothing.
+    /// The ids of the profiled builds that are other programs, and are ignored.
     pub unrelated: Vec<Vec<u8>>,
 }
 
 pub struct Origin {
     pub build_id: Vec<u8>,
-    /// Of each kind that it has: executed instructions, or samples.
+    /// The build's total of each kind: executed instructions, or samples.
     pub weights: Vec<(Kind, u128)>,
 }
 

@@ -56,7 +56,7 @@ impl FunctionProfile {
         Self { shape, tallies: [(kind, tally)].into() }
     }
 
-    /// Its share in one kind's total: executed instructions, or samples.
+    /// The function's part of one kind's total: executed instructions, or samples.
     pub fn weight(&self, kind: Kind) -> u128 {
         self.tallies.get(&kind).map_or(0, |tally| match kind {
             Kind::Counts | Kind::Branches | Kind::Prior => tally.weight(&self.shape),
@@ -120,7 +120,7 @@ impl Profile {
         Kind::among(|| self.functions())
     }
 
-    /// Makes it count as `factor` copies of itself.
+    /// Makes the profile count as `factor` copies of itself.
     pub fn multiply(&mut self, factor: u64) {
         if factor == 1 {
             return;

@@ -11,14 +11,14 @@ use crate::model::counts_mut;
 use crate::prior::revise;
 use crate::{FunctionProfile, Kind, Matched};
 
-/// How much each kind counts for when there are several. One that is not listed counts once.
+/// How much each kind counts for when there are several. A kind that is not listed counts once.
 pub type Emphasis = BTreeMap<Kind, u64>;
 
 /// Executions from two sources that are within this factor of each other are simply added.
 const COMPARABLE: f64 = 4.0;
 
 impl Matched {
-    /// The kinds that it has any of.
+    /// The kinds of tally that are present.
     pub fn kinds(&self) -> Vec<Kind> {
         Kind::among(|| self.functions.iter())
     }

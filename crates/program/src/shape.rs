@@ -69,10 +69,10 @@ impl Program<'_> {
         // No-ops and jumps come and go with the layout, and say nothing about the block.
         for insn in insns.iter().filter(|insn| insn.role != Role::Nop && insn.flow != Flow::Jump) {
             strict = mix(strict, self.isa.fingerprint(insn, body.bytes_of(insn)));
-            match self.isa.gist(insn, body.bytes_of(insn)) {
-                Some(gist) if insn.flow == Flow::Branch => condition = gist as u8,
-                Some(gist) => {
-                    latest = mix(0, gist);
+            match self.isa.loose_hash(insn, body.bytes_of(insn)) {
+                Some(hash) if insn.flow == Flow::Branch => condition = hash as u8,
+                Some(hash) => {
+                    latest = mix(0, hash);
                     features |= 1 << (latest >> 59);
                 }
                 None => {}

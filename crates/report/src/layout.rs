@@ -10,12 +10,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Subject;
 
 pub(crate) struct PlacedCode<'a> {
-    /// Those that ran, hottest first.
+    /// The functions that ran, hottest first.
     pub functions: Vec<Placed<'a>>,
     /// From a function's address to its index.
     pub ranks: FxHashMap<Addr, usize>,
     pub new_code: Span,
-    /// All of them, in address order.
+    /// The whole address map, in address order.
     runs: Vec<Run>,
     /// The functions that were inlined somewhere. Blocks that only those calls ran have no other copy.
     inlined: FxHashSet<Addr>,
@@ -49,7 +49,7 @@ pub(crate) struct Link {
 
 impl<'a> PlacedCode<'a> {
     pub fn read(subject: &Subject<'a>) -> Result<Self, Error> {
-        let section = subject.output.section(AddressMap::SECTION).ok_or(Malformed("it has no claims"))?;
+        let section = subject.output.section(AddressMap::SECTION).ok_or(Malformed("it has no address map"))?;
         let fragments = AddressMap::parse(subject.output.contents(section))?.fragments;
         let runs = fragments.par_iter().map(|fragment| fragment.runs()).collect::<Result<Vec<_>, _>>()?;
 

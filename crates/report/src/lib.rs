@@ -65,7 +65,7 @@ const TEMPLATE: &str = concat!(
 #[derive(serde::Serialize)]
 pub struct Row {
     pub name: String,
-    /// Of the application's time.
+    /// The share of the application's time.
     pub share: f64,
     pub result: String,
     /// What [`Page::add_file`] returned for it.

@@ -60,7 +60,7 @@ pub(crate) struct LineTable<'a> {
 /// A file of a line table, in a form that another table can take.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SourceFile<'a> {
-    /// Of the compilation.
+    /// The directory of the compilation.
     pub root: &'a [u8],
     /// None for `root` itself.
     pub directory: Option<&'a [u8]>,

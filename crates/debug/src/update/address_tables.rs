@@ -2,7 +2,7 @@
 
 use hotfold_base::{Malformed, Reader, Writer};
 
-use super::Grown;
+use super::grown::Grown;
 use crate::dwarf::{Contribution, Field};
 use crate::error::{Error, Result};
 use crate::sections::{Kind, Sections};

@@ -14,8 +14,8 @@ pub(super) struct Copy<'a> {
     /// In the order of the new code.
     pub mappings: Vec<Mapping>,
     pub translation: Translation,
-    /// By the address of the call, which promotion and tail calls can give several callees. One without debug information
-    /// is not among them, and its code passes for the call.
+    /// By the address of the call, which has several callees after indirect call promotion or a tail call. A callee
+    /// without debug information is not listed, and its code is attributed to the call.
     pub inlined: BTreeMap<Addr, Vec<Inlined<'a>>>,
     /// The entry jump of its function, if one breakpoint in this copy stops the calls that take that jump too.
     pub sole_entry: Option<Span>,
@@ -34,9 +34,9 @@ pub(super) enum Breaks {
 
 pub(super) struct Inlined<'a> {
     pub callee: &'a Callee<'a>,
-    /// Of the callee's addresses.
+    /// From the callee's old addresses to those of this inlined instance.
     pub translation: Translation,
-    /// Where control enters it.
+    /// Where control enters the inlined instance.
     pub entry: Addr,
 }
 

@@ -16,7 +16,7 @@ pub(super) const NARROW_REFERENCES: [DwForm; 3] = [DW_FORM_ref1, DW_FORM_ref2, D
 /// An entry under construction.
 pub(super) struct NewEntry {
     pub tag: DwTag,
-    /// Its abbreviation, without the code and the end.
+    /// The entry's abbreviation, without the code and the end.
     shape: Vec<u8>,
     values: Blob,
     encoding: Encoding,

@@ -249,3 +249,18 @@ pub(super) fn locations<'a>(
     }
     Ok(Some(new))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_range_that_holds_the_entry_is_split_there_and_comes_first() {
+        let spans =
+            |all: &[(u64, u64)]| all.iter().map(|&(start, end)| Span::new(Addr(start), Addr(end))).collect::<Spans>();
+        let code = || spans(&[(0, 10), (20, 30)]);
+        assert_eq!(entry_first(code(), Some(Addr(24))), spans(&[(24, 30), (0, 10), (20, 24)]));
+        assert_eq!(entry_first(code(), Some(Addr(20))), spans(&[(20, 30), (0, 10)]));
+        assert_eq!(entry_first(code(), Some(Addr(15))), code());
+    }
+}

@@ -120,7 +120,7 @@ impl<'a> Update<'_, 'a> {
         callee.home == self.home || !callee.home.is_split && !self.home.is_split
     }
 
-    /// Says that `entry` is an instance of what the callee's entry at `index` is one of.
+    /// Gives `entry` the same abstract origin as the callee's entry at `index`.
     fn identify(&self, entry: &mut NewEntry, callee: &Callee, index: usize) -> Result<()> {
         let (start, is_here) = (callee.tree.0[index].start, callee.home == self.home);
         if !self.reaches(callee) {

@@ -3,9 +3,10 @@
 use hotfold_base::Span;
 use rustc_hash::FxHashSet;
 
+use super::context::Context;
 use super::copies::Copy;
 use super::files::Files;
-use super::{Context, old_rows};
+use super::old_rows;
 use crate::dwarf::{LineTable, LineWriter, Row};
 use crate::moves::Mapping;
 use crate::sections::Kind;

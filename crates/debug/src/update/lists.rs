@@ -3,7 +3,7 @@
 use gimli::constants::*;
 use hotfold_base::{Addr, Span, Writer};
 
-use super::Context;
+use super::context::Context;
 use super::encode::NewEntry;
 use crate::dwarf::{
     Bytes, Contribution, Field, Target, Tree, Unit, attributes, expression_links, location_section, views_origin,
@@ -38,7 +38,7 @@ struct OldLocations {
     first_user: usize,
     front: usize,
     back: usize,
-    /// Of the table, in DWARF 5.
+    /// The length field of the table, in DWARF 5.
     length: Option<Field>,
 }
 

@@ -2,13 +2,24 @@
 //!
 //! What a unit says of the old code stays true, since that code stays. Each fragment gets a sequence in the line table
 //! and a copy of its function's entries, with their ranges and locations translated.
+//!
+//! Invariants:
+//!
+//! - An update only collects splices, in the offsets of the input. Units are therefore independent, and run in parallel.
+//! - Every splice can be undone, which is how an output is optimized again.
+//! - A unit without moved or inlined code gets no new entries.
+//!
+//! Cost: the root entry of every unit is read, but the tree and the line table only of units with moved or inlined code.
 
 mod address_tables;
 mod callees;
+mod context;
 mod copies;
 mod encode;
 mod files;
 mod functions;
+mod grown;
+mod home;
 mod inlined;
 mod line_table;
 mod lists;
@@ -18,42 +29,17 @@ mod old_scopes;
 mod source;
 mod unit;
 
-use hotfold_base::Span;
 use rayon::prelude::*;
 
-use self::callees::Callees;
-use self::source::Source;
-use crate::dwarf::{self, Contribution, Field};
+use self::context::{Context, location_tables};
+use self::grown::Grown;
+use self::source::{Source, find_callees};
+use crate::dwarf;
 use crate::error::Result;
 use crate::moves::Moves;
-use crate::sections::{Changed, Kind, Sections};
+use crate::sections::{Kind, Sections};
 use crate::splice::{Splice, Splices};
 use crate::split::SplitUnit;
-
-/// What all units share.
-#[derive(Clone, Copy)]
-struct Context<'a> {
-    sections: &'a Sections<'a>,
-    moves: &'a Moves<'a>,
-    callees: &'a Callees<'a>,
-    location_tables: &'a [(Field, usize)],
-}
-
-/// Tells units apart: the offset of one in the program, and whether the split unit that this stands for is meant.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Home {
-    offset: usize,
-    is_split: bool,
-}
-
-/// The new code of a unit.
-struct Grown {
-    unit: usize,
-    code: Vec<Span>,
-    /// The new contents of its split unit.
-    split: Changed,
-    instances: Vec<names::Instance>,
-}
 
 /// The changes to `sections`. Those to the `split` units are made at once.
 pub(crate) fn splices(
@@ -87,13 +73,8 @@ fn updates(sections: &Sections, split: &[SplitUnit], moves: &Moves) -> Result<Ve
     let headers = dwarf::headers(&dwarf)?.into_par_iter();
     let sources = headers.map(|header| Source::read(&dwarf, header, split, moves, &inlined));
     let sources: Vec<_> = sources.filter_map(Result::transpose).collect::<Result<_>>()?;
-    let callees = &Callees::find(sections, &sources, moves, &inlined)?;
+    let callees = &find_callees(sections, &sources, moves, &inlined)?;
     let location_tables = &location_tables(sections)?;
     let context = Context { sections, moves, callees, location_tables };
     sources.par_iter().map(|source| source.update(context)).collect()
-}
-
-/// The length field and the end of each table of location lists.
-fn location_tables(sections: &Sections) -> Result<Vec<(Field, usize)>> {
-    Ok(Contribution::all(&sections[Kind::LocLists])?.iter().map(|table| (table.length, table.end)).collect())
 }

@@ -3,15 +3,20 @@
 use std::path::Path;
 
 use hotfold_base::{Addr, Span};
+use rayon::prelude::*;
 
+use super::callees::{Callee, Callees};
+use super::context::{Context, location_tables};
 use super::copies::{Breaks, Copy};
 use super::files::Files;
+use super::grown::Grown;
+use super::home::Home;
+use super::line_table;
 use super::unit::Update;
-use super::{Context, Grown, Home, line_table, location_tables};
 use crate::dwarf::{self, Bytes, Dwarf, Header, LineTable, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
 use crate::moves::{Moves, Spans, merged};
-use crate::sections::{Changed, Sections};
+use crate::sections::{Changed, Kind, Sections};
 use crate::splice::{self, SplicedOffsets, Splices};
 use crate::split::SplitUnit;
 
@@ -57,7 +62,7 @@ impl<'a> Source<'a> {
         self.parsed.unit_ref(self.dwarf)
     }
 
-    /// The unit that holds its entries, and the sections of that.
+    /// The unit that holds the entries, which is the split unit if there is one, with its sections and identity.
     pub fn entries(&'a self, sections: &'a Sections<'a>) -> (Unit<'a>, &'a Sections<'a>, Home) {
         let home = Home { offset: self.parsed.header.offset().0, is_split: self.split.is_some() };
         match &self.split {
@@ -159,4 +164,33 @@ fn copies_of<'c, 'a>(copies: &[&'c Copy<'a>], old: &[Span]) -> Vec<&'c Copy<'a>>
     found.sort_by_key(|copy| copy.span);
     found.dedup_by_key(|copy| copy.span);
     found
+}
+
+/// The functions of `sources` that hold any of the `inlined` addresses.
+pub(super) fn find_callees<'a>(
+    sections: &'a Sections<'a>,
+    sources: &'a [Source<'a>],
+    moves: &Moves,
+    inlined: &[Addr],
+) -> Result<Callees<'a>> {
+    let holds_one = |spans: &[Span]| spans.iter().any(|span| !span.select(inlined, |&addr| addr).is_empty());
+    let found = sources.par_iter().filter(|source| holds_one(&source.code)).map(|source| {
+        let (skeleton, (unit, own_sections, home), mut callees) = (source.unit(), source.entries(sections), Vec::new());
+        let Some(lines) = LineTable::read(sections, skeleton, |addr| moves.is_code(addr))? else {
+            return Ok(callees);
+        };
+        let tree = Tree::read(unit)?;
+        for index in tree.functions() {
+            let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
+            code.retain(|span| moves.is_code(span.start));
+            if holds_one(&code) {
+                let own = Tree(tree.0[index..tree.descendants(index).end].to_vec());
+                let info = &own_sections[Kind::Info];
+                callees.push(Callee { unit, home, info, skeleton, tree: own, lines: lines.excerpt(&code), code });
+            }
+        }
+        Ok(callees)
+    });
+    let all: Vec<_> = found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    Ok(Callees::new(all))
 }

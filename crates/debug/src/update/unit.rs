@@ -7,11 +7,12 @@ use gimli::constants::*;
 use hotfold_base::{Addr, Span, Writer};
 use rustc_hash::FxHashSet;
 
+use super::context::Context;
 use super::encode::{NARROW_REFERENCES, NewEntry, Shapes};
 use super::files::Files;
+use super::home::Home;
 use super::lists::{self, Lists};
 use super::names::Instance;
-use super::{Context, Home};
 use crate::dwarf::{Attribute, Contribution, Field, Target, Tree, Unit, Value, attributes, code_ranges};
 use crate::error::Result;
 use crate::sections::Kind;

@@ -115,7 +115,7 @@ impl Attr {
 #[derive(Clone, Default)]
 pub(super) struct Attrs {
     list: Vec<Attr>,
-    /// Those of all events together.
+    /// The union of all events' flags.
     flags: u64,
     by_id: FxHashMap<u64, usize>,
 }

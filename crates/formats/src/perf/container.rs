@@ -27,7 +27,7 @@ pub(super) struct Summary {
     /// Paths, with the build ids of their files.
     pub build_ids: Vec<(String, Vec<u8>)>,
     pub cut_short: bool,
-    /// It holds the output of Intel PT, or of Arm's ETM or SPE.
+    /// Whether the file holds the output of Intel PT, or of Arm's ETM or SPE.
     pub has_trace: bool,
 }
 

@@ -2,11 +2,11 @@
 //!
 //! Each processor has a buffer, and the recorder empties them in turn, so a sample can precede the mapping that
 //! explains it. But nothing in a round is older than the newest event of the round before last. Decompression delays
-//! events against the marks between rounds, hence a further round of patience.
+//! events against the marks between rounds, so events are held for one more round.
 
 use std::collections::VecDeque;
 
-use super::Event;
+use super::event::Event;
 
 const ROUNDS_HELD: usize = 2;
 /// Rounds smaller than this, in bytes of records, are taken together: the decompressor holds back as much.

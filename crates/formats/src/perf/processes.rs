@@ -6,10 +6,10 @@ use std::rc::Rc;
 use hotfold_base::{Addr, Span};
 use rustc_hash::FxHashMap;
 
-use super::Mapping;
+use super::event::Mapping;
 use crate::recording::Location;
 
-/// A process is forgotten when this many more have ended, if it had no sample since: threads can outlive the first.
+/// A process is forgotten when this many more have ended, if it had no sample since: its threads can outlive the main thread.
 const ENDED_PROCESSES_KEPT: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -86,5 +86,38 @@ impl Processes {
             let find = |regions: &&[Region]| Some(regions[Span::find(regions, Addr(address), |region| region.span)?]);
             spaces.iter().find_map(find).map(|region| (region.file, Addr(address) + region.shift))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn region(start: u64, end: u64, file: usize) -> Region {
+        Region { span: Span::new(Addr(start), Addr(end)), file, shift: 0 }
+    }
+
+    fn file_at(processes: &mut Processes, pid: u32, address: u64) -> Option<usize> {
+        processes.sample(pid)(address).map(|location| location.0)
+    }
+
+    #[test]
+    fn a_mapping_splits_the_one_that_it_lands_in() {
+        let mut processes = Processes::default();
+        processes.map(1, region(10, 40, 0));
+        processes.map(1, region(20, 30, 1));
+        let files = [9, 19, 20, 29, 30, 40].map(|address| file_at(&mut processes, 1, address));
+        assert_eq!(files, [None, Some(0), Some(1), Some(1), Some(0), None]);
+    }
+
+    #[test]
+    fn a_child_inherits_the_mappings_at_its_fork_until_it_execs() {
+        let mut processes = Processes::default();
+        processes.map(1, region(10, 20, 0));
+        processes.fork(1, 2);
+        processes.map(1, region(10, 20, 1));
+        assert_eq!(file_at(&mut processes, 2, 15), Some(0));
+        processes.exec(2);
+        assert_eq!([1, 2].map(|pid| file_at(&mut processes, pid, 15)), [Some(1), None]);
     }
 }

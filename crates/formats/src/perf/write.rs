@@ -5,7 +5,8 @@ use std::io::{self, Seek, SeekFrom, Write};
 use hotfold_base::Writer as _;
 
 use super::abi::{self, MAX_BUILD_ID_SIZE, RECORD_HEADER_SIZE, flag, misc, record, sample};
-use super::{Attr, Mapping};
+use super::attr::Attr;
+use super::event::Mapping;
 use crate::Inode;
 
 const ATTR_ENTRY_SIZE: u64 = Attr::SIZE as u64 + 16;

@@ -7,8 +7,8 @@ mod decode;
 mod emit;
 mod erratum;
 mod flags;
-mod gist;
 mod lift;
+mod loose_hash;
 mod memo;
 mod reach;
 mod routine;
@@ -85,8 +85,8 @@ impl Isa for Aarch64 {
         decode::fingerprint(insn, bytes)
     }
 
-    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
-        gist::gist(insn, bytes)
+    fn loose_hash(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
+        loose_hash::loose_hash(insn, bytes)
     }
 
     fn register_of_dwarf(&self, number: u16) -> Option<Reg> {

@@ -4,8 +4,8 @@ mod decode;
 mod emit;
 mod flags;
 mod frequent;
-mod gist;
 mod lift;
+mod loose_hash;
 mod routine;
 mod synthetic;
 
@@ -72,8 +72,8 @@ impl Isa for X86 {
         decode::fingerprint(insn, bytes)
     }
 
-    fn gist(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
-        gist::gist(insn, bytes)
+    fn loose_hash(&self, insn: &Insn, bytes: &[u8]) -> Option<u64> {
+        loose_hash::loose_hash(insn, bytes)
     }
 
     fn import_slot(&self, insns: &[Insn], _bytes: &[u8]) -> Option<Addr> {

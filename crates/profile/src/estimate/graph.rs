@@ -25,7 +25,7 @@ const SIDE_ENTRY_LIKELIHOOD: f32 = 1e-4;
 /// The score of a conditional jump out of the function: nearly always to a part that the compiler split off as cold.
 const BRANCH_OUT_SCORE: f32 = -4.0;
 
-/// What it is worth that a call chain went through a block.
+/// How many samples it is worth that a call chain went through a block.
 const FRAME_SAMPLES: f32 = 0.5;
 
 /// The cost of the code that a branch decides about, for telling how many samples bear on it.
@@ -33,7 +33,7 @@ const DECIDED_COST: f32 = 8.0;
 /// The most that a fit can be said to know of one branch, and the least variance that its prior is taken to have.
 const MAX_CERTAINTY: f32 = 0.6;
 const MIN_VARIANCE: f32 = 0.05;
-/// The most that other branches can change one's log-odds.
+/// The most that evidence from similar branches can change a branch's log-odds.
 const MAX_REVISION: f32 = 3.0;
 
 pub(super) struct Graph {

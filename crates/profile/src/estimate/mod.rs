@@ -6,6 +6,8 @@
 //! 3. A function without samples is not cold if others call it. It gets their calls, and the flow of its prior.
 //!
 //! Flows are in samples per unit of cost until the end, where they become counts.
+//!
+//! Cost: two fits for each sampled function, in parallel. A wrong estimate costs speed, never correctness.
 
 mod graph;
 mod idioms;
@@ -27,7 +29,7 @@ pub use thinness::Thinness;
 /// The share of an unsampled callee's cost that counts against the block which calls it, and the most cost that does.
 const UNSAMPLED_CALLEE_SHARE: f32 = 0.3;
 const MAX_CALLEE_COST: f32 = 100.0;
-/// The most samples that a callee's own are worth as evidence about its callers.
+/// As evidence about its callers, a callee's samples are worth at most this many.
 const CALLEE_TRUST: f32 = 2.0;
 /// A block or function with less flow than this is left where it is.
 const MIN_FLOW: f64 = 3e-4;
@@ -58,7 +60,7 @@ pub(crate) fn estimate(program: &Program, sampled: Vec<Tallied>) -> Vec<Tallied>
     functions.into_par_iter().map(|Fitted { graph, flow }| graph.into_counts(&flow, count)).collect()
 }
 
-/// Had a block run often, a function that it calls would have samples.
+/// Lowers the estimate for blocks that call unsampled functions: had they run often, the callees would have samples.
 fn charge_for_unsampled_callees(program: &Program, graphs: &mut [Graph]) {
     let sampled: FxHashSet<_> = graphs.iter().map(|graph| graph.id).collect();
     let callees = graphs.iter().flat_map(|graph| &graph.calls).map(|call| call.callee);
@@ -124,7 +126,7 @@ fn add_unsampled_callees(program: &Program, functions: &mut Vec<Fitted>) {
         received.retain(|&callee, calls| *calls >= MIN_FLOW && known.insert(callee));
         functions.par_extend(received.into_par_iter().map(|(id, calls)| {
             let mut function = once(program, id);
-            // Its lack of samples is evidence too.
+            // The callee's lack of samples is evidence too.
             function.flow.scale(calls / (1.0 + calls * function.cost()));
             function
         }));

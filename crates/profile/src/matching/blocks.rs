@@ -2,7 +2,7 @@
 //!
 //! The pairing grows from seeds: the entries, and blocks with something that occurs once on each side. Each pair
 //! proposes its neighbours, and the most convincing proposal anywhere is always accepted next. So a doubtful pair
-//! waits until the sure ones have had their say, and the work stays near linear.
+//! is tried only after all surer pairs, and the work stays near linear.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,7 +18,7 @@ const UNIQUE_LOOK: f32 = 0.1;
 const SAME_CONDITION: f32 = 0.4;
 const NEIGHBOURS: f32 = 0.25;
 const TWO_STEPS_AWAY: f32 = 0.05;
-/// For the share of the two blocks' successors that are alike.
+/// The bonus if all successors of the two blocks are alike; less if only some are.
 const ALIKE_AHEAD: f32 = 0.25;
 const ACCEPTED: f32 = 0.85;
 /// Each neighbour is proposed with this many of the other side's, those nearest in order, so switches stay cheap.
@@ -60,7 +60,7 @@ struct Pairing<'a> {
     new: &'a Graph<'a>,
     is_taken: Vec<bool>,
     origins: Vec<Option<u32>>,
-    /// The bits of a positive score, which sort as it does; the old block; the new one.
+    /// The score, as the bits of a positive float, which sort in numeric order; then the old block and the new block.
     proposals: BinaryHeap<(u32, Reverse<(u32, u32)>)>,
 }
 

@@ -8,8 +8,8 @@ use hotfold_layout::{Estimate, LikelyEdge, SampledBlock, expected_flow, fit_samp
 use hotfold_records::Tally;
 
 use super::blocks::matching_edge;
+use super::branch_statistics::BranchStatistics;
 use super::graph::Graph;
-use super::lore::Lore;
 
 /// How many samples a paired block's count is worth.
 const COUNT_TRUST: f32 = 4.0;
@@ -17,7 +17,7 @@ const COUNT_TRUST: f32 = 4.0;
 const TOLERATED_SHARE: f32 = 0.02;
 /// How much a guess still counts beside the share of a paired edge.
 const GUESS_TRUST: f32 = 0.01;
-/// A block that is not known to have run is taken to, if an edge this likely leads to it, and at least this often.
+/// An unpaired block counts as having run only if an edge at least this likely, and this frequent, leads to it.
 const MIN_LIKELIHOOD: f64 = 0.02;
 const MIN_RUNS: f64 = 0.5;
 /// No block is taken to run more than this many times as often as the function's hottest one did, or for each call of a
@@ -25,13 +25,13 @@ const MIN_RUNS: f64 = 0.5;
 const MOST_GROWTH: f64 = 16.0;
 
 /// The old version of a function, with the old block for each new one.
-pub(super) struct Past<'a> {
+pub(super) struct OldVersion<'a> {
     pub graph: &'a Graph<'a>,
     pub tally: &'a Tally,
     pub origins: &'a [Option<u32>],
 }
 
-impl Past<'_> {
+impl OldVersion<'_> {
     fn runs(&self, block: u32) -> Option<u64> {
         Some(self.tally.blocks[self.origins[block as usize]? as usize])
     }
@@ -64,38 +64,38 @@ impl Past<'_> {
             }
             _ => {}
         }
-        // A block that had no choice says nothing about one that has.
+        // An old block with one way out says nothing about a new block that branches.
         let had_a_choice = old.successors.len() > 1 || old.branches_out;
         let share = |counterpart: usize| (self.tally.edges[old.first_edge + counterpart] as f32 / runs as f32).min(1.0);
         counterparts.into_iter().map(|counterpart| counterpart.filter(|_| had_a_choice).map(share)).collect()
     }
 }
 
-/// Counts on the blocks and edges of `new`, from those of its past.
-pub(super) fn carry_over(new: &Graph, past: &Past, lore: &Lore) -> Tally {
-    let (mut blocks, edges) = walk(new, lore, |block| past.shares(new, block));
-    let (arrivals, calls) = (past.arrivals(), past.tally.blocks[0].max(1) as f32);
+/// Counts on the blocks and edges of `new`, from the counts of its old version.
+pub(super) fn carry_over(new: &Graph, old_version: &OldVersion, statistics: &BranchStatistics) -> Tally {
+    let (mut blocks, edges) = walk(new, statistics, |block| old_version.shares(new, block));
+    let (arrivals, calls) = (old_version.arrivals(), old_version.tally.blocks[0].max(1) as f32);
     for (block, index) in blocks.iter_mut().zip(0..) {
-        let Some((origin, runs)) = past.origins[index as usize].zip(past.runs(index)) else { continue };
+        let Some((origin, runs)) = old_version.origins[index as usize].zip(old_version.runs(index)) else { continue };
         block.samples = (runs as f32).min(COUNT_TRUST);
         block.cost = if runs > 0 { block.samples / runs as f32 } else { (TOLERATED_SHARE * calls).max(1.0).recip() };
         if new.block(index).is_entry && (index > 0 || arrivals[0] > 0) {
             block.entry_likelihood = arrivals[origin as usize] as f32 / calls;
         }
     }
-    let hottest = past.tally.blocks.iter().copied().max().unwrap_or(0);
-    to_counts(new, &limited(new, fit_samples(&blocks, &edges), hottest), |block| past.runs(block))
+    let hottest = old_version.tally.blocks.iter().copied().max().unwrap_or(0);
+    to_counts(new, &limited(new, fit_samples(&blocks, &edges), hottest), |block| old_version.runs(block))
 }
 
-/// Counts for a function without a past, that is called this often.
-pub(super) fn guess(new: &Graph, calls: u64, lore: &Lore) -> Tally {
-    let (blocks, edges) = walk(new, lore, |block| vec![None; new.node(block).successors.len()]);
+/// Counts for a function that has no old version, and is called `calls` times.
+pub(super) fn guess(new: &Graph, calls: u64, statistics: &BranchStatistics) -> Tally {
+    let (blocks, edges) = walk(new, statistics, |block| vec![None; new.node(block).successors.len()]);
     let mut flow = expected_flow(&blocks, &edges);
     flow.scale(calls as f64);
     to_counts(new, &limited(new, flow, calls), |_| None)
 }
 
-/// Scales each part of a flow that has grown beyond belief, given this count of before, by one factor.
+/// Scales down each part of a flow that exceeds [`MOST_GROWTH`] times the count `before`.
 fn limited(new: &Graph, mut flow: Estimate, before: u64) -> Estimate {
     let most = MOST_GROWTH * before as f64;
     let factor = most / flow.blocks.iter().copied().fold(most, f64::max);
@@ -107,12 +107,16 @@ fn limited(new: &Graph, mut flow: Estimate, before: u64) -> Estimate {
 }
 
 /// The function as a random walk from its entry, with the known `shares` of each block's edges and guesses elsewhere.
-fn walk(new: &Graph, lore: &Lore, shares: impl Fn(u32) -> Vec<Option<f32>>) -> (Vec<SampledBlock>, Vec<LikelyEdge>) {
+fn walk(
+    new: &Graph,
+    statistics: &BranchStatistics,
+    shares: impl Fn(u32) -> Vec<Option<f32>>,
+) -> (Vec<SampledBlock>, Vec<LikelyEdge>) {
     let (mut blocks, mut edges) = (Vec::new(), Vec::new());
     for block in new.blocks() {
         let (node, shares) = (new.node(block), shares(block));
         let likelihoods = shares.iter().enumerate().map(|(position, share)| {
-            let guess = lore.likelihood(new, block, position);
+            let guess = statistics.likelihood(new, block, position);
             share.map_or(guess, |share| share + GUESS_TRUST * (guess - share))
         });
         let first = edges.len();
@@ -133,7 +137,7 @@ fn walk(new: &Graph, lore: &Lore, shares: impl Fn(u32) -> Vec<Option<f32>>) -> (
     (blocks, edges)
 }
 
-/// A walk leaks a little into every block. Only those count that are known to have run, or likely follow one that has.
+/// A random walk gives every block some flow. Counts go only to blocks known to have run, and to their likely successors.
 fn to_counts(new: &Graph, flow: &Estimate, known_runs: impl Fn(u32) -> Option<u64>) -> Tally {
     let mut tally = Tally::zero(new.shape);
     let mut pending: Vec<_> =
@@ -155,19 +159,19 @@ fn to_counts(new: &Graph, flow: &Estimate, known_runs: impl Fn(u32) -> Option<u6
 }
 
 /// Samples stay with their blocks. Those of a block that is gone go to whatever stands in its place.
-pub(super) fn carry_samples(new: &Graph, past: &Past) -> Tally {
-    let mut images = vec![None; past.graph.nodes.len()];
-    for (origin, block) in past.origins.iter().zip(new.blocks()) {
+pub(super) fn carry_samples(new: &Graph, old_version: &OldVersion) -> Tally {
+    let mut images = vec![None; old_version.graph.nodes.len()];
+    for (origin, block) in old_version.origins.iter().zip(new.blocks()) {
         origin.iter().for_each(|&origin| images[origin as usize] = Some(block));
     }
     let mut tally = Tally::zero(new.shape);
     let mut latest = 0;
-    for (block, &samples) in past.graph.blocks().zip(&past.tally.blocks) {
+    for (block, &samples) in old_version.graph.blocks().zip(&old_version.tally.blocks) {
         let stand_in = |before: u32| {
             let mut after = new.node(before).successors.iter().copied();
-            after.find(|&next| past.origins[next as usize].is_none()).unwrap_or(before)
+            after.find(|&next| old_version.origins[next as usize].is_none()).unwrap_or(before)
         };
-        let before = past.graph.node(block).predecessors.iter().find_map(|&before| images[before as usize]);
+        let before = old_version.graph.node(block).predecessors.iter().find_map(|&before| images[before as usize]);
         latest = images[block as usize].unwrap_or_else(|| stand_in(before.unwrap_or(latest)));
         tally.blocks[latest as usize] = tally.blocks[latest as usize].saturating_add(samples);
     }
@@ -185,6 +189,6 @@ mod tests {
         let edges =
             vec![Edge { from: 0, to: 1, kind: EdgeKind::FallThrough }, Edge { from: 1, to: 1, kind: EdgeKind::Taken }];
         let shape = Shape { blocks: vec![BlockShape::default(); 2], edges, ..Shape::default() };
-        assert_eq!(guess(&Graph::new(&shape, Some), 10, &Lore::default()).blocks, [10, 160]);
+        assert_eq!(guess(&Graph::new(&shape, Some), 10, &BranchStatistics::default()).blocks, [10, 160]);
     }
 }

@@ -3,6 +3,9 @@
 //! Names come first. The rest are found in rounds, from the surest to the most doubtful, by what they hold and by
 //! where they stand: who calls them, and what was linked next to them. Every pair that a round finds is evidence in
 //! the next, so in two stripped files the pairing spreads from a few distinctive functions to the plainest.
+//!
+//! Cost: there is a fixed number of rounds, and each compares a missing function with a few candidates only: the holders of
+//! its rare tokens, the callees at matched call sites, and the functions near its expected address.
 
 use std::collections::BTreeMap;
 
@@ -24,20 +27,21 @@ const ROUNDS: [(f32, f32); 7] =
 const SAME_CODE: f32 = 0.15;
 const SAME_CALL_SITES: f32 = 0.5;
 const SAME_NAME: f32 = 0.6;
-/// For each neighbour from which it lies as far as it did. That halves with every doubling of the difference.
+/// The bonus for each matched neighbour at its old distance. It halves with every doubling of the error in that distance.
 const SAME_PLACE: f32 = 0.2;
 const PLACE_TOLERANCE: f32 = 512.0;
 /// How many functions around the expected place are candidates.
 const NEARBY: usize = 3;
-/// A token that more functions have finds no candidates. Of those that the others find, this many are examined.
+/// A token that more functions than this hold is too common to suggest candidates.
 const MAX_HOLDERS: usize = 40;
+/// How many of the candidates that tokens suggest are examined.
 const MAX_FOUND: usize = 8;
 
 /// The address in the new build of functions and import stubs of the old.
 #[derive(Default)]
 pub(super) struct Counterparts {
     addresses: BTreeMap<Addr, Addr>,
-    /// Then everything is its own counterpart.
+    /// In the same build, every address is its own counterpart.
     is_same_build: bool,
 }
 
@@ -118,9 +122,9 @@ struct Search<'a> {
     missing: Vec<(Addr, Summary)>,
     /// For each function of the new build; none once it has a counterpart.
     free: Vec<Option<Summary>>,
-    /// The free functions that have each token of a missing one.
+    /// For each token of a missing function, the unpaired functions of the new build that hold it.
     holders: FxHashMap<Token, Vec<FunctionId>>,
-    /// For an old callee, what the new build calls at the counterparts of its call sites, and at how many.
+    /// For each old callee: the functions that the new build calls at the matching call sites, and at how many sites.
     votes: BTreeMap<Addr, BTreeMap<Addr, u32>>,
     has_voted: FxHashSet<Addr>,
 }
@@ -169,7 +173,7 @@ impl<'a> Search<'a> {
         self.vote(found);
     }
 
-    /// Lets each new pair tell what its calls have become. For a callee that never ran there is no other evidence.
+    /// Collects votes from the call sites of newly paired functions. A callee that never ran has no other evidence.
     fn vote(&mut self, found: &mut Counterparts) {
         let shapes = self.build.functions.values().map(|function| &function.shape);
         let voters: Vec<_> =

@@ -34,7 +34,7 @@ pub(super) fn set(tokens: impl IntoIterator<Item = Token>) -> Vec<Token> {
     tokens
 }
 
-/// The operations of a block and the question that it ends with, whichever way round that is asked.
+/// The operations of a block and the condition of its branch, alike for a branch and its inverse.
 pub(super) fn block_token(block: &BlockShape) -> Token {
     token([block.features.into(), u64::from(block.condition >> 1), block.test.into()])
 }
@@ -49,12 +49,12 @@ pub(super) struct Graph<'a> {
 
 #[derive(Clone, Default)]
 pub(super) struct Node {
-    /// Its anchors and its known callees, as a set.
+    /// The block's anchors and its known callees, as a set.
     pub marks: Vec<Token>,
     pub calls: u32,
-    /// It ends with a conditional jump out of the function.
+    /// Whether the block ends with a conditional jump out of the function.
     pub branches_out: bool,
-    /// The index of its first edge.
+    /// The index of the block's first edge.
     pub first_edge: usize,
     /// Where each of its edges leads. Lone jumps come and go with the compiler's layout, so these look through them.
     pub successors: Vec<u32>,
@@ -63,7 +63,7 @@ pub(super) struct Node {
 }
 
 impl<'a> Graph<'a> {
-    /// `in_new_build` gives a callee's address there.
+    /// `in_new_build` maps a callee's address to its address in the new build.
     pub fn new(shape: &'a Shape, in_new_build: impl Fn(Addr) -> Option<Addr>) -> Self {
         let mut nodes = vec![Node::default(); shape.blocks.len()];
         for site in &shape.calls {

@@ -2,18 +2,18 @@
 //!
 //! 1. [`functions`] finds each old function in the new build.
 //! 2. One whose flow graph is the same keeps its tallies. In any other, [`blocks`] pairs the blocks, and [`counts`]
-//!    fits a flow to the pairs, with the guesses of [`lore`] for the rest.
-//! 3. [`newcomers`] gives counts to the functions that are called now and were not before.
+//!    fits a flow to the pairs, with the guesses of [`branch_statistics`] for the rest.
+//! 3. [`new_callees`] gives counts to the functions that are called now and were not before.
 //!
 //! Nothing here can make an output wrong: any counts at all give a correct program. A wrong pair only costs speed.
 
 mod blocks;
+mod branch_statistics;
 mod counts;
 mod functions;
 mod graph;
-mod lore;
 mod names;
-mod newcomers;
+mod new_callees;
 mod staleness;
 mod summary;
 mod yaml;
@@ -24,20 +24,20 @@ use hotfold_program::{FunctionId, Program};
 use hotfold_records::{CallSite, Shape, Tally};
 use rayon::prelude::*;
 
-use self::counts::Past;
+use self::branch_statistics::BranchStatistics;
+use self::counts::OldVersion;
 use self::functions::Counterparts;
 use self::graph::{Graph, callee_token, set};
-use self::lore::Lore;
 pub use self::staleness::{Split, Staleness};
 use self::summary::Summary;
 use crate::{Build, FunctionProfile, Kind};
 
-/// Two functions that are this alike are versions of one, whatever their names.
-const KINDRED_LIKENESS: f32 = 0.3;
+/// Two functions that are this alike are versions of the same function, whatever their names.
+const RELATED_LIKENESS: f32 = 0.3;
 /// A build is of the same program if this share of its weight is in such functions,
-const KINDRED_WEIGHT: f64 = 0.2;
+const RELATED_WEIGHT: f64 = 0.2;
 /// or if most of its names are still there, and those are more than any two programs have in common.
-const KINDRED_NAMES: usize = 24;
+const RELATED_NAMES: usize = 24;
 
 /// What one unit of each kind of tally is, as a share of the whole profile.
 pub(crate) struct Scale(pub BTreeMap<Kind, f64>);
@@ -87,7 +87,8 @@ pub(crate) fn carry_over(build: &mut Build, is_same_build: bool, program: &Progr
         return None;
     }
 
-    let mut carrier = Carrier { counterparts: &counterparts, is_same_build, scale, lore: Lore::default() };
+    let mut carrier =
+        Carrier { counterparts: &counterparts, is_same_build, scale, statistics: BranchStatistics::default() };
     let has_changed =
         |version: &Version| version.new.as_ref().is_some_and(|new| !has_same_graph(&version.old.shape, new));
     if !is_same_build || versions.par_iter().any(has_changed) {
@@ -95,7 +96,7 @@ pub(crate) fn carry_over(build: &mut Build, is_same_build: bool, program: &Progr
     }
     let carried: Vec<_> = versions.into_par_iter().map(|version| carrier.carry(version)).collect();
     let (mut functions, mut staleness) = (Vec::new(), Staleness::default());
-    let lore = carrier.lore;
+    let statistics = carrier.statistics;
     for ((function, own), old) in carried.into_iter().zip(build.functions.values_mut()) {
         functions.extend(function.map(|(shape, changed)| FunctionProfile {
             shape,
@@ -104,31 +105,31 @@ pub(crate) fn carry_over(build: &mut Build, is_same_build: bool, program: &Progr
         staleness.add(own);
     }
     // Samples miss many callees anyway, and get theirs when they become counts.
-    let with_a_past = functions.len();
+    let matched = functions.len();
     for kind in [Kind::Counts, Kind::Branches, Kind::Prior].into_iter().filter(|_| !is_same_build) {
-        newcomers::add(program, kind, &lore, &mut functions);
+        new_callees::add(program, kind, &statistics, &mut functions);
     }
-    staleness.new_functions = (functions.len() - with_a_past) as u64;
+    staleness.new_functions = (functions.len() - matched) as u64;
     Some(Carried { functions, staleness })
 }
 
 fn is_related(versions: &[Version], counterparts: &Counterparts, scale: &Scale) -> bool {
-    let is_kindred = |Version { old, new }: &Version| {
+    let is_similar = |Version { old, new }: &Version| {
         new.as_ref().is_some_and(|new| {
             let (old, new) = (Summary::new(&old.shape), Summary::new(new));
             let callees = set(old.callees.iter().filter_map(|&callee| counterparts.of(callee)).map(callee_token));
             let new_callees = set(new.callees.iter().copied().map(callee_token));
-            old.hash == new.hash || old.likeness(&callees, &new, &new_callees) >= KINDRED_LIKENESS
+            old.hash == new.hash || old.likeness(&callees, &new, &new_callees) >= RELATED_LIKENESS
         })
     };
     let named: Vec<_> = versions.iter().filter(|version| !version.old.shape.name.is_empty()).collect();
     let kept = named.iter().filter(|Version { old, new }| new.as_ref().is_some_and(|new| new.name == old.shape.name));
-    if kept.count() >= KINDRED_NAMES.max(named.len() / 2) {
+    if kept.count() >= RELATED_NAMES.max(named.len() / 2) {
         return true;
     }
-    let weights: Vec<_> = versions.par_iter().map(|version| (scale.of(version.old), is_kindred(version))).collect();
+    let weights: Vec<_> = versions.par_iter().map(|version| (scale.of(version.old), is_similar(version))).collect();
     let total: f64 = weights.iter().map(|(weight, _)| weight).sum();
-    weights.iter().filter(|(_, is_kindred)| *is_kindred).map(|(weight, _)| weight).sum::<f64>() > KINDRED_WEIGHT * total
+    weights.iter().filter(|(_, is_similar)| *is_similar).map(|(weight, _)| weight).sum::<f64>() > RELATED_WEIGHT * total
 }
 
 fn shape_of(program: &Program, id: FunctionId) -> Shape {
@@ -169,7 +170,7 @@ struct Carrier<'a> {
     counterparts: &'a Counterparts,
     is_same_build: bool,
     scale: &'a Scale,
-    lore: Lore,
+    statistics: BranchStatistics,
 }
 
 impl Carrier<'_> {
@@ -178,11 +179,11 @@ impl Carrier<'_> {
     }
 
     fn learn(&mut self, build: &Build) {
-        let sightings = build.functions.par_iter().filter_map(|(_, old)| {
+        let observations = build.functions.par_iter().filter_map(|(_, old)| {
             let (_, tally) = old.tallies.iter().find(|(kind, _)| **kind != Kind::Samples)?;
-            Some(Lore::sightings(&self.old_graph(&old.shape), tally))
+            Some(BranchStatistics::observations(&self.old_graph(&old.shape), tally))
         });
-        sightings.collect::<Vec<_>>().into_iter().for_each(|sightings| self.lore.learn(sightings));
+        observations.collect::<Vec<_>>().into_iter().for_each(|observations| self.statistics.learn(observations));
     }
 
     /// The new shape, with its tallies unless they are the old ones.
@@ -234,10 +235,10 @@ impl Carrier<'_> {
         let origins = blocks::pair(&graph, &new);
         let sites = paired_calls(&old.shape, shape, &origins);
         let tallies = old.tallies.iter().map(|(&kind, before)| {
-            let past = Past { graph: &graph, tally: before, origins: &origins };
+            let old_version = OldVersion { graph: &graph, tally: before, origins: &origins };
             let tally = match kind {
-                Kind::Samples => counts::carry_samples(&new, &past),
-                Kind::Counts | Kind::Branches | Kind::Prior => counts::carry_over(&new, &past, &self.lore),
+                Kind::Samples => counts::carry_samples(&new, &old_version),
+                Kind::Counts | Kind::Branches | Kind::Prior => counts::carry_over(&new, &old_version, &self.statistics),
             };
             (kind, self.with_calls(kind, tally, shape, before, &sites))
         });

@@ -5,12 +5,12 @@ use hotfold_records::Stats;
 /// How many of the functions that were not found the statistics name.
 const LISTED_FUNCTIONS: usize = 10;
 
-/// By what became of it.
+/// An amount of the profile, divided by how well it fits the new build.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Split<T> {
-    /// Its code is as it was.
+    /// In unchanged code.
     pub exact: T,
-    /// It was found in changed code, whose counts are inferred.
+    /// In changed code, whose counts are inferred.
     pub inferred: T,
     pub lost: T,
 }
@@ -34,9 +34,9 @@ pub struct Staleness {
     /// Shares of the profile's weight.
     pub weight: Split<f64>,
     pub functions: Split<u64>,
-    /// Those that ran.
+    /// The call sites that ran.
     pub call_sites: Split<u64>,
-    /// The functions without a profile that were given counts, because code with one calls them.
+    /// The functions without a profile that were given counts, because profiled code calls them.
     pub new_functions: u64,
     /// The functions that were not found, each with its share of the weight.
     pub unmatched: Vec<(String, f64)>,

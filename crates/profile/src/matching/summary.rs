@@ -9,7 +9,7 @@ use super::names;
 /// How many blocks an anchor and a callee are worth.
 const ANCHOR_WEIGHT: f32 = 3.0;
 const CALLEE_WEIGHT: f32 = 2.0;
-/// Added to the weight of what two functions have between them: that two tiny ones are alike proves little.
+/// Added to the combined weight of two functions, since likeness between tiny functions proves little.
 const DOUBT: f32 = 1.5;
 
 pub(super) struct Summary {
@@ -18,7 +18,7 @@ pub(super) struct Summary {
     pub anchors: Vec<Token>,
     pub blocks: Vec<Token>,
     pub words: Vec<Token>,
-    /// At the addresses of its own build, each once.
+    /// Without duplicates, and as addresses of the function's own build.
     pub callees: Vec<Addr>,
 }
 

@@ -1,4 +1,17 @@
 //! Translation through the address map of an output.
+//!
+//! A sample needs only a look-up. A branch record is replayed on the original, because the two programs take different
+//! branches on the same path:
+//!
+//! ```text
+//! original                 copy                     recorded      translated
+//! a:  je c                 a': jne b'               a' runs on    a -> c is taken
+//! b:  ...                  c': ...                  to c'
+//! c:  ...                  b': ...
+//! ```
+//!
+//! Cost: a fragment's map is decoded when a record first falls in it. A replay crosses at most [`MAX_SKIPPED`] instructions
+//! that the copy left out.
 
 use std::cell::OnceCell;
 
@@ -168,7 +181,7 @@ impl Table<'_> {
                     caller = Some(at);
                     insn.target
                 }
-                // A promotion test has found that it leads there.
+                // A promotion test has shown that the pointer leads to `to`.
                 Flow::IndirectCall | Flow::IndirectJump => self.program.function_starting_at(to).map(|_| to)?,
                 Flow::Return => self.insn(caller.take()?)?.end(),
                 _ => return None,

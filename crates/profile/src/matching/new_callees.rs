@@ -1,4 +1,4 @@
-//! New code that hot code calls is not cold.
+//! Gives counts to the functions that hot code calls in the new build, and that the old profile lacks.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use hotfold_program::Program;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::branch_statistics::BranchStatistics;
 use super::graph::Graph;
-use super::lore::Lore;
 use super::{counts, shape_of};
 use crate::{FunctionProfile, Kind};
 
@@ -16,7 +16,7 @@ use crate::{FunctionProfile, Kind};
 const MAX_DEPTH: usize = 4;
 
 /// Appends the functions that have no counts of this kind, though `functions` call them.
-pub(super) fn add(program: &Program, kind: Kind, lore: &Lore, functions: &mut Vec<FunctionProfile>) {
+pub(super) fn add(program: &Program, kind: Kind, statistics: &BranchStatistics, functions: &mut Vec<FunctionProfile>) {
     let counted = functions.iter().filter(|function| function.tallies.contains_key(&kind));
     let mut known: FxHashSet<_> = counted.map(|function| function.shape.addr).collect();
     let mut callers = 0..functions.len();
@@ -33,7 +33,7 @@ pub(super) fn add(program: &Program, kind: Kind, lore: &Lore, functions: &mut Ve
         known.extend(received.keys());
         functions.par_extend(received.into_par_iter().filter_map(|(addr, calls)| {
             let shape = shape_of(program, program.function_starting_at(addr)?);
-            let mut tally = counts::guess(&Graph::new(&shape, Some), calls, lore);
+            let mut tally = counts::guess(&Graph::new(&shape, Some), calls, statistics);
             tally.derive_direct_calls(&shape);
             Some(FunctionProfile::new(shape, kind, tally))
         }));

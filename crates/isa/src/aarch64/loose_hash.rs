@@ -12,7 +12,7 @@ const RN: u32 = 0x1f << 5;
 const RA: u32 = 0x1f << 10;
 const RM: u32 = 0x1f << 16;
 
-pub(super) fn gist(insn: &Insn, bytes: &[u8]) -> Option<u64> {
+pub(super) fn loose_hash(insn: &Insn, bytes: &[u8]) -> Option<u64> {
     let word = Word::read(bytes);
     let on_the_stack = word.rn() == SP || word.rn() == FRAME_POINTER;
     let registers = match () {

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{decode, emit};
 use crate::{Flow, Insn, Reference};
 
-pub(super) fn gist(insn: &Insn, bytes: &[u8]) -> Option<u64> {
+pub(super) fn loose_hash(insn: &Insn, bytes: &[u8]) -> Option<u64> {
     match insn.flow {
         Flow::Branch => return emit::condition(bytes).map(|code| u64::from(code) + 2),
         Flow::Call | Flow::Return => return Some(decode::opcode(bytes).into()),

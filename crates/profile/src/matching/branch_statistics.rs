@@ -9,42 +9,42 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, Token, block_token, token};
 
-/// How many sightings the wider kind's guess is worth.
+/// How many observations the wider kind's guess is worth.
 const WIDER_TRUST: f32 = 0.7;
-/// A branch that ran this often counts as half a sighting.
-const HALF_SEEN: f32 = 2.0;
+/// A branch that ran this often counts as half an observation.
+const HALF_WEIGHT_RUNS: f32 = 2.0;
 
-pub(super) type Sighting = (Token, Seen);
+pub(super) type Observation = (Token, Observed);
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Seen {
-    sightings: f32,
-    /// The sum of the edge's shares in them.
+pub(super) struct Observed {
+    observations: f32,
+    /// The sum of the edge's share of its block's executions, over the observations.
     shares: f32,
 }
 
 #[derive(Default)]
-pub(super) struct Lore(FxHashMap<Token, Seen>);
+pub(super) struct BranchStatistics(FxHashMap<Token, Observed>);
 
-impl Lore {
-    pub fn sightings(graph: &Graph, tally: &Tally) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
+impl BranchStatistics {
+    pub fn observations(graph: &Graph, tally: &Tally) -> Vec<Observation> {
+        let mut observations = Vec::new();
         for (block, &runs) in graph.blocks().zip(&tally.blocks).filter(|(_, runs)| **runs > 0) {
             let node = graph.node(block);
             for position in (0..node.successors.len()).filter(|_| node.successors.len() > 1 || node.branches_out) {
                 let share = (tally.edges[node.first_edge + position] as f32 / runs as f32).min(1.0);
-                let weight = runs as f32 / (runs as f32 + HALF_SEEN);
-                let seen = Seen { sightings: weight, shares: weight * share };
-                sightings.extend(kinds(graph, block, position).map(|kind| (kind, seen)));
+                let weight = runs as f32 / (runs as f32 + HALF_WEIGHT_RUNS);
+                let seen = Observed { observations: weight, shares: weight * share };
+                observations.extend(kinds(graph, block, position).map(|kind| (kind, seen)));
             }
         }
-        sightings
+        observations
     }
 
-    pub fn learn(&mut self, sightings: Vec<Sighting>) {
-        for (kind, seen) in sightings {
+    pub fn learn(&mut self, observations: Vec<Observation>) {
+        for (kind, seen) in observations {
             let sum = self.0.entry(kind).or_default();
-            *sum = Seen { sightings: sum.sightings + seen.sightings, shares: sum.shares + seen.shares };
+            *sum = Observed { observations: sum.observations + seen.observations, shares: sum.shares + seen.shares };
         }
     }
 
@@ -52,7 +52,7 @@ impl Lore {
     pub fn likelihood(&self, graph: &Graph, block: u32, position: usize) -> f32 {
         let even = 1.0 / graph.node(block).successors.len().max(2) as f32;
         let seen = kinds(graph, block, position).into_iter().filter_map(|kind| self.0.get(&kind));
-        seen.fold(even, |wider, seen| (seen.shares + WIDER_TRUST * wider) / (seen.sightings + WIDER_TRUST))
+        seen.fold(even, |wider, seen| (seen.shares + WIDER_TRUST * wider) / (seen.observations + WIDER_TRUST))
     }
 }
 
