@@ -11,6 +11,7 @@ mod bad_inputs;
 mod compare;
 mod counts;
 mod debug;
+mod differential;
 mod exports;
 mod fixtures;
 mod interpreters;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         compare::tests,
         counts::tests,
         debug::tests,
+        differential::tests,
         exports::tests,
         fixtures::tests,
         interpreters::tests,
