@@ -3,7 +3,7 @@
 //! | In a piece | Stands for |
 //! |---|---|
 //! | `{d}`, `{s}` | A register with data, to write and to read |
-//! | `{t}`, `{u}` | The two registers that may hold addresses, and never flow into data. `{w}` is the lower half of `{t}` |
+//! | `{t}`, `{u}` | Temporaries, the only registers that hold addresses. `{w}` is the lower half of `{t}` |
 //! | `{i}`, `{b}`, `{m}` | A small number, the number of a bit, and the offset of a global cell |
 //! | `{c}` | A condition |
 //! | `{0}`, `{1}`, `{2}` | The piece's own arguments |

@@ -2,7 +2,8 @@
 //! calls, returns, tables and pointers. Each probe returns a hash of the registers and the global cells.
 //!
 //! A program terminates, because functions call only earlier ones and loops have a counter that nothing else writes.
-//! Its output is fixed, because no address, undefined flag or unwritten slot flows into data. Its unwind rows are exact.
+//! Its output is fixed, because no address, undefined flag or unwritten slot flows into data. Its unwind rows are
+//! exact.
 
 use super::dialect::Dialect;
 
@@ -53,7 +54,8 @@ struct Frame {
     slots: usize,
 }
 
-/// The function that is being written. In its text, `@` stands for its name, and `?` for a number in which twins differ.
+/// The function that is being written. In its text, `@` stands for its name, and `?` for a number in which twins
+/// may differ.
 #[derive(Default)]
 struct Function {
     text: String,
