@@ -23,7 +23,7 @@ def row(hotfold: Path, name: str, bundle: Path, rounds: int) -> list[str]:
     # It warns if the tuned files give another result.
     race = output(hotfold, "compare", bundle, "--interleave", "--json", "--rounds", rounds, "--", *application, "test")
     cpu = json.loads(race)["cpu"]
-    names = ", ".join(f"`{Path(file['path']).name.split('.')[0]}`" for file in files)
+    names = ", ".join(f"`{Path(file['path']).name.split('.')[0]}`" for file in files) or "none"
     share = sum(file["share"] for file in files)
     speed = [f"{cpu['speed_up']:.3f}", f"{cpu['low']:.3f} to {cpu['high']:.3f}"]
     return [name, names, f"{share:.0%}", *speed]

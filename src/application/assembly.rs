@@ -5,18 +5,15 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hotfold_bundle::{Bundle, Draft, Fingerprint, NewFile, Untuned};
 use hotfold_process::StopSignals;
 
 use super::choice::{Candidate, reason};
+use super::gain::Figures;
 use crate::survey::printable;
 use crate::{Convert, Format, Keep, Layout, Optimize, Profiles, Progress, Silent};
 
-/// A file that saves less than this share of its taken branches is not worth its added size.
-const SMALLEST_SAVING: f64 = 0.02;
-/// What a taken branch is worth, at the least. The C library saves a few of those, and adds a jump to every call.
-const INSTRUCTIONS_PER_BRANCH: f64 = 2.0;
 /// With fewer, a new layout and its figures would be guesses.
 const FEWEST_SAMPLES: f64 = 20.0;
 
@@ -90,11 +87,10 @@ impl<'a> Assembly<'a> {
         let (input, layout) = (candidate.input.clone(), Layout::Profiled(profiles.clone()));
         let optimize = Optimize { input, output: workplace.into(), layout, keep: self.keep.clone() };
         let progress = OneFile { progress: self.progress, warnings: Default::default() };
-        let stats = optimize.run(&progress)?.stats;
-        let sides = |key| ["before", "after"].map(|side| stats.get::<f64>(&format!("{key}.{side}")).unwrap_or(0.0));
-        let ([before, after], instructions) = (sides("taken_branches"), sides("instructions"));
-        let saved = before - after + (instructions[0] - instructions[1]) / INSTRUCTIONS_PER_BRANCH;
-        ensure!(after <= before && saved > before * SMALLEST_SAVING, "it would not gain");
+        let figures = Figures::of(&optimize.run(&progress)?.stats);
+        if let Some(reason) = figures.reason_to_leave_out() {
+            bail!(reason);
+        }
         ensure!(Fingerprint::of_file(workplace)? != candidate.original, "it is tuned for this already");
 
         let output = self.draft.profile_file(&candidate.original);
@@ -112,7 +108,7 @@ impl<'a> Assembly<'a> {
                 self.progress.warn(&format!("{name} has too few samples to gain much; sample a longer run"));
             }
         }
-        Ok([before, after])
+        Ok(figures.taken_branches)
     }
 
     pub fn finish(self) -> Result<Bundle> {

@@ -6,6 +6,7 @@
 
 mod assembly;
 mod choice;
+mod gain;
 mod install;
 mod optimize;
 mod run;

@@ -92,11 +92,10 @@ impl CompareBundle {
     pub fn run(&self, progress: &dyn Progress) -> Result<Comparison> {
         let (signals, scratch, bundle) = (StopSignals::catch(), mirror::scratch()?, Bundle::open(&self.bundle)?);
         let entries: Vec<_> = stand_ins::usable(&bundle, progress)?.into_iter().map(|usable| usable.0).collect();
-        ensure!(
-            !entries.is_empty(),
-            "{}: it has no file for this machine, so there is nothing to compare",
-            self.bundle.display()
-        );
+        if entries.is_empty() {
+            progress
+                .warn(&format!("{}: it has no file for this machine, so both sides are alike", self.bundle.display()));
+        }
         entries.iter().try_for_each(|entry| bundle.copy_original(entry, io::sink()))?;
         // The originals are put in place in the same way, so that what that way costs is not held against the bundle.
         let side = |name: &str, directory, file_of: fn(&Bundle, &Entry) -> PathBuf| {

@@ -142,7 +142,8 @@ fn completions_and_man_pages_load() {
     assert_eq!(hotfold!["man"].succeeds().stdout, read_text(scratch("man1/hotfold.1")));
     for command in commands() {
         let page = cmd!["groff", "-man", "-Tascii", "-P-cbou", "-ww", format!("man1/hotfold-{command}.1")].succeeds();
-        assert!(page.stdout.contains(&format!("hotfold {command}")) && page.stderr.is_empty(), "{page}");
+        let words = page.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.contains(&format!("hotfold {command}")) && page.stderr.is_empty(), "{page}");
     }
 }
 
