@@ -58,7 +58,7 @@ fn untuned(name: &Path, share: f64, reason: &str) -> Untuned {
 pub(super) fn choose(
     shares: &Shares,
     draft: &Draft,
-    locate: impl Fn(&BusyFile) -> Result<PathBuf, String>,
+    mut locate: impl FnMut(&BusyFile) -> Result<PathBuf, String>,
 ) -> (Vec<Candidate>, Vec<Untuned>) {
     let (mut candidates, mut rows, mut small) = (Vec::<Candidate>::new(), Vec::new(), Vec::new());
     for file in &shares.files {

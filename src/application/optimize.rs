@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -47,7 +48,9 @@ impl OptimizeApplication {
         let pids: BTreeSet<_> = shares.files.iter().flat_map(|file| file.pids.iter().copied()).collect();
         let running: Vec<_> =
             pids.into_iter().filter(|pid| Path::new(&format!("/proc/{pid}/root/")).exists()).collect();
-        let (candidates, untuned) = choice::choose(&shares, &draft, |file| self.locate(file, &running));
+        let mut held = Vec::new();
+        let (candidates, untuned) =
+            choice::choose(&shares, &draft, |file| self.locate(file, &running).map(|way| lasting(way, &mut held)));
         if let Some(missed) = untuned.iter().find(|row| row.reason.starts_with(NOT_FOUND)) {
             let way_out = "name a copy, or the root file system that it ran in, with --profiled-binary";
             let message = format!("{}: {}; {way_out}", missed.name.escape_debug(), missed.reason);
@@ -110,6 +113,14 @@ impl OptimizeApplication {
 }
 
 const NOT_FOUND: &str = "the file that ran was not found";
+
+/// A way through another process ends with that process. This one lasts as long as the file is `held`.
+fn lasting(way: PathBuf, held: &mut Vec<File>) -> PathBuf {
+    let Some(file) = way.starts_with("/proc").then(|| File::open(&way).ok()).flatten() else { return way };
+    let way = format!("/proc/self/fd/{}", file.as_raw_fd());
+    held.push(file);
+    way.into()
+}
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
     matches!([a, b].map(Path::metadata), [Ok(a), Ok(b)] if (a.dev(), a.ino()) == (b.dev(), b.ino()))

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::fingerprint::open_regular;
 use crate::install::{Goal, Installer, Site};
 use crate::tree::{self, Copier};
-use crate::{Bundle, Installed, image, sidecars, wheel};
+use crate::{Action, Bundle, Installed, image, sidecars, wheel};
 
 impl Bundle {
     /// Installs each tuned file at its own path, if the original is still there. With `backups`, that stays beside it.
@@ -93,6 +93,10 @@ impl Directory {
         })?;
         let sites: Vec<Site> = sites.into_iter().collect();
         let mut installed = Installer { bundle, scope: &self.0, goal }.run(&sites)?;
+        // In a target, only originals are sought. What has become of a file with a stale backup matters to `revert`.
+        installed
+            .files
+            .retain(|file| goal == Goal::Original || matches!(file.action, Action::Replaced | Action::Unneeded));
         if let Some(first) = unread.first().or(closed.first()) {
             let count = unread.len() + closed.len();
             installed.warnings.push(format!("{count} places could not be searched, such as {}", first.display()));

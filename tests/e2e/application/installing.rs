@@ -116,6 +116,7 @@ fn an_upgrade_is_never_overwritten() {
     assert_eq!(states(), ["changed", "applied", "applied", "applied"]);
     let late = upgrade(BUSY_FILES[1]);
     fs::remove_file(scratch(BUSY_FILES[2])).unwrap();
+    hotfold!["apply", "fast", "--to", "app"].succeeds();
     assert!(hotfold!["revert", "fast"].succeeds().complains_of("a/plugin.so has changed"));
     assert_eq!(states(), ["changed", "changed", "changed", "original"]);
     assert!([early, late] == [0, 1].map(|index| read(scratch(BUSY_FILES[index]))));
