@@ -295,3 +295,33 @@ fn sections<'a>(header: &abi::FileHeader64<Le>, bytes: &'a [u8]) -> Result<(Vec<
     }
     Ok((sections, names_index))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::{self, TEXT};
+
+    #[test]
+    fn a_program_is_read_by_its_addresses() {
+        let file = sample::program(&[("first", b"\x90\xc3"), ("second", b"\xc3")]);
+        let image = Image::parse(&file).unwrap();
+        assert_eq!(image.code(), [Span::sized(TEXT, 3)]);
+        assert_eq!(image.integer(TEXT, 2), Some(0xc390));
+        assert_eq!(image.read(Span::sized(TEXT, 4)), None);
+        let second = image.symbols().into_iter().find(|symbol| symbol.name == b"second").unwrap();
+        assert_eq!(second.span(), Span::sized(TEXT + 2, 1));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_anywhere_is_refused() {
+        let file = sample::program(&[("main", b"\xc3")]);
+        assert!((0..file.len()).all(|length| Image::parse(&file[..length]).is_err()));
+    }
+
+    #[test]
+    fn without_a_build_id_the_code_identifies_a_program() {
+        let identity = |name, code| Image::parse(&sample::program(&[(name, code)])).unwrap().identity().to_vec();
+        assert_eq!(identity("one", b"\xc3"), identity("other", b"\xc3"));
+        assert_ne!(identity("one", b"\xc3"), identity("one", b"\xcc"));
+    }
+}

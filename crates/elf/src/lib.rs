@@ -8,6 +8,8 @@ mod headers;
 mod image;
 mod limits;
 mod probes;
+#[doc(hidden)]
+pub mod sample;
 mod static_relocations;
 mod symbols;
 pub mod unwind;

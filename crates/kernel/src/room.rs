@@ -51,3 +51,17 @@ impl Room {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_takes_the_first_gap_that_holds_it_and_its_prefix() {
+        let mut room = Room(vec![Span::sized(Addr(0x1000), 0x30), Span::sized(Addr(0x2000), 0x100)]);
+        assert_eq!(room.take(16, 0x30, 16), Some(Span::sized(Addr(0x2010), 0x30)));
+        assert_eq!(room.take(1, 0x20, 16), Some(Span::sized(Addr(0x1010), 0x20)));
+        assert_eq!(room.size(), 0xc0);
+        assert_eq!(room.take(0, 0xc1, 1), None);
+    }
+}

@@ -105,3 +105,42 @@ fn straighten(insn: &mut Insn, region: Span) {
 fn keep_target(insn: &mut Insn, flow: Flow) {
     (insn.flow, insn.reference) = (if insn.len >= LONG_JUMP { flow } else { Flow::Invalid }, Reference::Address);
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Machine;
+
+    use super::*;
+
+    const SITE: Addr = Addr(0x1000);
+    const NOP: &[u8] = b"\x0f\x1f\x44\0\0";
+    const JUMP: &[u8] = b"\xe9\x10\0\0\0";
+
+    fn revised(bytes: &[u8], patch: Option<Patch>, region: Option<Span>) -> Insn {
+        let mut insns = [hotfold_isa::for_machine(Machine::X86_64).decode_one(bytes, SITE).unwrap()];
+        Sites { patches: Vec::from_iter(patch.map(|patch| (SITE, patch))), regions: Vec::from_iter(region) }
+            .revise(&mut insns);
+        insns[0]
+    }
+
+    #[test]
+    fn a_static_key_is_a_branch_in_either_state() {
+        let toggle = Some(Patch::Toggle(SITE + 0x15));
+        for key in [NOP, JUMP].map(|bytes| revised(bytes, toggle, None)) {
+            assert_eq!((key.flow, key.target, key.role), (Flow::Branch, SITE + 0x15, Role::Plain));
+        }
+        assert_eq!(revised(JUMP, Some(Patch::Toggle(SITE + 0x40)), None).flow, Flow::Invalid);
+    }
+
+    #[test]
+    fn a_jump_to_the_return_thunk_is_a_return_unless_it_is_short() {
+        assert_eq!(revised(JUMP, Some(Patch::Return), None).flow, Flow::Return);
+        assert_eq!(revised(b"\xeb\x10", Some(Patch::Return), None).flow, Flow::Invalid);
+    }
+
+    #[test]
+    fn nothing_in_an_alternative_ends_a_block() {
+        assert_eq!(revised(JUMP, None, None).flow, Flow::Jump);
+        assert_eq!(revised(JUMP, None, Some(Span::sized(SITE, 5))).flow, Flow::Next);
+    }
+}

@@ -174,3 +174,75 @@ fn spare_bytes(gap: Span) -> u32 {
     let end = gap.start.align_up(WORD);
     if end + WORD <= gap.end { (end - gap.start) as u32 } else { 0 }
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_elf::sample::{self, TEXT};
+
+    use super::*;
+    use crate::{Exit, FunctionId};
+
+    /// `jmp +1; ret; ret`, whose second instruction nothing reaches.
+    const SKIPS_ONE: &[u8] = b"\xeb\x01\xc3\xc3";
+
+    fn pins(functions: &[(&str, &[u8])], options: &Options) -> Vec<Option<Pin>> {
+        let file = sample::program(functions);
+        let image = Image::parse(&file).unwrap();
+        Program::analyze_with(&image, options).unwrap().functions.iter().map(|function| function.pin).collect()
+    }
+
+    #[test]
+    fn a_branch_ends_a_block_and_its_target_starts_one() {
+        // test edi, edi; je +2; inc eax; ret
+        let file = sample::program(&[("main", b"\x85\xff\x74\x02\xff\xc0\xc3")]);
+        let image = Image::parse(&file).unwrap();
+        let program = Program::analyze(&image).unwrap();
+        let blocks = program.body(FunctionId::new(0)).blocks;
+        let blocks = Vec::from_iter(blocks.iter().map(|block| (block.span.start - TEXT, block.exit)));
+        assert_eq!(blocks, [(0, Exit::Branch(TEXT + 6)), (4, Exit::Fall), (6, Exit::Return)]);
+    }
+
+    #[test]
+    fn a_block_that_nothing_reaches_may_be_data() {
+        let file = sample::program(&[("main", SKIPS_ONE)]);
+        let image = Image::parse(&file).unwrap();
+        let program = Program::analyze(&image).unwrap();
+        let blocks = program.body(FunctionId::new(0)).blocks;
+        assert_eq!(Vec::from_iter(blocks.iter().map(|block| block.is_certain)), [true, false, true]);
+    }
+
+    #[test]
+    fn code_that_is_read_as_data_is_pinned() {
+        // mov eax, [rip + 1]; ret
+        let functions = [("reader", &b"\x8b\x05\x01\0\0\0\xc3"[..]), ("read", SKIPS_ONE)];
+        assert_eq!(pins(&functions, &Options::default()), [None, Some(Pin::DataInCode)]);
+    }
+
+    #[test]
+    fn a_skipped_function_keeps_a_reason_that_it_has() {
+        // A jump to the second byte of `xor eax, eax`.
+        let functions = [("odd", &b"\xeb\x01\x31\xc0\xc3"[..]), ("skipped", SKIPS_ONE), ("free", SKIPS_ONE)];
+        let options = Options { skipped: vec![Span::sized(TEXT, 6)], ..Options::default() };
+        assert_eq!(pins(&functions, &options), [Some(Pin::OverlappingInstructions), Some(Pin::Skipped), None]);
+    }
+
+    #[test]
+    fn filler_has_a_block_only_if_the_function_moves_whole() {
+        // jmp +1; nop; ret
+        let file = sample::program(&[("main", b"\xeb\x01\x90\xc3")]);
+        let image = Image::parse(&file).unwrap();
+        let blocks = |moves_whole| {
+            let functions = image.symbols().into_iter().filter(|symbol| symbol.is_function()).collect();
+            let constraints = Constraints {
+                functions,
+                xrefs: Vec::new(),
+                revise: Box::new(|_| {}),
+                moves_whole,
+                constants_are_addresses: false,
+            };
+            let program = Program::constrained::<Error>(&image, constraints, &Options::default(), |_| Ok(vec![None]));
+            program.unwrap().body(FunctionId::new(0)).blocks.len()
+        };
+        assert_eq!([false, true].map(blocks), [2, 3]);
+    }
+}

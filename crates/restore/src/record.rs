@@ -183,3 +183,29 @@ fn outlines(image: &Image, symbols: &[Symbol], frames: &Frames) -> Vec<Outline> 
     outlines.dedup_by_key(|outline| (outline.span.start, outline.is_function));
     outlines
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_elf::sample::{self, TEXT};
+
+    use super::*;
+
+    #[test]
+    fn a_record_round_trips_and_outlines_the_functions() {
+        let file = sample::program(&[("first", b"\x90\xc3"), ("second", b"\xc3")]);
+        let image = Image::parse(&file).unwrap();
+        let record = Record::of(&image, &Frames::parse(&image).unwrap());
+        let spans = Vec::from_iter(record.outlines.iter().map(|outline| outline.span));
+        assert_eq!(spans, [Span::sized(TEXT, 2), Span::sized(TEXT + 2, 1)]);
+        let bytes = record.encode();
+        assert_eq!(Record::parse(&bytes), Ok(record));
+        assert!((0..bytes.len()).all(|length| Record::parse(&bytes[..length]).is_err()));
+    }
+
+    #[test]
+    fn the_checksum_covers_the_code_and_not_the_names() {
+        let checksum = |name, code| checksum(&Image::parse(&sample::program(&[(name, code)])).unwrap());
+        assert_eq!(checksum("one", b"\xc3"), checksum("other", b"\xc3"));
+        assert_ne!(checksum("one", b"\xc3"), checksum("one", b"\xcc"));
+    }
+}

@@ -166,3 +166,44 @@ impl Placement {
 fn out_of_reach(from: OutputAddr, to: OutputAddr) -> Error {
     Error::OutOfReach { from: from.0, to: to.0 }
 }
+
+#[cfg(test)]
+mod tests {
+    use hotfold_base::Machine;
+
+    use super::*;
+
+    const START: Addr = Addr(0x9000);
+
+    /// A long jump to `target`, which stands for the old code at `old`.
+    fn jump(old: u64, target: Target) -> Fragment {
+        let mut fragment = Fragment { align: 8, entries: vec![(Addr(old), Offset(0))], ..Fragment::default() };
+        let isa = hotfold_isa::for_machine(Machine::X86_64);
+        isa.jump(isa.conventions().jumps.len() - 1, target, &mut fragment.code);
+        fragment
+    }
+
+    fn link(fragments: &[Fragment]) -> Result<Vec<u8>, Error> {
+        Placement::new(hotfold_isa::for_machine(Machine::X86_64), fragments, START).link(fragments)
+    }
+
+    #[test]
+    fn a_jump_leads_to_the_copy_of_its_target_or_else_to_the_original() {
+        let bytes =
+            link(&[jump(0x1000, Target::Code(Addr(0x2000))), jump(0x2000, Target::Code(Addr(0x3000)))]).unwrap();
+        assert_eq!(bytes[..8], *b"\xe9\x03\0\0\0\xcc\xcc\xcc");
+        assert_eq!(bytes[9..], (0x3000 - 0x900d_i32).to_le_bytes());
+    }
+
+    #[test]
+    fn a_fixed_target_ignores_its_copy() {
+        let bytes = link(&[jump(0x1000, Target::Fixed(Addr(0x1000)))]).unwrap();
+        assert_eq!(bytes[1..], (0x1000 - 0x9005_i32).to_le_bytes());
+    }
+
+    #[test]
+    fn a_target_out_of_reach_is_an_error() {
+        let far = Addr(1 << 32);
+        assert!(matches!(link(&[jump(0x1000, Target::Code(far))]), Err(Error::OutOfReach { to, .. }) if to == far));
+    }
+}

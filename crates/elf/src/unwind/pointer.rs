@@ -83,3 +83,17 @@ pub(super) struct Pointer {
     pub target: Addr,
     pub encoding: Encoding,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_pointer_counts_from_its_own_place() {
+        let (mut table, origin) = (Vec::new(), Addr(0x2000));
+        Encoding::RELATIVE_32.append(&mut table, origin, Addr(0x1ff0)).unwrap();
+        assert_eq!(table, (-16i32).to_le_bytes());
+        assert_eq!(Encoding::RELATIVE_32.pointer(&mut Reader::new(&table), origin).unwrap().target, Addr(0x1ff0));
+        assert_eq!(Encoding::RELATIVE_32.append(&mut table, origin, Addr(1 << 32)), Err(OUT_OF_REACH));
+    }
+}

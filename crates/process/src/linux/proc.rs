@@ -131,4 +131,20 @@ mod tests {
         assert!(parse_code(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().code.path.as_os_str().is_empty());
         assert!(parse_code(b"1000-3000 rw-p 00002000 fe:01 99    /data").is_none());
     }
+
+    #[test]
+    fn a_family_holds_its_head_and_not_the_parent() {
+        let (own, parent) = (std::process::id() as pid_t, std::os::unix::process::parent_id() as pid_t);
+        assert_eq!(status("/proc/self").unwrap().parent, parent);
+        let mut family = Family::of(own);
+        assert!(family.has(own) && !family.has(parent));
+    }
+
+    #[test]
+    fn the_code_of_this_test_is_among_the_mappings() {
+        let here = parse_code as fn(&[u8]) -> Option<Mapped> as usize as u64;
+        let mapped = mapped_code(std::process::id() as pid_t);
+        let own = mapped.iter().find(|mapped| (mapped.start..mapped.start + mapped.code.length).contains(&here));
+        assert_eq!(own.unwrap().code.path, std::env::current_exe().unwrap());
+    }
 }
