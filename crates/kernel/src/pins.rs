@@ -1,4 +1,8 @@
 //! The functions that cannot be retired: those whose place matters, or into which not every way is known.
+//!
+//! A retired function is overwritten, so unlike in a program no unknown way in may be left. A function moves only if each
+//! jump into it can be led to the copy, each table entry in it names an instruction that is copied as it is, and its old
+//! bytes have room for the jumps that stay. The first reason that applies is the one reported.
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn};

@@ -1,6 +1,16 @@
 //! The edits that leave nothing of a moved function's original to run, but a jump wherever a pointer may lead.
 //!
 //! Pointers to functions never change: the kernel compares them, and modules are linked to them.
+//!
+//! ```text
+//! before                   after
+//! f:  endbr64              f:  endbr64        stays for indirect calls, unless it is sealed
+//!     call __fentry__          jmp  f.copy
+//!     ...                      int3 ...
+//! g:  call f               g:  call f.copy    g has not moved
+//! ```
+//!
+//! A function without room for its jumps has been [pinned](crate::pins), and so never comes here.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::Encoding;

@@ -3,6 +3,13 @@
 //! Their bytes mislead: a return is a jump to a thunk, and a branch may be a no-op. Each is revised to what it will be at
 //! run time, in a form that is copied at its own length and keeps its target, since the kernel checks the bytes that it
 //! is about to replace.
+//!
+//! | In the file | Listed as | Revised to |
+//! |---|---|---|
+//! | `jmp __x86_return_thunk` | A return site | A return |
+//! | `call __x86_indirect_thunk_rax` | A retpoline site | An indirect call |
+//! | `nop5` or `jmp target` | A static key | A branch to the key's target |
+//! | A jump, return or trap | Part of an alternative | An instruction that goes on |
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Reference, Role};

@@ -1,4 +1,18 @@
 //! The blocks of one function.
+//!
+//! A linked file does not say where blocks start, nor which bytes of a function are code. One linear sweep gives the
+//! instructions. A block starts at each target and arrival, and after each instruction that ends one.
+//!
+//! ```text
+//!       test edi, edi      block 0, Branch
+//!       je   1f
+//!       jmp  1f            block 1, Jump
+//!       nop                filler that nothing falls into: no block
+//! 1:    ret                block 2, Return
+//! ```
+//!
+//! Blocks ascend and do not overlap. Only a block that known flow reaches is *certain*; any other may be data. A body takes
+//! time in proportion to the function's size, and is made again whenever it is needed.
 
 use std::ops::Range;
 

@@ -1,4 +1,15 @@
 //! Functions that differ in nothing but their address, as the instances of a template often do.
+//!
+//! Bytes cannot be compared, since each relative field differs. So functions are compared with those fields taken out, and
+//! then by what the fields lead to:
+//!
+//! ```text
+//! f: call g; ret        f and f2 are identical if g and g2 are one function,
+//! f2: call g2; ret      or are identical themselves
+//! ```
+//!
+//! Callees are followed only to a fixed depth, so some identical functions are missed. A function that is pinned, has labels
+//! or has debug information is identical to none.
 
 use hotfold_base::Addr;
 use hotfold_isa::{Code, Flow, Role, Target};

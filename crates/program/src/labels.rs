@@ -2,6 +2,15 @@
 //!
 //! In a function that jumps through pointers, such a value is a label. Labels get compared, so one moves only if every
 //! place that holds it can be changed at once. In any other function it keys on the code's own addresses.
+//!
+//! ```text
+//! before                                 after
+//! table: .quad 1f     Pointer            Label { stored_at: table }: may lead to the copy
+//!        lea rax, [2f]                   Address: code holds it, so no word that holds 2f may change
+//!        jmp [table + rdi * 8]
+//! ```
+//!
+//! The fragments of a function are judged together. A verdict depends on no other verdict, so all are made in parallel.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::RelocationKind;

@@ -6,14 +6,16 @@ mod address_map;
 mod blocks;
 pub mod counts;
 mod own_table;
+mod runs;
 mod shape;
 mod stats;
 mod witness;
 
-pub use address_map::{AddressMap, Edit, EditKind, Fragment, Run, RunCursor, RunKind};
+pub use address_map::{AddressMap, Edit, EditKind};
 pub use blocks::{BlockCounts, CopiedBlock};
 use hotfold_base::{Malformed, Reader};
 pub use own_table::OwnTable;
+pub use runs::{Fragment, Run, RunCursor, RunKind};
 pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
 pub use stats::Stats;
 pub use witness::{CutPoint, Purpose, Witness, WitnessedFragment};

@@ -1,4 +1,13 @@
 //! Gives each fragment its address, and then fills in the fields that were waiting for one.
+//!
+//! ```text
+//! fragment:  call Code(g)       g has a copy:      call g.copy
+//!            lea  Fixed(g)      always:            lea  g
+//!            jmp  Local(8)      with its start:    jmp  start + 8
+//! ```
+//!
+//! Sizes are final before placement, so filling a field never moves code. A field that cannot reach its target takes a
+//! veneer, or else is an error. Fragments get disjoint slices of the new code and are linked in parallel; traps fill the gaps.
 
 use hotfold_base::{Addr, Offset, OutputAddr, Span};
 use hotfold_isa::{Code, Isa, Target};

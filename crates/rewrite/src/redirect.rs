@@ -1,6 +1,19 @@
 //! The edits that lead control from the old code of a function to its copies.
 //!
 //! These are the only changes to old bytes, and so the only places where a mistake can break a program.
+//!
+//! ```text
+//! before                      after
+//! f:  push rbx                f:  jmp f.copy         a redirect
+//!     mov  rbx, rdi               (the rest of the overwritten bytes)
+//!     ...                         ...
+//!     jmp  [table + rax * 8]      jmp [table + rax * 8]
+//! table: .quad 1f             table: .quad 1f.copy   an edited entry
+//! ```
+//!
+//! A redirect covers no address at which control may arrive, but for its first. It follows the markers of its block, and
+//! lies within that block and the dead filler after it. A block without such room keeps running, and the search moves on to
+//! its successors. Each block is visited once.
 
 use hotfold_base::{Addr, Span};
 use hotfold_program::{BlockId, Body, Exit, Program, Xref, XrefKind};

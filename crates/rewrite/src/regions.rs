@@ -1,4 +1,16 @@
 //! Turns blocks of a function into a region, with the facts about that function which passes need.
+//!
+//! Direct jumps and branches become edges, so that passes may put the blocks in any order:
+//!
+//! ```text
+//! before                     after, without a copy of the block at 2
+//! 0:  test edi, edi          block 0:  test edi, edi
+//!     je   2f                          branch: taken to the old code at 2, else to block 1
+//! 1:  ret                    block 1:  ret
+//! 2:  call abort
+//! ```
+//!
+//! An edge to a block that has no copy leads back to the old code, so any set of blocks makes a correct region.
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Cfa, Row, Rule};

@@ -1,4 +1,16 @@
 //! Islands of far jumps, by which new code gets to targets that are out of its [reach](crate::reach).
+//!
+//! ```text
+//! before                        after
+//! bl  g        (too far)        bl  veneer
+//!                               ...
+//!                       veneer: adrp x16, g
+//!                               add  x16, x16, :lo12:g
+//!                               br   x16
+//! ```
+//!
+//! The fragments are cut into stretches of half the reach, each followed by an island with one veneer for each target that
+//! either end of the stretch cannot reach. If the whole output is within reach, nothing is added.
 
 use std::collections::BTreeSet;
 

@@ -2,6 +2,13 @@
 //!
 //! The search is optimistic: a path on which a register holds something unknown is passed over, since such paths
 //! mostly run through calls that never return. It finds tables that *may* be used, never proves that none other is.
+//!
+//! ```text
+//! lea    rdx, [table]              the base
+//! movsxd rax, [rdx + rdi * 4]      the entry: four bytes, signed
+//! add    rax, rdx
+//! jmp    rax                       the search starts here, and yields a `Dispatch`
+//! ```
 
 use hotfold_base::Addr;
 use hotfold_isa::{Extend, FlagUse, Memory, Operation, Place, Reg};

@@ -1,4 +1,14 @@
 //! Puts the blocks of a region in a row, and decides which jumps that order needs.
+//!
+//! ```text
+//! original           in the order A, C, B
+//! A:  je   C         A:  jne  B      inverted, so that it falls into C
+//! B:  ...            C:  ret
+//! C:  ret            B:  ...
+//!                        jmp  C      B no longer falls into C
+//! ```
+//!
+//! Each block and each stub has an origin, from which the witness gets its cut points. No landing pad lies at offset zero.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

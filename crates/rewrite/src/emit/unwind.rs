@@ -1,4 +1,18 @@
 //! The unwind rows and the exception table of a fragment, built from the original's so as to be right at every instruction.
+//!
+//! Unwind instructions say how each row differs from the one before, so they cannot be reordered with their blocks. The
+//! original's are expanded to whole rows, each run of new code takes the row of its origin, and the differences are encoded
+//! afresh:
+//!
+//! ```text
+//! original                     copy
+//! A:  push rbx   cfa = sp+8    A:  push rbx   cfa = sp+8
+//! B:  call g     cfa = sp+16   C:  pop  rbx   cfa = sp+16
+//! C:  pop  rbx   cfa = sp+16       ret        cfa = sp+8
+//!     ret        cfa = sp+8    B:  call g     cfa = sp+16
+//! ```
+//!
+//! Inlined code has the row and the call site of its call. If the callee has a frame, that is added to the row.
 
 use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
 use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, NewCallSite, Row, RowWriter, Rows, Rule};

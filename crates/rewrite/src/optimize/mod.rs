@@ -1,4 +1,13 @@
 //! Copies of the blocks that ran, in the order in which they run.
+//!
+//! ```text
+//! before                  after
+//! f:  hot, cold, hot      f:       jmp f.copy; the cold block stays where it is
+//!                         f.copy:  hot, hot; a branch leads back to the cold block
+//! ```
+//!
+//! Identical functions are folded first, and their counts pooled. Each leader then becomes a region, passes through the
+//! passes of `hotfold_opt`, and is assembled on its own, in parallel. Only the order of the fragments is decided serially.
 
 mod cold_calls;
 pub(crate) mod figures;

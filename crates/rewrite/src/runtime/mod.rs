@@ -3,6 +3,7 @@
 mod recorder;
 mod script;
 mod startup;
+mod texts;
 
 use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
 use hotfold_elf::write::{Growth, ReadOnly};
@@ -14,7 +15,8 @@ use hotfold_records::counts::{self, Description, Geometry};
 use hotfold_records::{CutPoint, Purpose, Run, RunKind};
 
 use self::recorder::CallTable;
-use self::startup::{Startup, Texts};
+use self::startup::Startup;
+use self::texts::Texts;
 use crate::emit::routine_unwind;
 use crate::fragment::Fragment;
 

@@ -3,12 +3,13 @@
 //! It uses raw system calls, leaves no descriptor open and changes nothing else. If it cannot use the file, it says so
 //! and the program runs on with private counters. The numbers below are the same on every supported machine.
 
-use hotfold_base::{Addr, Span, hex};
+use hotfold_base::{Addr, Span};
 use hotfold_isa::routine::Condition::{Below, Equal, Less, NotBelow, NotEqual};
 use hotfold_isa::routine::{Label, Operand, Step, Syscall, Var, Width};
 use hotfold_records::counts::{COUNTER_SIZE, Geometry, HEADER_SIZE};
 
 use super::script::Script;
+use super::texts::{Text, Texts};
 
 const AT_FDCWD: i64 = -100;
 const AT_SECURE: i64 = 23;
@@ -54,49 +55,6 @@ const A: Var = Var::ARGS[0];
 const B: Var = Var::ARGS[1];
 const C: Var = Var::ARGS[2];
 const D: Var = Var::ARGS[3];
-
-/// In the order of [`Texts::new`].
-#[derive(Clone, Copy)]
-enum Text {
-    DefaultPath,
-    NameInDirectory,
-    Auxv,
-    Environ,
-    Complaint,
-    CannotOpen,
-    OtherBuild,
-    NoRoom,
-    CannotMap,
-}
-
-/// The strings that start-up needs, each ended by a zero.
-pub(super) struct Texts(Vec<Vec<u8>>);
-
-impl Texts {
-    pub fn new(counts_path: &[u8], build_id: &[u8]) -> Self {
-        let name = format!("/{}.counts", hex(&build_id[..build_id.len().min(64)]));
-        let texts: [&[u8]; 9] = [
-            counts_path,
-            name.as_bytes(),
-            b"/proc/self/auxv",
-            b"/proc/self/environ",
-            b"hotfold: this run is not counted: ",
-            b" cannot be opened or created; name another file in HOTFOLD_COUNTS\n",
-            b" is not the counts file of this build; remove it, or name another file in HOTFOLD_COUNTS\n",
-            b" has no room to grow; free some space, or name another file in HOTFOLD_COUNTS\n",
-            b" cannot be mapped; name a file on a local disk in HOTFOLD_COUNTS\n",
-        ];
-        Self(texts.iter().map(|text| [text, &[0][..]].concat()).collect())
-    }
-
-    fn offset(&self, text: Text) -> u64 {
-        self.0[..text as usize].iter().map(|text| text.len() as u64).sum()
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        self.0.concat()
-    }
-}
 
 pub(super) struct Startup<'a> {
     pub geometry: Geometry,
