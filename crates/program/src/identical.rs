@@ -12,7 +12,7 @@
 //! or has debug information is identical to none.
 
 use hotfold_base::Addr;
-use hotfold_isa::{Code, Flow, Role, Target};
+use hotfold_isa::{Code, Flow, Insn, Role, Target};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -74,9 +74,21 @@ impl<'a> Program<'a> {
         sets_by(members.iter().map(|(id, callees)| (callees.iter().map(model).collect::<Vec<_>>(), *id)))
     }
 
+    /// Whether `insns` end with a call that may come back. Two identical functions can have different neighbours.
+    fn may_run_on(&self, insns: &[Insn], depth: usize) -> bool {
+        let Some(call) = insns.iter().rfind(|insn| insn.role != Role::Nop).filter(|last| last.is_call()) else {
+            return false;
+        };
+        let runs_on = |id: FunctionId| depth == 0 || self.may_run_on(&self.decode(self.functions[id].span), depth - 1);
+        call.destination().is_none_or(|callee| {
+            !self.no_return.contains(&callee) || self.function_starting_at(callee).is_some_and(runs_on)
+        })
+    }
+
     fn likeness(&self, id: FunctionId) -> Option<(Likeness<'a>, Member)> {
         let (body, fde) = (self.body(id), self.fde(&self.functions[id])?);
-        let runs_off_its_end = body.blocks.last().is_none_or(|last| last.falls_to().is_some());
+        let runs_off_its_end =
+            body.blocks.last().is_none_or(|last| last.falls_to().is_some()) || self.may_run_on(&body.insns, DEEPEST);
         let has_patch_site = body.insns[..body.markers(crate::BlockId(0))].iter().any(|insn| insn.role == Role::Nop);
         let has_switch = body.block_ids().any(|id| body.blocks[id].exit == Exit::Indirect && !body.is_tail_call(id));
         let is_told_apart = body.insns.iter().any(|insn| self.is_told_apart(insn));

@@ -14,8 +14,11 @@ use crate::regions;
 
 /// `call_targets` are the functions that each indirect call or jump is likely to reach.
 pub(crate) fn of(program: &Program, folding: &Folding, mut call_targets: FxHashMap<Addr, Targets>) -> Facts {
-    // Every call from one site to a function that tells sites apart must stay one call.
-    call_targets.values_mut().for_each(|targets| targets.retain(|target| !program.may_read_return_address(target.0)));
+    // Every call from one site to a function that tells sites apart must stay one call. And a stale profile may name a
+    // function that no pointer leads to, and that takes flags.
+    let is_allowed =
+        |target| !program.may_read_return_address(target) && !program.liveness().takes_flags(program, target);
+    call_targets.values_mut().for_each(|targets| targets.retain(|target| is_allowed(target.0)));
     let targets = call_targets.values().flatten().map(|target| target.0);
     let stubs = program.imports.iter().filter(|import| is_plain_stub(program, import));
     Facts {

@@ -12,6 +12,8 @@
 //!
 //! An edge to a block that has no copy leads back to the old code, so any set of blocks makes a correct region.
 
+use std::cell::LazyCell;
+
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::{Cfa, Row, Rule};
 use hotfold_ir::{Block, BlockId, Condition, Destination, Edge, Instruction, Lookup, Origin, Region, SLOT, Terminator};
@@ -31,6 +33,8 @@ pub(crate) struct Parts {
 /// A plain copy of the chosen blocks in address order, without counts, and the parts of each block of `body`.
 pub(crate) fn of_blocks(program: &Program, body: &Body, is_copied: &[bool]) -> (Region, Vec<Option<Parts>>) {
     let (mut region, mut parts) = (empty(program, body), vec![None; body.blocks.len()]);
+    // Whether a jump through a pointer is bound for such a case is not proved, so nothing may change flags before one.
+    let has_case_with_flags = LazyCell::new(|| program.has_case_with_flags(body));
     region.blocks.reserve_exact(is_copied.iter().filter(|&&is_copied| is_copied).count());
     for id in body.block_ids().filter(|id| is_copied[id.index()]) {
         let (first, markers) = (BlockId::new(region.blocks.len()), &body.insns_of(id)[..body.markers(id)]);
@@ -42,6 +46,12 @@ pub(crate) fn of_blocks(program: &Program, body: &Body, is_copied: &[bool]) -> (
             region.add(Block { is_entry, end: Origin::at(last.end()), ..block });
         }
         let last = region.add(rest_of(program, body, id, markers.len()));
+        if region.blocks[last].terminator == Terminator::Leave
+            && body.blocks[id].exit == Exit::Indirect
+            && *has_case_with_flags
+        {
+            region.blocks[last].instructions.last_mut().into_iter().for_each(|jump| jump.is_fixed = true);
+        }
         parts[id.index()] = Some(Parts { first, last });
     }
     for edge in region.blocks.iter_mut().flat_map(|block| block.terminator.edges_mut()) {

@@ -42,6 +42,22 @@ impl<'a> Identical<'a> {
             || levels > 0 && self.frames.covering(one).zip(self.frames.covering(other)).is_some_and(are_identical)
     }
 
+    /// Whether direct jumps alone lead from `entry` to a return.
+    fn plainly_returns(&self, entry: Addr) -> bool {
+        const MOST_INSTRUCTIONS: usize = 256;
+        let (mut pending, mut seen) = (vec![entry], HashSet::new());
+        while let Some(addr) = pending.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
+            match self.files.old_insn(addr).filter(|insn| !insn.is_call() && seen.insert(addr)) {
+                Some(insn) if insn.flow == Flow::Return => return true,
+                Some(insn) => {
+                    pending.extend(insn.destination().into_iter().chain(insn.continues().then(|| insn.end())))
+                }
+                None => {}
+            }
+        }
+        false
+    }
+
     fn compare(&self, one: &Fde, other: &Fde, levels: usize) -> Option<()> {
         let unwinds_alike = self.frames.cies[one.cie].means_the_same_as(&self.frames.cies[other.cie])
             && one.instructions == other.instructions
@@ -50,9 +66,9 @@ impl<'a> Identical<'a> {
 
         let mut insns = Vec::new();
         self.files.isa.decode_each(self.files.input.read(one.span)?, one.span.start, &mut insns);
-        // What follows the two may differ. Nothing comes back from a call that ends a function.
+        // What follows the two may differ.
         let last = insns.iter().rfind(|insn| insn.role != Role::Nop)?;
-        (!matches!(last.flow, Flow::Next | Flow::Branch)).then_some(())?;
+        (!last.continues() || last.flow == Flow::Call && !self.plainly_returns(last.target)).then_some(())?;
         let mut scratch = Default::default();
         insns.iter().try_for_each(|insn| {
             let place = other.span.start + (insn.addr - one.span.start);

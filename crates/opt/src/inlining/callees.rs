@@ -103,7 +103,13 @@ impl Finder<'_> {
     fn inlinable(&mut self, block: &Block, depth: u32) -> Option<InlinableBlock> {
         let mut body = &block.instructions[..];
         let leaves_by = match &block.terminator {
-            Terminator::Leave => Some(*body.split_off_last()?.original().filter(|last| self.can_leave_by(last))?),
+            Terminator::Leave => Some(
+                *body
+                    .split_off_last()
+                    .filter(|last| !last.is_fixed)?
+                    .original()
+                    .filter(|last| self.can_leave_by(last))?,
+            ),
             Terminator::Switch(_) => return None,
             Terminator::Branch { condition: Condition::Of(branch), .. } if self.stack_use(branch) != StackUse::None => {
                 return None;

@@ -20,7 +20,7 @@ use crate::inlining::{Site, replace_calls};
 pub(super) fn run(region: &mut Region, context: &Context) {
     for id in region.block_ids() {
         let block = &region.blocks[id];
-        let last = block.instructions.last().filter(|_| block.terminator == Terminator::Leave);
+        let last = block.instructions.last().filter(|last| block.terminator == Terminator::Leave && !last.is_fixed);
         let jump = last.and_then(|last| last.original().copied()).filter(|jump| jump.insn.flow == Flow::IndirectJump);
         let (Some(jump), count) = (jump.filter(|jump| context.allows(jump.insn.addr)), block.count) else { continue };
         if let Some(first) = Site::of_tail_call(region, context).promote(&jump, count) {

@@ -13,7 +13,8 @@ pub(super) fn run(region: &mut Region, context: &Context) {
         let recording = |instruction: &Instruction| {
             let (transfer, addr) = (instruction.original()?, instruction.origin.addr);
             let flow = transfer.insn.flow;
-            (flow == Flow::IndirectCall || flow == Flow::IndirectJump && leaves).then_some(())?;
+            (flow == Flow::IndirectCall || flow == Flow::IndirectJump && leaves && !instruction.is_fixed)
+                .then_some(())?;
             let synthetic = Synthetic::RecordTarget { transfer: (*transfer).into(), site: (addr - base) as u32 };
             (context.allows(addr) && context.isa().can_build(&synthetic))
                 .then(|| Instruction::synthetic(synthetic, instruction.origin))

@@ -23,6 +23,8 @@ pub(super) struct Footprint {
     pub counter_stores: u32,
     /// Whether it has made any access of its own.
     pub has_added: bool,
+    /// Whether a store that could be either the original's or a spill is taken for a spill.
+    pub prefers_spills: bool,
 }
 
 /// The words that the new code keeps on the stack for itself.
@@ -84,7 +86,9 @@ impl Memory for NewMemory<'_, '_> {
             self.footprint.counter_stores += u32::from(matches!(access, Access::Store { .. }));
             return Some(Term::ARBITRARY);
         }
-        if !pushes && let Some(result) = self.as_the_original(terms, access) {
+        let is_a_spill = pushes
+            || matches!(access, Access::Store { address, .. } if self.footprint.prefers_spills && self.is_unused(terms, address));
+        if !is_a_spill && let Some(result) = self.as_the_original(terms, access) {
             return Some(result);
         }
         self.footprint.has_added |= !pushes;

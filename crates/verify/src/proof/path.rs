@@ -28,9 +28,20 @@ pub(super) struct Path {
 impl Prover<'_> {
     /// Proves that the code from `start` on does what the original does from `origin` on.
     pub(super) fn segment(&mut self, start: Addr, origin: Origin, has_advanced: bool) -> Result<(), Error> {
+        self.attempt(start, origin, has_advanced, false).or_else(|failure| {
+            // A spill may happen to be the very store that the original makes next. What the first attempt has left to
+            // prove can only make the proof harder.
+            self.attempt(start, origin, has_advanced, true).map_err(|_| failure)
+        })
+    }
+
+    fn attempt(&mut self, start: Addr, origin: Origin, has_advanced: bool, prefers_spills: bool) -> Result<(), Error> {
         let state = self.original.start(&mut self.terms, origin, start, has_advanced).or_break(start, Rule::Witness)?;
         self.steps_left = SPARE_STEPS + 2 * (self.next_cut_point(start + 1) - start);
-        self.follow(Path::new(state, start), start)
+        self.follow(
+            Path { footprint: Footprint { prefers_spills, ..Footprint::default() }, ..Path::new(state, start) },
+            start,
+        )
     }
 
     /// Runs the instruction at `addr`, and goes on.

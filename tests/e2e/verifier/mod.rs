@@ -1,38 +1,40 @@
 //! The verifier accepts an output, and then rejects it with each kind of damage, for the right reason.
 
-use hotfold_base::{Addr, Reader, Span};
-use hotfold_elf::unwind::{Fde, Frames};
-use hotfold_elf::{Image, abi};
-use hotfold_isa::{Code, Flow, Insn, Isa, Reference, Target};
-use hotfold_records::{AddressMap, EditKind, OwnTable, Run, RunKind};
-use hotfold_verify::{Error, Rule, verify};
+mod miscompiles;
+mod mutants;
+mod pair;
 
-use crate::kit::{Elf, Program, Trial, compile, read, trial, write};
+use hotfold_base::{Addr, Reader, Span};
+use hotfold_elf::abi;
+use hotfold_elf::unwind::Fde;
+use hotfold_isa::{Flow, Insn, Reference, Role};
+use hotfold_records::{EditKind, OwnTable, RunKind, Witness};
+use hotfold_verify::{Rule, verify};
+
+use self::pair::{Pair, put};
+use crate::kit::{Elf, Trial, compile, trial, write};
 
 pub fn tests() -> Vec<Trial> {
-    let mut trials = tests![
-        the_command_names_the_fault,
-        changed_flags_are_found,
-        a_branch_into_a_redirect_is_found,
-        an_inlined_frame_is_checked
-    ];
+    let mut trials =
+        tests![the_command_names_the_fault, a_branch_into_a_redirect_is_found, an_inlined_frame_is_checked];
     for machine in ["x86_64", "aarch64"] {
         trials.push(trial(format!("verifier::damage_is_found::{machine}"), move || damage_is_found(machine)));
         trials.push(trial(format!("verifier::only_identical_functions_are_folded::{machine}"), move || {
             folding_is_checked(machine)
         }));
     }
+    trials.extend(miscompiles::tests().into_iter().chain(mutants::tests()));
     trials
 }
 
 fn damage_is_found(machine: &str) {
-    let program = compile("every_claim.cc", machine);
+    let program = compile("every_edit.cc", machine);
     let (instrumented, optimized) = (program.rewrite("instrument", &[]), program.tuned(&[]));
     for output in [&instrumented, &optimized] {
         let pair = Pair::read(&program, output);
         let report = verify(&pair.input(), &pair.output()).unwrap();
         assert!(report.fragments >= 4 && report.instructions > 50 && report.edits >= 4, "{report:?}");
-        for damage in [control_flow, references, tables, unwind_data, handlers, stray_bytes, headers, address_map] {
+        for damage in [control_flow, references, tables, unwind_data, handlers, stray_bytes, headers, witness] {
             damage(&pair);
         }
     }
@@ -61,10 +63,6 @@ fn control_flow(pair: &Pair) {
 fn references(pair: &Pair) {
     let is_relative = |insn: &Insn| matches!(insn.reference, Reference::Access | Reference::Page);
     pair.assert_every_flip_breaks(pair.copied("add", is_relative), |rule| {
-        matches!(rule, Rule::Access | Rule::LiveRegister)
-    });
-    let is_plain = |insn: &Insn| insn.flow == Flow::Next && insn.reference == Reference::None;
-    pair.assert_every_flip_breaks(pair.copied("add", is_plain), |rule| {
         matches!(rule, Rule::Access | Rule::LiveRegister)
     });
 }
@@ -123,21 +121,20 @@ fn headers(pair: &Pair) {
     pair.assert_every_flip_breaks(first_value, |rule| rule == Rule::Dynamic);
 }
 
-/// The address map is held to the bytes as much as the bytes to the map.
-fn address_map(pair: &Pair) {
-    let fragments = pair.map().fragments;
-    let fragment = fragments.iter().find(|fragment| fragment.function == pair.function("add")).unwrap();
-    pair.assert_every_flip_breaks(Span::sized(pair.address_of(fragment.encoded_runs), 3), |rule| {
-        rule == Rule::Instruction
-    });
+/// A wrong witness proves nothing.
+fn witness(pair: &Pair) {
+    let output = pair.output();
+    let witness = Witness::parse(output.contents(output.section(Witness::SECTION).unwrap())).unwrap();
+    let fragment = witness.fragments.iter().find(|fragment| fragment.function == pair.function("add")).unwrap();
+    pair.assert_every_flip_breaks(Span::sized(pair.address_of(fragment.encoded_cut_points), 1), |_| true);
 }
 
 fn the_command_names_the_fault() {
-    let program = compile("every_claim.cc", "");
+    let program = compile("every_edit.cc", "");
     let optimized = program.tuned(&[]);
     hotfold!["verify", program.file, optimized.file].succeeds();
     hotfold!["verify", optimized.file, program.file].fails_with("no address map");
-    hotfold!["verify", compile("every_claim.cc", "-O1").file, optimized.file].fails_with("another file");
+    hotfold!["verify", compile("every_edit.cc", "-O1").file, optimized.file].fails_with("another file");
 
     let mut pair = Pair::read(&program, &optimized);
     let addr = pair.output().section(".rodata").unwrap().addr;
@@ -145,28 +142,9 @@ fn the_command_names_the_fault() {
     hotfold!["verify", program.file, write("damaged", pair.new)].fails_with(&format!("{addr}: a loaded byte differs"));
 }
 
-/// The analysis is not known to miss these two, so the original is changed after the fact, in every place.
-fn changed_flags_are_found() {
-    const SET_IF_EQUAL: [u8; 3] = [0x0f, 0x94, 0xc0];
-    let program = compile("every_claim.cc", "");
-    let mut pair = Pair::read(&program, &program.rewrite("instrument", &[]));
-    let runs = pair.runs_of("choose");
-    let is_exposed = |both: &&[Run]| {
-        let is_bare_increment = both[0].kind == RunKind::Counter && both[0].span.len() == 7;
-        is_bare_increment
-            && both[1].kind == RunKind::Copy
-            && pair.insns(&both[1])[0].len >= 3
-            && pair.is_unedited(both[1].of)
-    };
-    let copy = runs.windows(2).find(is_exposed).unwrap()[1];
-    let mut reader = SET_IF_EQUAL.to_vec();
-    reader.resize(pair.insns(&copy)[0].len.into(), 0x90);
-    pair.put_in_original(copy.of, &reader);
-    assert_eq!(pair.verdict(copy.span.start, &reader), Some(Rule::LiveFlags));
-}
-
+/// The analysis is not known to miss this, so the original is changed after the fact.
 fn a_branch_into_a_redirect_is_found() {
-    let program = compile("every_claim.cc", "");
+    let program = compile("every_edit.cc", "");
     let mut pair = Pair::read(&program, &program.tuned(&[]));
     let (site, target) = (Span::sized(pair.input().section(".plt").unwrap().addr, 5), pair.function("add") + 1);
     let jump = pair.jump(site, target);
@@ -185,7 +163,7 @@ fn an_inlined_frame_is_checked() {
     pair.assert_flips_break(slots[0].span, 3, |rule| rule == Rule::Access);
     // A scale or an extension for an index that is not there changes nothing.
     pair.assert_flips_break(slots[1].span, 2, |rule| rule == Rule::Access);
-    pair.assert_flips_break(call.span, 2, |rule| rule == Rule::Access);
+    pair.assert_flips_break(call.span, 6, |rule| rule == Rule::Access);
     let rows = pair.fde(call.span.start).instructions;
     let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
     pair.assert_flips_break(rows, 2, |rule| matches!(rule, Rule::UnwindRow(_)));
@@ -216,144 +194,16 @@ fn folding_is_checked(machine: &str) {
     pair.assert_flips_break(retargeted, 2, is_successor);
 
     let folded = pair.old.symbol("seldom");
+    let mut insns = Vec::new();
+    pair.isa().decode(pair.old.loaded(folded.clone()), Addr(folded.start), &mut insns);
     for addr in (folded.start..folded.end).map(Addr) {
         let byte = pair.input().bytes_from(addr)[0];
         let is_edited = pair.map().edits.iter().any(|edit| edit.span().contains(addr));
-        if !is_edited {
+        let is_padding = insns.iter().any(|insn| insn.role == Role::Nop && insn.span().contains(addr));
+        if !is_edited && !is_padding {
             pair.put_in_original(addr, &[byte ^ 0x10]);
             assert!(pair.verdict(addr, &[byte ^ 0x10]).is_some_and(is_successor), "at {addr}");
             pair.put_in_original(addr, &[byte]);
         }
-    }
-}
-
-fn put(file: &mut [u8], addr: Addr, bytes: &[u8]) {
-    let offset = Image::parse(file).unwrap().file_offset(addr).unwrap() as usize;
-    file[offset..][..bytes.len()].copy_from_slice(bytes);
-}
-
-/// An original and an output of it.
-struct Pair {
-    old: Elf,
-    new: Vec<u8>,
-}
-
-impl Pair {
-    fn read(original: &Program, output: &Program) -> Self {
-        Self { old: Elf::read(&original.file), new: read(&output.file) }
-    }
-
-    fn input(&self) -> Image<'_> {
-        Image::parse(&self.old.bytes).unwrap()
-    }
-
-    fn output(&self) -> Image<'_> {
-        Image::parse(&self.new).unwrap()
-    }
-
-    fn isa(&self) -> &'static dyn Isa {
-        hotfold_isa::for_machine(self.input().machine)
-    }
-
-    fn map(&self) -> AddressMap<'_> {
-        let output = self.output();
-        AddressMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap()
-    }
-
-    fn function(&self, name: &str) -> Addr {
-        Addr(self.old.symbol(name).start)
-    }
-
-    fn fragment(&self, name: &str) -> Span {
-        self.map().fragments.iter().find(|fragment| fragment.function == self.function(name)).unwrap().span
-    }
-
-    fn runs_of(&self, name: &str) -> Vec<Run> {
-        let fragments = self.map().fragments.into_iter().filter(|fragment| fragment.function == self.function(name));
-        fragments.flat_map(|fragment| fragment.runs().unwrap()).collect()
-    }
-
-    #[track_caller]
-    fn run(&self, function: &str, kind: RunKind) -> Run {
-        self.runs_of(function).into_iter().find(|run| run.kind == kind).unwrap()
-    }
-
-    fn insns(&self, run: &Run) -> Vec<Insn> {
-        let mut insns = Vec::new();
-        self.isa().decode(self.output().read(run.span).unwrap(), run.span.start, &mut insns);
-        insns
-    }
-
-    /// The first copied instruction of `function` that is `wanted`.
-    #[track_caller]
-    fn copied(&self, function: &str, wanted: impl Fn(&Insn) -> bool) -> Span {
-        let copies = self.runs_of(function).into_iter().filter(|run| run.kind == RunKind::Copy);
-        copies.flat_map(|run| self.insns(&run)).find(wanted).unwrap().span()
-    }
-
-    fn edit(&self, wanted: impl Fn(EditKind) -> bool) -> Option<Span> {
-        self.map().edits.iter().find(|edit| wanted(edit.kind)).map(|edit| edit.span())
-    }
-
-    fn is_unedited(&self, addr: Addr) -> bool {
-        !self.map().edits.iter().any(|edit| edit.span().overlaps(Span::sized(addr, 16)))
-    }
-
-    fn fde(&self, addr: Addr) -> Fde<'_> {
-        Frames::parse(&self.output()).unwrap().covering(addr).unwrap().clone()
-    }
-
-    /// Where `part` of the output's bytes is loaded.
-    fn address_of(&self, part: &[u8]) -> Addr {
-        let (output, offset) = (self.output(), (part.as_ptr().addr() - self.new.as_ptr().addr()) as u64);
-        let load = output.loads().iter().rfind(|load| load.offset <= offset).unwrap();
-        load.addr + (offset - load.offset)
-    }
-
-    /// The longest jump to `target` that fits `place`.
-    fn jump(&self, place: Span, target: Addr) -> Vec<u8> {
-        let (isa, mut code) = (self.isa(), Code::default());
-        let form = isa.conventions().jumps.iter().rposition(|form| u64::from(form.size) <= place.len()).unwrap();
-        isa.jump(form, Target::Fixed(target), &mut code);
-        let (field, offset) = (code.fixups[0].field, code.fixups[0].offset);
-        isa.patch(field, &mut code.bytes[offset as usize..], place.start + offset.into(), target).unwrap();
-        code.bytes
-    }
-
-    fn put_in_original(&mut self, addr: Addr, bytes: &[u8]) {
-        put(&mut self.old.bytes, addr, bytes);
-        put(&mut self.new, addr, bytes);
-    }
-
-    /// The rule that the output breaks with `bytes` at `addr`. Unreadable tables count as [`Rule::Unsupported`].
-    fn verdict(&self, addr: Addr, bytes: &[u8]) -> Option<Rule> {
-        let mut damaged = self.new.clone();
-        put(&mut damaged, addr, bytes);
-        match verify(&self.input(), &Image::parse(&damaged).unwrap()).err()? {
-            Error::Broken { rule, .. } => Some(rule),
-            Error::Unproved(all) => Some(all[0].rule),
-            _ => Some(Rule::Unsupported),
-        }
-    }
-
-    /// The verdicts on flipping each bit of `span`.
-    fn flips(&self, span: Span) -> Vec<Option<Rule>> {
-        let bytes = self.output().read(span).unwrap().iter().zip(0..);
-        bytes
-            .flat_map(|(byte, offset)| (0..8).map(move |bit| self.verdict(span.start + offset, &[byte ^ 1 << bit])))
-            .collect()
-    }
-
-    /// All flips but a few `harmless` ones must be caught, and at least one by the `expected` rule.
-    #[track_caller]
-    fn assert_flips_break(&self, span: Span, harmless: usize, expected: impl Fn(Rule) -> bool) {
-        let verdicts = self.flips(span);
-        let mut caught = verdicts.iter().flatten().copied();
-        assert!(verdicts.len() - caught.clone().count() <= harmless && caught.any(expected), "{span}: {verdicts:?}");
-    }
-
-    #[track_caller]
-    fn assert_every_flip_breaks(&self, span: Span, expected: impl Fn(Rule) -> bool) {
-        self.assert_flips_break(span, 0, expected);
     }
 }

@@ -1,4 +1,4 @@
-// Small, and gives an output every kind of run and edit.
+// Small, and gives an output every kind of added code and of edit.
 #include <cstdio>
 
 #define WHOLE extern "C" __attribute__((noipa))
