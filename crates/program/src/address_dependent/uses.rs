@@ -106,6 +106,7 @@ impl Tracer<'_> {
                 && [Some(conventions.stack_pointer), Some(conventions.frame_pointer)].contains(&place.base)
         };
         let slot = effects.accesses().map(|access| access.0).find(in_frame).filter(|_| insn.flow == Flow::Next);
+        uses.is_bound |= !(holders.locations.flags & insn.flags.reads).is_empty();
         let mut held: SmallVec<[bool; 32]> = SmallVec::new();
         for &op in &effects.ops {
             let is = |value: Value| held[usize::from(value.0)];
@@ -120,10 +121,6 @@ impl Tracer<'_> {
                     is_source && Addr(number) == self.address
                 }
                 Op::Read(Location::Reg(reg)) => holders.locations.registers.contains(reg),
-                Op::Read(Location::Flag(flag)) => {
-                    uses.is_bound |= holders.locations.flags.contains(flag);
-                    false
-                }
                 Op::Binary(Binary::Subtract, left, right) if is_variable(left) && is_variable(right) => {
                     // A comparison subtracts too, and keeps only the flags.
                     uses.is_bound |= (is(left) || is(right)) && !effects.writes().registers.is_empty();
@@ -133,8 +130,9 @@ impl Tracer<'_> {
                     is(left) || is(right)
                 }
                 Op::Extend(extend, value) => extend.size >= 4 && is(value),
+                // Small numbers stand in for pointers to functions, and a range check against those is no bound.
                 Op::Flag { flag: Flag::Carry | Flag::Sign, of: Arithmetic::Subtract, left, right, .. } => {
-                    is(left) || is(right)
+                    (is(left) || is(right)) && is_variable(left) && is_variable(right)
                 }
                 Op::Load { address, .. } => {
                     uses.is_data |= is(address);
@@ -156,9 +154,9 @@ impl Tracer<'_> {
                 Op::Write(Location::Flag(flag), value) => (hotfold_isa::Flags::of(&[flag]).into(), value),
                 _ => continue,
             };
-            // On AArch64 the address is the sum of a page and an offset, which only the decoder has put together.
-            let is_formed = is_source && insn.target == self.address && !written.registers.is_empty();
-            let holds = held[usize::from(value.0)] || is_formed && insn.reference == hotfold_isa::Reference::Address;
+            // On AArch64 the source may add an offset to a page, which only a decoder of the whole function puts together.
+            let is_formed = is_source && conventions.instruction_align > 1 && !written.registers.is_empty();
+            let holds = held[usize::from(value.0)] || is_formed;
             holders.locations = if holds { holders.locations | written } else { holders.locations - written };
         }
         effects.control != Control::Trap
