@@ -69,7 +69,7 @@ pub(super) fn of(program: &Program, address: Addr, source: Addr) -> Uses {
                 let is_passed = holders.locations.registers.overlaps(conventions.first_arguments);
                 tracer.uses.is_data |= is_passed && TAKE_BYTES.contains(&import.name);
             }
-            Some((target, None)) if insn.is_call() => {
+            Some((target, None)) if insn.is_call() || program.function_starting_at(target).is_some() => {
                 let passed = holders.locations.registers.within(conventions.scratch);
                 paths.extend(
                     (!passed.is_empty()).then(|| (target, Holders { locations: passed.into(), ..Holders::default() })),
@@ -81,7 +81,9 @@ pub(super) fn of(program: &Program, address: Addr, source: Addr) -> Uses {
         if insn.is_call() {
             holders.locations = holders.locations.registers.without(conventions.scratch).into();
         }
-        paths.extend(insn.continues().then_some((insn.end(), holders)));
+        let comes_back =
+            !program.no_return.contains(&insn.target) && program.function_starting_at(insn.end()).is_none();
+        paths.extend((insn.continues() && (comes_back || !insn.is_call())).then_some((insn.end(), holders)));
     }
     tracer.uses
 }
