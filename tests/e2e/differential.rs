@@ -11,7 +11,7 @@ use hotfold_base::Random;
 use crate::kit::{Program, Trial, Variant, test_file, trial, write};
 use dialect::{AARCH64, Dialect, X86_64};
 
-const USUAL_SEEDS: Range<u64> = 5..9;
+const USUAL_SEEDS: Range<u64> = 0..16;
 
 pub fn tests() -> Vec<Trial> {
     let machines = [("x86_64", &X86_64), ("aarch64", &AARCH64)];

@@ -52,7 +52,7 @@ pub enum Synthetic {
     /// A call to where this indirect jump would go.
     CallInstead(Box<Encoded>),
     /// Compares the target of an indirect call or jump, for [`Isa::branch_if_equal`](crate::Isa::branch_if_equal).
-    /// Changes the flags.
+    /// Changes the flags and the veneer registers.
     Compare(Box<Comparison>),
     /// Increments the 64-bit counter with this index among those of its function.
     Count {

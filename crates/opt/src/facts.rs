@@ -13,7 +13,7 @@ pub struct Facts {
     pub is_loaded_as_linked: bool,
     /// Whether an indirect jump may be bound for a marker that does not admit a call.
     pub has_jump_only_targets: bool,
-    /// Whether a flag may be live at an indirect call, or at an indirect jump to another function.
+    /// Whether a flag or a veneer register may be live at an indirect call, or at an indirect jump to another function.
     pub flags_cross_pointers: bool,
     /// Whether an instruction may have more than one copy. A kernel's tables name each instruction once.
     pub may_duplicate: bool,

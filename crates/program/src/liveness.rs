@@ -97,9 +97,9 @@ impl Liveness {
         self.pointers | self.pointer_returns
     }
 
-    /// Whether a flag may be live at the start of the function at `addr`.
-    pub fn takes_flags(&self, program: &Program, addr: Addr) -> bool {
-        !self.on_entry(program, addr).flags.is_empty()
+    /// Whether anything may be live at the start of the function at `addr`.
+    pub fn needs_a_value_at(&self, program: &Program, addr: Addr) -> bool {
+        !self.on_entry(program, addr).is_empty()
     }
 
     /// What is live before each instruction of `body`.
@@ -285,13 +285,11 @@ pub(crate) fn mark_straight_lines(program: &Program, insns: &[Insn]) -> bool {
 }
 
 impl Program<'_> {
-    /// Whether a flag is live where one of the tables of `body` leads.
+    /// Whether a flag or a veneer register is live where one of the tables of `body` leads.
     pub fn has_case_with_flags(&self, body: &Body) -> bool {
         let mut cases = self.functions[body.id].switches.tables.iter().flat_map(|table| &table.targets).peekable();
         let live = if cases.peek().is_some() { self.liveness().in_body(self, body) } else { Vec::new() };
-        cases.any(|case| {
-            body.insns.binary_search_by_key(case, |insn| insn.addr).is_ok_and(|at| !live[at].flags.is_empty())
-        })
+        cases.any(|case| body.insns.binary_search_by_key(case, |insn| insn.addr).is_ok_and(|at| !live[at].is_empty()))
     }
 
     /// Solved when it is first asked for.

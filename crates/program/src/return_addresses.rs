@@ -134,6 +134,7 @@ fn reads_estimated_slot(program: &Program, insns: &[Insn], effects: &mut Effects
     let conventions = program.isa.conventions();
     let (mut depth, mut deepest, mut has_frame_pointer) = (0, 0, false);
     insns.iter().any(|insn| {
+        program.isa.lift(program.image.bytes_from(insn.addr), insn.addr, effects);
         let found = reads(program, insn, conventions.stack_pointer, depth, effects)
             || has_frame_pointer && reads(program, insn, conventions.frame_pointer, 8, effects);
         has_frame_pointer |= depth == 8
@@ -157,8 +158,10 @@ fn reads(program: &Program, insn: &Insn, base: Reg, offset: i64, effects: &mut E
             && place.index.is_none()
             && slot.overlaps(Span::sized(Addr(place.offset as u64), size.into()))
     };
-    program.isa.lift(program.image.bytes_from(insn.addr), insn.addr, effects)
-        && insn.flow != Flow::Return
+    let bytes = program.image.read(insn.span()).unwrap_or_default();
+    insn.flow != Flow::Return
+        && program.isa.may_address(bytes, base, offset)
+        && program.isa.lift(bytes, insn.addr, effects)
         && effects.accesses().any(|(place, size, is_store)| !is_store && is_slot(place, size))
         && program.isa.conventions().link_register.is_none_or(|link| !effects.writes().registers.contains(link))
 }

@@ -17,14 +17,14 @@ pub(crate) fn of(program: &Program, folding: &Folding, mut call_targets: FxHashM
     // Every call from one site to a function that tells sites apart must stay one call. And a stale profile may name a
     // function that no pointer leads to, and that takes flags.
     let is_allowed =
-        |target| !program.may_read_return_address(target) && !program.liveness().takes_flags(program, target);
+        |target| !program.may_read_return_address(target) && !program.liveness().needs_a_value_at(program, target);
     call_targets.values_mut().for_each(|targets| targets.retain(|target| is_allowed(target.0)));
     let targets = call_targets.values().flatten().map(|target| target.0);
     let stubs = program.imports.iter().filter(|import| is_plain_stub(program, import));
     Facts {
         is_loaded_as_linked: !program.image.position_independent,
         has_jump_only_targets: program.isa.conventions().has_jump_markers && program.image.guards().targets,
-        flags_cross_pointers: !program.liveness().through_pointers().flags.is_empty(),
+        flags_cross_pointers: !program.liveness().through_pointers().is_empty(),
         import_slots: stubs.map(|import| (import.stub, import.slot)).collect(),
         moved_pointers: targets
             .filter(|&target| program.is_only_virtual(target) && !folding.is_folded(target))

@@ -15,6 +15,8 @@ use crate::survey::Survey;
 
 /// How many instructions a search looks at before it believes the ABI.
 const SEARCH_LIMIT: usize = 1 << 11;
+/// The same where only registers are left that the ABI lets die. Most code never touches those, so no search would end.
+const SHORT_SEARCH: usize = 64;
 
 pub(crate) struct Liveness<'a> {
     files: Files<'a>,
@@ -90,8 +92,11 @@ impl<'a> Liveness<'a> {
 
     fn search(&self, mut pending: Vec<Lead>, mut read: Locations) -> Locations {
         let (mut searched, mut effects) = (FxHashSet::default(), Effects::default());
-        for _ in 0..SEARCH_LIMIT {
+        for step in 0..SEARCH_LIMIT {
             let Some((addr, returns_to, open)) = pending.pop() else { return read };
+            if step >= SHORT_SEARCH && (open - self.volatile.registers.into()).is_empty() {
+                continue;
+            }
             // Where there is no code, as at a weak function that is missing, nothing is read.
             let Some(insn) = self.files.old_insn(addr) else { continue };
             let (mut reads, mut overwrites) =

@@ -44,12 +44,18 @@ fn plain_pointer(word: Word) -> Option<u8> {
     [BR, BLR].iter().any(|&opcode| word.0 == two(opcode, 0, word.rn())).then_some(word.rn())
 }
 
-/// The comparison works in the link register.
+/// Before a call the comparison works in the link register, and else in a veneer register.
 fn compare(comparison: &Comparison, code: &mut Code) -> bool {
-    let pointer = plain_pointer(Word::read(comparison.transfer.bytes()));
-    let Some(pointer) = pointer.filter(|&pointer| comparison.precedes_call && pointer < LINK) else { return false };
-    set_address(LINK, comparison.expected, code);
-    put(three(0xeb00_0000, ZR, pointer, LINK), code); // cmp
+    let Some(pointer) = plain_pointer(Word::read(comparison.transfer.bytes())).filter(|&pointer| pointer < LINK) else {
+        return false;
+    };
+    let spare = match pointer {
+        _ if comparison.precedes_call => LINK,
+        IP1 => IP0,
+        _ => IP1,
+    };
+    set_address(spare, comparison.expected, code);
+    put(three(0xeb00_0000, ZR, pointer, spare), code); // cmp
     true
 }
 

@@ -78,17 +78,29 @@ fn compare(
         code.put(&(address as u32).to_le_bytes());
         return true;
     }
-    // No register is known to be free, so one is borrowed, and waits where the return address will go.
-    if !precedes_call || stack_offset(transfer).is_some_and(|offset| offset < 0) {
+    // No register is known to be free, so one is borrowed. It waits where the return address will go, if there is a call.
+    if stack_offset(transfer).is_some_and(|offset| offset < 0 || !precedes_call) {
         return false;
     }
     // The operand names at most two of rcx, rsi and rdi.
     let sib = operation.get(2).copied().filter(|_| operation[1] & 7 == 4).unwrap_or(operation[1]);
     let spare = [1, 6, 7].into_iter().find(|&spare| sib & 7 != spare && sib >> 3 & 7 != spare).unwrap_or(7);
-    code.put(&[REX_W, 0x89, 0x44 | spare << 3, 0x24, 0xf8]); // mov [rsp - 8], spare
+    if precedes_call {
+        code.put(&[REX_W, 0x89, 0x44 | spare << 3, 0x24, 0xf8]); // mov [rsp - 8], spare
+    } else {
+        skip_red_zone(code);
+        code.put(&[0x50 | spare]); // push spare
+        code.set_stack_depth(RED_ZONE + 8);
+    }
     with_rel32(&[REX_W, 0x8d, 0x05 | spare << 3], expected, code); // lea spare, [expected]
     with_operand(0x39, spare, transfer, 0, code); // cmp operand, spare
-    code.put(&[REX_W, 0x8b, 0x44 | spare << 3, 0x24, 0xf8]); // mov spare, [rsp - 8]
+    if precedes_call {
+        code.put(&[REX_W, 0x8b, 0x44 | spare << 3, 0x24, 0xf8]); // mov spare, [rsp - 8]
+    } else {
+        code.put(&[0x58 | spare]); // pop spare
+        code.set_stack_depth(RED_ZONE);
+        return_to_red_zone(code);
+    }
     true
 }
 

@@ -107,7 +107,7 @@ impl Tracer<'_> {
             place.index.is_none()
                 && [Some(conventions.stack_pointer), Some(conventions.frame_pointer)].contains(&place.base)
         };
-        let slot = effects.accesses().map(|access| access.0).find(in_frame).filter(|_| insn.flow == Flow::Next);
+        let slot_at = |address| effects.sum(address).filter(|place| in_frame(place) && insn.flow == Flow::Next);
         uses.is_bound |= !(holders.locations.flags & insn.flags.reads).is_empty();
         let mut held: SmallVec<[bool; 32]> = SmallVec::new();
         for &op in &effects.ops {
@@ -138,12 +138,12 @@ impl Tracer<'_> {
                 }
                 Op::Load { address, .. } => {
                     uses.is_data |= is(address);
-                    slot.is_some_and(|slot| holders.frame_slots.contains(&slot))
+                    slot_at(address).is_some_and(|slot| holders.frame_slots.contains(&slot))
                 }
                 Op::Store { address, value, .. } => {
                     uses.is_data |= is(address);
-                    holders.frame_slots.retain(|known| Some(*known) != slot);
-                    holders.frame_slots.extend(slot.filter(|_| is(value)));
+                    holders.frame_slots.retain(|known| Some(*known) != slot_at(address));
+                    holders.frame_slots.extend(slot_at(address).filter(|_| is(value)));
                     false
                 }
                 _ => false,

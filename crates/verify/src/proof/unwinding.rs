@@ -1,7 +1,7 @@
 //! At each instruction, an unwinder must find the caller and the handler that it finds in the original.
 
 use hotfold_base::{Addr, Span};
-use hotfold_isa::Conventions;
+use hotfold_isa::{Conventions, Flow, Role};
 
 use super::Prover;
 use super::original::Observed;
@@ -149,9 +149,17 @@ impl Prover<'_> {
     pub(super) fn pair_calls(&mut self, old: Span, new: Span) -> Result<(), Error> {
         self.check_same_row(old.end.offset(-1), new.end.offset(-1))?;
         self.check_handler(old, new)?;
+        let files = self.context.files;
         // `longjmp` comes back to the marker after a call. One that opens a block or a function is there for another jump.
-        if self.function.contains(old.end) && self.next_cut_point(new.end) != new.end {
-            self.context.files.require_marker(new.start, new.end, old.end)?;
+        let ends_its_block = || {
+            self.next_cut_point(new.end) == new.end
+                || files.new_insn(new.end).is_some_and(|next| next.flow == Flow::Jump)
+        };
+        if files.old_insn(old.end).is_some_and(|next| next.role == Role::Marker)
+            && self.function.contains(old.end)
+            && !ends_its_block()
+        {
+            files.require_marker(new.start, new.end, old.end)?;
         }
         self.calls.push((old.start, new.start));
         self.return_to(new, old.end)
