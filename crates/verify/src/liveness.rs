@@ -111,7 +111,7 @@ impl<'a> Liveness<'a> {
                 read = read | self.go_on(&insn, returns_to, open, &mut pending);
             }
         }
-        pending.iter().fold(read, |read, lead| read | lead.2 - self.volatile)
+        pending.iter().fold(read, |read, lead| read | (lead.2 - self.volatile))
     }
 
     /// Adds the places that `insn` leads to. Returns what is read in those that it cannot name.
@@ -148,7 +148,7 @@ impl<'a> Liveness<'a> {
                 }
                 (Flow::Trap | Flow::Invalid, _) => Flags::NONE,
             };
-        open - self.volatile | open & flags.into()
+        (open - self.volatile) | (open & flags.into())
     }
 
     fn is_import(&self, addr: Addr) -> bool {

@@ -77,7 +77,7 @@ impl Survey {
                 self.returned_flags.push((insn.destination(), live));
             }
             live = if matches!(insn.flow, Flow::Next | Flow::Branch) {
-                live - insn.flags.overwrites | insn.flags.reads
+                (live - insn.flags.overwrites) | insn.flags.reads
             } else {
                 Flags::NONE
             };
