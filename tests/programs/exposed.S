@@ -61,15 +61,15 @@ DATA cases
     .long .Leven - cases, .Lodd - cases
 END_DATA cases
 
-.macro CALLER name
+.macro SITE name
 FUNCTION \name
     call kept_callee
     add $3, %eax
     ret
 END \name
 .endm
-CALLER one_site
-CALLER another_site
+SITE one_site
+SITE another_site
 
 // It has no unwind entry, like the hash before a function.
     .p2align 4

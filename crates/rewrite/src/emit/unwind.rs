@@ -52,7 +52,10 @@ impl<'a> FrameWriter<'a> {
         let foreign = foreign.map(|row| if run.depth > 0 { nested(outer, row) } else { row.clone() });
         let row = foreign.as_ref().unwrap_or(outer);
         self.rows.set(start, row);
-        for &(offset, depth) in stack_depths.iter().filter(|depth| run.span.contains(Offset(depth.0))) {
+        // The depth at the end counts too, since a comparison's run goes on over its branch.
+        for &(offset, depth) in
+            stack_depths.iter().filter(|depth| (run.span.start..=run.span.end).contains(&Offset(depth.0)))
+        {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
         if run.depth > 0 {

@@ -43,8 +43,9 @@ impl Prover<'_> {
             return require(self.old_row(old).is_none_or(|old| *old == row), new, Rule::UnwindRow(old));
         }
         let ((old_row, old_span), (new_row, new_span)) = (unwind.old.at(old), unwind.new.at(new));
+        require(old_row == new_row, new, Rule::UnwindRow(old))?;
         unwind.equal = [old_span, new_span];
-        require(old_row == new_row, new, Rule::UnwindRow(old))
+        Ok(())
     }
 
     /// The row at `addr` must describe the frame of one of the states that the original goes through between two accesses.
