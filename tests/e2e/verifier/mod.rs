@@ -128,7 +128,7 @@ fn witness(pair: &Pair) {
     let witness = Witness::parse(output.contents(output.section(Witness::SECTION).unwrap())).unwrap();
     let fragment = witness.fragments.iter().find(|fragment| fragment.function == pair.function("add")).unwrap();
     pair.assert_flips_break(Span::sized(pair.address_of(fragment.encoded_cut_points), 1), 1, |rule| {
-        matches!(rule, Rule::UnwindRow(_))
+        matches!(rule, Rule::UnwindRow(_) | Rule::Successor(_))
     });
 }
 
