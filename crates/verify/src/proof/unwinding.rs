@@ -153,7 +153,9 @@ impl Prover<'_> {
         let files = self.context.files;
         // `longjmp` comes back to the marker after a call. One that opens a block or a function is there for another jump.
         let ends_its_block = || {
+            let next = self.origin_at(new.start, self.next_cut_point(new.end));
             self.next_cut_point(new.end) == new.end
+                || next.is_ok_and(|next| next.addr == old.end)
                 || files.new_insn(new.end).is_some_and(|next| next.flow == Flow::Jump)
         };
         if files.old_insn(old.end).is_some_and(|next| next.role == Role::Marker)
