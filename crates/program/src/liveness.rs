@@ -274,7 +274,8 @@ pub(crate) fn mark_straight_lines(program: &Program, insns: &[Insn]) -> bool {
     let (mut live, mut marked, mut is_joined) = (Locations::NONE, Vec::new(), false);
     for insn in insns.iter().rev() {
         is_joined |= insn.is_call() && !live.is_empty();
-        live = program.live_before(insn, if passes_through(program, insn) { live } else { Locations::NONE });
+        live = program
+            .live_before(insn, if !live.is_empty() && passes_through(program, insn) { live } else { Locations::NONE });
         marked.extend((!live.is_empty()).then_some(insn.addr));
     }
     program.needs_a_value.mark(marked.into_iter());

@@ -50,7 +50,11 @@ impl<'a> Arrivals<'a> {
     /// Checks the instructions of `function`, up to the first bytes that are none: what follows may be data.
     pub fn check_function(&self, function: Span, is_described: bool, insns: &[Insn]) -> Result<(), Error> {
         let is_code = |addr| self.frames.covering(addr).is_some();
-        for edit in function.select(self.edits, |edit| edit.at) {
+        let edits = function.select(self.edits, |edit| edit.at);
+        // Most branches stay in their function, and most functions have no redirect. One before it may reach in, though.
+        let intact =
+            if edits.is_empty() && self.redirect_at(function.start).is_none() { function } else { Span::default() };
+        for edit in edits {
             // Only where an unwind entry says that it is all code is a sweep sure to find each instruction.
             let is_an_instruction = || insns.binary_search_by_key(&edit.at, |insn| insn.addr).is_ok();
             require(edit.kind != EditKind::Retarget || is_an_instruction() || !is_code(edit.at), edit.at, Rule::Edit)?;
@@ -62,7 +66,7 @@ impl<'a> Arrivals<'a> {
             if insn.reference == Reference::Access && self.redirect_at(insn.target).is_some() {
                 require(!is_code(insn.addr), insn.target, Rule::Data)?;
             }
-            if insn.destination().is_some_and(|target| self.is_a_middle(target)) {
+            if insn.destination().is_some_and(|target| !intact.contains(target) && self.is_a_middle(target)) {
                 let is_overwritten = Span::find(self.edits, insn.addr, Edit::span).is_some();
                 // Text after a function decodes as branches too, but those seldom lead to an instruction.
                 let is_data = !is_code(insn.addr) && !self.starts_a_covered_insn(insn.target);

@@ -39,9 +39,13 @@ fn damage_is_found(machine: &str) {
         }
     }
     let pair = Pair::read(&program, &instrumented);
-    // A counter may change to another counter, and a probe may give its site any number.
-    pair.assert_flips_break(pair.run("choose", RunKind::Counter).span, 16, |rule| rule == Rule::Access);
-    pair.assert_flips_break(pair.run("choose", RunKind::TargetProbe).span, 40, |rule| rule == Rule::Subroutine);
+    // A counter may change to another counter, and a probe may give its site any number. On AArch64 both may also compute
+    // other values, and work in other dead registers.
+    let harmless = if machine == "aarch64" { [96, 128] } else { [16, 40] };
+    pair.assert_flips_break(pair.run("choose", RunKind::Counter).span, harmless[0], |rule| rule == Rule::Access);
+    pair.assert_flips_break(pair.run("choose", RunKind::TargetProbe).span, harmless[1], |rule| {
+        rule == Rule::Subroutine
+    });
 }
 
 fn is_successor(rule: Rule) -> bool {

@@ -135,7 +135,10 @@ impl Prover<'_> {
 
     /// The same for an access, which may fault. A landing pad expects any callee's frame to be gone.
     pub(super) fn check_fault(&mut self, old: Observed, new: Span) -> Result<(), Error> {
-        let Some(call) = old.call else { return self.check_handler(old.insn, new) };
+        let Some(call) = old.call else {
+            // After a tail call, the frame and its handlers are gone.
+            return if self.function.contains(old.insn.start) { self.check_handler(old.insn, new) } else { Ok(()) };
+        };
         let handlers = self.unwind.as_ref().and_then(|unwind| unwind.handlers.as_ref());
         let has_frame = call.slot.is_some_and(|slot| slot != old.stack_pointer);
         require(
