@@ -16,6 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Makes hotfold copy every function that ran. Otherwise a small program's code might go untested.
 const DISABLE: &str = "HOTFOLD_DISABLE";
+const UNPROVED: &str = "HOTFOLD_UNPROVED";
 
 /// Finds a tool on the `PATH`, or [skips](skip) the test.
 pub fn require(tool: impl AsRef<Path>) -> PathBuf {
@@ -38,13 +39,19 @@ impl Cmd {
         command.current_dir(scratch("")).env_remove("HOTFOLD_COUNTS").env("LC_ALL", "C").stdin(Stdio::null());
         command.env(DISABLE, "spare-unprofitable");
         // A failed proof must fail the test, and not be mended by a plain copy.
-        command.env("HOTFOLD_UNPROVED", scratch("unproved"));
+        command.env(UNPROVED, scratch("unproved"));
         Self(command)
     }
 
     /// Lets hotfold leave alone the functions of a program that would not gain, as it does for its users.
     pub fn for_gain_only(mut self) -> Self {
         self.0.env_remove(DISABLE);
+        self
+    }
+
+    /// Lets hotfold mend a failed proof, as it does for its users.
+    pub fn with_fallback(mut self) -> Self {
+        self.0.env_remove(UNPROVED);
         self
     }
 

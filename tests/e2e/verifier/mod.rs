@@ -12,11 +12,15 @@ use hotfold_records::{EditKind, OwnTable, RunKind, Witness};
 use hotfold_verify::{Rule, verify};
 
 use self::pair::{Pair, put};
-use crate::kit::{Elf, Trial, compile, trial, write};
+use crate::kit::{Elf, Trial, compile, inspect, number, scratch, trial, write};
 
 pub fn tests() -> Vec<Trial> {
-    let mut trials =
-        tests![the_command_names_the_fault, a_branch_into_a_redirect_is_found, an_inlined_frame_is_checked];
+    let mut trials = tests![
+        the_command_names_the_fault,
+        a_function_that_fails_its_proof_gets_a_plain_copy,
+        a_branch_into_a_redirect_is_found,
+        an_inlined_frame_is_checked
+    ];
     for machine in ["x86_64", "aarch64"] {
         trials.push(trial(format!("verifier::damage_is_found::{machine}"), move || damage_is_found(machine)));
         trials.push(trial(format!("verifier::only_identical_functions_are_folded::{machine}"), move || {
@@ -134,6 +138,18 @@ fn witness(pair: &Pair) {
     pair.assert_flips_break(Span::sized(pair.address_of(fragment.encoded_cut_points), 1), 1, |rule| {
         matches!(rule, Rule::UnwindRow(_) | Rule::Successor(_))
     });
+}
+
+fn a_function_that_fails_its_proof_gets_a_plain_copy() {
+    let program = compile("hidden_call_site.S", "");
+    let (counts, output) = (program.train(&[]), program.sibling("optimize"));
+    let optimize = || hotfold!["optimize", program.file, "-p", counts, "-o", output.file];
+    optimize().fails_with("two copies");
+    assert_eq!(cmd![scratch("unproved")].run().status.code(), Some(1), "the refused output is wrong");
+
+    assert!(optimize().with_fallback().succeeds().complains_of("the proof failed for 1"));
+    output.assert_runs_like(&program, &[]);
+    assert_eq!(number(&inspect(&output.file), "functions.unproved"), 1.0);
 }
 
 fn the_command_names_the_fault() {
