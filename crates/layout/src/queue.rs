@@ -34,3 +34,18 @@ impl<T> Queue<T> {
         Some(popped)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_comes_first_and_near_ties_keep_their_order() {
+        let mut queue = Queue::new();
+        for (priority, item) in [(1.0, "low"), (8.0, "earlier"), (8.001, "later"), (64.0, "high")] {
+            queue.push(priority, item);
+        }
+        let popped: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
+        assert_eq!(popped, [(64.0, "high"), (8.0, "earlier"), (8.0, "later"), (1.0, "low")]);
+    }
+}
