@@ -90,7 +90,7 @@ impl<'a> AddressMap<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(bytes);
         if read_preamble(&mut reader, MAGIC, VERSION)? < VERSION {
-            return Err(Malformed("the claims have a version that no release wrote").into());
+            return Err(Malformed("the address map has a version that no release wrote").into());
         }
         let original_id = reader.blob()?;
         let mut end = Addr(0);

@@ -176,7 +176,7 @@ impl<'a> Fragment<'a> {
         for run in &mut cursor {
             runs.push(run?);
         }
-        if cursor.addr == self.span.end { Ok(runs) } else { Err(Malformed("the claims of a fragment do not cover it")) }
+        if cursor.addr == self.span.end { Ok(runs) } else { Err(Malformed("the runs of a fragment do not cover it")) }
     }
 
     pub fn cursor(&self) -> RunCursor<'a> {
@@ -221,7 +221,7 @@ impl RunCursor<'_> {
         }
         let (kind, size) = match tag & tag::COPY {
             0 => (
-                *RunKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a claim has no known kind"))?,
+                *RunKind::ALL.get(usize::from(tag & tag::KIND)).ok_or(Malformed("a run has no known kind"))?,
                 tag::SIZES[usize::from((tag & tag::REST) >> tag::SIZE_SHIFT)],
             ),
             _ => (RunKind::Copy, (tag & tag::REST).into()),
