@@ -37,7 +37,7 @@ impl<'a> Analyzed<'a> {
     /// The program that `input` holds, with what the user wants left alone pinned.
     pub fn of(input: &Input, image: &'a Image<'a>, keep: &Keep, progress: &dyn Progress) -> Result<Self> {
         let kept = keep.find(image).with_context(|| input.name())?;
-        let options = Options { debugged: Some(debug::described_code(input, image)), skipped: kept.spans() };
+        let options = Options { skipped: kept.spans() };
         let analyzed = Self::with(image, &options).with_context(|| input.name())?;
         kept.warn_of_unmatched(&analyzed.program, progress);
         Ok(analyzed)

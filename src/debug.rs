@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hotfold_base::{Addr, Reader, Span, Writer, hex};
+use hotfold_base::{Addr, Reader, Writer, hex};
 use hotfold_debug::{Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
@@ -82,18 +82,6 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
         sections = hotfold_debug::original_sections(sections).with_context(|| holder.name())?;
     }
     Ok(sections)
-}
-
-/// A range that holds all of the code that has debug information. An output remembers it, so that stripping the output
-/// does not change how it is optimized again.
-pub(crate) fn described_code(input: &Input, image: &Image) -> Span {
-    let stored = Image::parse(input.stored_bytes()).ok();
-    let stats = stored.and_then(|stored| stats_of(&stored));
-    let remembered = stats.and_then(|stats| stats.get(Stats::DEBUGGED[0]).zip(stats.get(Stats::DEBUGGED[1])));
-    match remembered {
-        Some((start, end)) => Span::new(Addr(start), Addr(end)),
-        None => sections_of(input).map_or(image.span(), |sections| hotfold_debug::described_code(&sections, image)),
-    }
 }
 
 /// The counts of `functions` by source line, as LLVM reads them.

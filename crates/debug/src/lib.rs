@@ -6,7 +6,6 @@
 mod addresses;
 mod dwarf;
 mod error;
-mod extent;
 mod moves;
 mod probes;
 mod sections;
@@ -26,7 +25,6 @@ use hotfold_records::AddressMap;
 pub use self::addresses::{Original, original_address};
 pub use self::error::Error;
 use self::error::Result;
-pub use self::extent::described_code;
 use self::moves::Moves;
 pub use self::probes::probe_notes;
 use self::sections::{Kind, Sections};

@@ -47,8 +47,6 @@ pub enum Op {
     /// An instruction of the original, other than a direct jump or branch.
     Copy(Encoded),
     Synthetic(Synthetic),
-    /// A no-op in place of a call, at which a debugger can stop for the call's line.
-    BreakpointSite,
 }
 
 impl Instruction {
@@ -93,7 +91,7 @@ impl Instruction {
             Op::Copy(Encoded { insn, .. }) => insn.len.into(),
             Op::Synthetic(Synthetic::Compare(_)) => 18,
             Op::Synthetic(Synthetic::CallIntoFrame { .. }) => 16,
-            Op::Synthetic(Synthetic::ReserveSlot | Synthetic::ReleaseSlot) | Op::BreakpointSite => 3,
+            Op::Synthetic(Synthetic::ReserveSlot | Synthetic::ReleaseSlot) => 3,
             Op::Synthetic(_) => 5,
         }
     }

@@ -12,8 +12,6 @@ pub struct Region {
     pub function: Span,
     /// In the order in which they will be emitted.
     pub blocks: Vec<Block>,
-    /// Whether the function has debug information.
-    pub is_debugged: bool,
     /// Where the original's frame is *plain*, its size with the return address. A plain frame is counted from the stack
     /// pointer, and saves registers only at fixed places. Sorted. Only such frames can be merged.
     pub frame_sizes: Vec<(Span, u32)>,

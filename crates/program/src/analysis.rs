@@ -23,7 +23,7 @@ impl<'a> Program<'a> {
 
     pub fn analyze_with(image: &'a Image<'a>, options: &Options) -> Result<Self, Error> {
         let ((symbols, dynamic_symbols), program) =
-            rayon::join(|| (image.symbols(), image.dynamic_symbols()), || Self::empty(image, options));
+            rayon::join(|| (image.symbols(), image.dynamic_symbols()), || Self::empty(image));
         let named: Vec<_> = symbols.iter().chain(&dynamic_symbols).filter(|symbol| symbol.is_function()).collect();
         let mut program = program?;
         program.imports = imports::find(image, program.isa, &program.relocations, &dynamic_symbols);
@@ -66,7 +66,7 @@ impl<'a> Program<'a> {
         pins: impl FnOnce(&Self) -> Result<Vec<Option<Pin>>, E>,
     ) -> Result<Self, E> {
         let Constraints { functions, xrefs, revise, moves_whole, constants_are_addresses } = constraints;
-        let (mut program, functions) = (Self::empty(image, options)?, Vec::from_iter(&functions));
+        let (mut program, functions) = (Self::empty(image)?, Vec::from_iter(&functions));
         (program.xrefs, program.revise, program.moves_whole) = (xrefs, Some(revise), moves_whole);
         let declared = discover::declared(&program, &functions);
         program.declared_starts = declared.iter().map(|function| function.span.start).collect();
@@ -222,7 +222,7 @@ mod tests {
     fn a_skipped_function_keeps_a_reason_that_it_has() {
         // A jump to the second byte of `xor eax, eax`.
         let functions = [("odd", &b"\xeb\x01\x31\xc0\xc3"[..]), ("skipped", SKIPS_ONE), ("free", SKIPS_ONE)];
-        let options = Options { skipped: vec![Span::sized(TEXT, 6)], ..Options::default() };
+        let options = Options { skipped: vec![Span::sized(TEXT, 6)] };
         assert_eq!(pins(&functions, &options), [Some(Pin::OverlappingInstructions), Some(Pin::Skipped), None]);
     }
 

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Callees are followed only to a fixed depth, so some identical functions are missed. A function that is pinned, has labels
-//! or has debug information is identical to none.
+//! or has a probe is identical to none.
 
 use hotfold_base::Addr;
 use hotfold_isa::{Code, Flow, Insn, Role, Target};

@@ -8,8 +8,6 @@ use crate::Xref;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Holds all of the code that has debug information. The whole file, if that is not known.
-    pub debugged: Option<Span>,
     /// The functions that overlap any of these are pinned at the user's request.
     pub skipped: Vec<Span>,
 }

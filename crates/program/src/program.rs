@@ -22,8 +22,6 @@ pub struct Program<'a> {
     pub code: Vec<Span>,
     /// How many of their bytes are filler between functions.
     pub padding: u64,
-    /// Holds all of the code that has debug information.
-    pub debugged: Span,
     /// Sorted by target.
     pub(crate) xrefs: Vec<Xref>,
     /// For those two lists, whose addresses change only in `add_xrefs` and `insert_functions`.
@@ -52,7 +50,7 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     /// Knows the file's tables, and none of its functions yet.
-    pub(crate) fn empty(image: &'a Image<'a>, options: &Options) -> Result<Self, Error> {
+    pub(crate) fn empty(image: &'a Image<'a>) -> Result<Self, Error> {
         let isa = hotfold_isa::for_machine(image.machine);
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
         let code = discover::function_space(image);
@@ -75,7 +73,6 @@ impl<'a> Program<'a> {
             revise: None,
             code,
             padding: 0,
-            debugged: options.debugged.unwrap_or(image.span()),
             moves_whole: false,
             declared_starts: FxHashSet::default(),
             no_return: FxHashSet::default(),
@@ -174,15 +171,9 @@ impl<'a> Program<'a> {
         self.decode(Span::sized(addr, self.image.bytes_from(addr).len().min(LONGEST) as u64)).first().copied()
     }
 
-    /// Whether the copy of the function at `span` may hold an instruction twice. In each scope, gdb stops at only one
-    /// copy of a line.
-    pub fn may_duplicate(&self, span: Span) -> bool {
-        !self.debugged.overlaps(span)
-    }
-
-    /// Whether the function at `span` may be folded with another. A debugger or a probe would tell them apart.
+    /// Whether the function at `span` may be folded with another. A probe would tell them apart.
     pub(crate) fn may_fold(&self, span: Span) -> bool {
-        !self.debugged.overlaps(span) && span.select(&self.probes, |&probe| probe).is_empty()
+        span.select(&self.probes, |&probe| probe).is_empty()
     }
 
     pub fn code_size(&self) -> u64 {

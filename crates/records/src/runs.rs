@@ -50,7 +50,7 @@ pub enum RunKind {
     PromotionTest,
     /// Pushes the empty slot of an inlined callee that has no frame yet, or takes it off if that is all there is.
     Slot,
-    /// A no-op in place of the call at `of`, which is inlined or promoted. A debugger can stop there for the call's line.
+    /// A no-op in place of the call at `of`, which is inlined or promoted. Only 0.1.0 wrote it.
     BreakpointSite,
 }
 

@@ -9,8 +9,6 @@ pub struct Stats(pub Vec<(String, String)>);
 
 impl Stats {
     pub const SECTION: &str = ".hotfold.stats";
-    /// The keys of the start and the end of the original's code that has debug information.
-    pub const DEBUGGED: [&str; 2] = ["debugged.start", "debugged.end"];
 
     /// Starts the statistics of an output. New keys need no new version; a key that changes its meaning does.
     pub fn new() -> Self {

@@ -151,7 +151,6 @@ mod tests {
         let text = summary(&json!({
             "functions": { "found": 2590, "moved": 754, "shared": 5, "unproved": 0, "pinned": { "go": 2 } },
             "bytes": { "pinned": { "go": 178 } },
-            "debugged": { "start": 4096, "end": 8192 },
             "pages": { "before": 200, "after": 50 },
         }));
         let lines: Vec<_> = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();

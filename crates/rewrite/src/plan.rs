@@ -59,8 +59,6 @@ impl Plan {
             Kind::Scrambled => "scrambled",
         };
         stats.add("mode", mode);
-        stats.add(Stats::DEBUGGED[0], program.debugged.start.0);
-        stats.add(Stats::DEBUGGED[1], program.debugged.end.0);
         stats.add("functions.found", program.functions.len());
         stats.add("functions.moved", leaders.len() + folded.len());
         stats.add("functions.shared", folded.len());

@@ -32,7 +32,7 @@ pub(crate) struct Parts {
 
 /// A plain copy of the chosen blocks in address order, without counts, and the parts of each block of `body`.
 pub(crate) fn of_blocks(program: &Program, body: &Body, is_copied: &[bool]) -> (Region, Vec<Option<Parts>>) {
-    let (mut region, mut parts) = (empty(program, body), vec![None; body.blocks.len()]);
+    let (mut region, mut parts) = (empty(body), vec![None; body.blocks.len()]);
     // Whether a jump through a pointer is bound for such a case is not proved, so nothing may change flags before one.
     let has_case_with_flags = LazyCell::new(|| program.has_case_with_flags(body));
     region.blocks.reserve_exact(is_copied.iter().filter(|&&is_copied| is_copied).count());
@@ -64,8 +64,8 @@ pub(crate) fn of_blocks(program: &Program, body: &Body, is_copied: &[bool]) -> (
     (region, parts)
 }
 
-pub(crate) fn empty(program: &Program, body: &Body) -> Region {
-    Region { function: body.span, is_debugged: program.debugged.overlaps(body.span), ..Region::default() }
+pub(crate) fn empty(body: &Body) -> Region {
+    Region { function: body.span, ..Region::default() }
 }
 
 /// A copy of block `id` without its first `skipped` instructions. Every edge is a [`Destination::Code`].
@@ -120,9 +120,8 @@ pub(crate) fn describe_lookups(program: &Program, body: &Body, region: &mut Regi
 
 /// Gives the sizes of the frames, without which no frame is inlined in the region or from it.
 pub(crate) fn describe_frames(program: &Program, frame: &OldFrame, region: &mut Region) {
-    // A debugger would look for the caller's variables in the registers that the callee has taken over, and SFrame
-    // cannot say where they went.
-    if region.is_debugged || program.image.section(crate::sframe::SECTION).is_some() {
+    // SFrame cannot say where a callee has saved the caller's registers.
+    if program.image.section(crate::sframe::SECTION).is_some() {
         return;
     }
     let starts = || [frame.span.start].into_iter().chain(frame.rows.after(frame.span.start).iter().map(|row| row.0));

@@ -115,7 +115,7 @@ impl Bridge<'_> {
         let body = program.body(id);
         let Some(block) = body.block_at(old).filter(|&block| body.blocks[block].is_certain) else { return Ok(None) };
         let skipped = body.insns_of(block).partition_point(|insn| insn.addr < old);
-        let (mut region, copy) = (regions::empty(program, &body), regions::rest_of(program, &body, block, skipped));
+        let (mut region, copy) = (regions::empty(&body), regions::rest_of(program, &body, block, skipped));
         if copy.instructions.iter().any(|instruction| instruction.is_unique) {
             return Ok(None);
         }

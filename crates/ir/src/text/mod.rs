@@ -28,7 +28,7 @@ mod tests {
     use super::*;
 
     const EVERYTHING: &str = "\
-region 0x1000-0x1040 debugged
+region 0x1000-0x1040
   frame 0x1000-0x1008 16
   catching 0x1008-0x100d
   lookup 0x1020 0x1028
@@ -40,7 +40,6 @@ b0: 0x1000 entry count=100 align=32 live=carry,zero
   0x1000              copy 85ff                           ; test edi, edi
   0x1002              branch 740c b1:10 0x1004:90         ; je
 b1: 0x1010 live=
-  0x1010              breakpoint-site
   0x1010              record-target ffd0 16               ; call rax
   0x1010              copy ffd0 fixed unique              ; call rax
   0x1012              compare ffd3 copy-of 0x2000 before-call ; call rbx

@@ -39,7 +39,7 @@ pub fn parse(machine: Machine, text: &str) -> Result<Vec<Region>, Error> {
 fn parse_line(isa: &dyn Isa, words: &mut Words, regions: &mut Vec<Region>) -> Result<(), Expected> {
     let Ok(first) = words.word() else { return Ok(()) };
     if first == "region" {
-        regions.push(Region { function: words.span()?, is_debugged: words.has("debugged"), ..Region::default() });
+        regions.push(Region { function: words.span()?, ..Region::default() });
         return Ok(());
     }
     let region = regions.last_mut().ok_or("a region")?;
@@ -110,7 +110,6 @@ fn terminator(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> R
 fn op(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> Result<Op, Expected> {
     Ok(Op::Synthetic(match name {
         "copy" => return Ok(Op::Copy(words.encoded(isa, origin)?)),
-        "breakpoint-site" => return Ok(Op::BreakpointSite),
         "nop" => Synthetic::Nop,
         "reserve-slot" => Synthetic::ReserveSlot,
         "release-slot" => Synthetic::ReleaseSlot,

@@ -7,7 +7,7 @@ use hotfold_isa::{Encoded, Flags, Synthetic, Target};
 use crate::{Block, Condition, Counter, Destination, Edge, Instruction, Op, Origin, Region, Terminator};
 
 pub fn print(machine: Machine, region: &Region) -> String {
-    let mut lines = vec![format!("region {}{}", region.function, word(region.is_debugged, "debugged"))];
+    let mut lines = vec![format!("region {}", region.function)];
     lines.extend(region.frame_sizes.iter().map(|(span, size)| format!("  frame {span} {size}")));
     lines.extend(region.catching.iter().map(|span| format!("  catching {span}")));
     lines.extend(region.lookups.iter().map(|lookup| format!("  lookup {} {}", lookup.load, lookup.jump)));
@@ -57,7 +57,6 @@ fn instruction(instruction: &Instruction) -> (String, Option<Encoded>) {
     let plain = |text: String| (text, None);
     let (text, encoded) = match &instruction.op {
         Op::Copy(encoded) => with("copy", encoded, String::new()),
-        Op::BreakpointSite => plain("breakpoint-site".into()),
         Op::Synthetic(synthetic) => match synthetic {
             Synthetic::Nop => plain("nop".into()),
             Synthetic::ReserveSlot => plain("reserve-slot".into()),

@@ -1,7 +1,7 @@
 //! The blocks that replace one call or tail call, and whether they are worth their size.
 
 use hotfold_base::{Addr, Span};
-use hotfold_ir::{Block, BlockId, Destination, Edge, FrameState, Instruction, Op, Origin, Region, SLOT, Terminator};
+use hotfold_ir::{Block, BlockId, Destination, Edge, FrameState, Instruction, Origin, Region, SLOT, Terminator};
 use hotfold_isa::{Encoded, Flow, Insn, Synthetic};
 
 use super::callees::InlinableBlock;
@@ -42,11 +42,9 @@ pub(crate) fn replace_calls(
 
 /// Takes the call at `index` out of its block, which then leads to `first`. What followed the call goes to `rest`.
 fn split(region: &mut Region, (id, index): (BlockId, usize), first: BlockId, rest: BlockId) {
-    let (is_debugged, block) = (region.is_debugged, &mut region.blocks[id]);
+    let block = &mut region.blocks[id];
     let instructions = block.instructions.split_off(index + 1);
     let call = block.instructions.remove(index).origin;
-    // Only here is the call's line in the caller's scope, and passed exactly once.
-    block.instructions.extend(is_debugged.then(|| Instruction::new(Op::BreakpointSite, call)));
     let terminator = std::mem::replace(&mut block.terminator, Terminator::Jump(Edge::to_block(first, block.count)));
     let end = std::mem::replace(&mut block.end, call);
     let rest = &mut region.blocks[rest];

@@ -23,8 +23,7 @@ use crate::tuning::TUNING;
 const LONGEST: usize = 8;
 
 pub(super) fn run(region: &mut Region, context: &Context) {
-    // In each scope, gdb stops at only one copy of a line.
-    if region.is_debugged || !context.facts.may_duplicate {
+    if !context.facts.may_duplicate {
         return;
     }
     let (price, mut random) =

@@ -14,10 +14,6 @@ pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) 
             isa.copy(&encoded.insn, encoded.bytes(), code);
             if code.offset() - start == u32::from(encoded.insn.len) { RunKind::Copy } else { RunKind::Rewritten }
         }
-        Op::BreakpointSite => {
-            isa.build(&Synthetic::Nop, code);
-            RunKind::BreakpointSite
-        }
         Op::Synthetic(synthetic) => {
             isa.build(synthetic, code);
             kind_of(synthetic)

@@ -134,7 +134,7 @@ impl Figures {
 
     /// The figures of a function that gets no copy.
     pub fn left_alone(program: &Program, body: &Body, counts: &Tallied) -> Self {
-        let (blocks, region) = (body.blocks.len(), crate::regions::empty(program, body));
+        let (blocks, region) = (body.blocks.len(), crate::regions::empty(body));
         let old_blocks = vec![OldBlock::default(); blocks];
         Self::of_old_code(program, body, counts, &region, &vec![false; blocks], &old_blocks, &FxHashMap::default())
     }
