@@ -131,7 +131,7 @@ impl<'a> Moves<'a> {
     fn copied(&self, run: &Run, scratch: &mut Vec<Insn>) -> Option<Span> {
         match run.kind {
             RunKind::Copy => Some(Span::sized(run.of, run.span.len())),
-            RunKind::Padding | RunKind::Counter | RunKind::TargetProbe | RunKind::Slot => None,
+            RunKind::Padding | RunKind::Counter | RunKind::TargetProbe | RunKind::Compensation => None,
             RunKind::Jump => Some(self.decode(run.of, scratch)).filter(|old| old.1 == Flow::Jump).map(|old| old.0),
             // It starts the work of a call, but nothing returns to its end.
             RunKind::PromotionTest | RunKind::BreakpointSite => Some(Span::sized(run.of, 1)),

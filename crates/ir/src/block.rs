@@ -54,7 +54,7 @@ pub struct Edge {
     pub count: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
     Block(BlockId),
     /// The entry for this address, wherever that is; the old code if there is none.

@@ -1,9 +1,11 @@
-use hotfold_base::Addr;
+use hotfold_base::{Addr, id};
 use hotfold_isa::effects::Effects;
-use hotfold_isa::{Encoded, Insn, Isa, Synthetic};
+use hotfold_isa::{Deferred, Encoded, Insn, Isa, Synthetic};
 
 /// The size of the word that is reserved on the stack for the return address of an inlined callee with a frame.
 pub const SLOT: u32 = 8;
+
+id!(pub DeferredId indexes Deferred);
 
 /// How the machine's state differs from the original's. The default is not at all, but for values that are dead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +14,8 @@ pub struct FrameState {
     pub inlined_at: Option<Addr>,
     /// How many bytes that callee has on the stack. Unless that is zero, they include an empty [`SLOT`].
     pub depth: u32,
+    /// What else the original has done and this code has not. See [`Region::deferred`](crate::Region::deferred).
+    pub deferred: Option<DeferredId>,
 }
 
 /// A state of the original, just before its instruction at `addr`.
@@ -40,18 +44,35 @@ pub struct Instruction {
     pub is_fixed: bool,
     /// It must not be duplicated: a call whose callee tells call sites apart.
     pub is_unique: bool,
+    pub mobility: Mobility,
+}
+
+/// What the rest of the program lets a pass do with an instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mobility {
+    #[default]
+    Stays,
+    /// It may run later, or not at all if its result is never used. It is a save that the unwind rows name, or else it
+    /// sets a register that no unwinder needs, and flags that nothing reads.
+    Sinks,
+    /// Only the branch right after it reads its flags.
+    FeedsBranch,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
     /// An instruction of the original, other than a direct jump or branch.
     Copy(Encoded),
+    /// One that does the same with other operands, because work is deferred.
+    Rewritten(Encoded),
+    /// One that catches up on deferred work.
+    Compensation(Encoded),
     Synthetic(Synthetic),
 }
 
 impl Instruction {
     pub fn new(op: Op, origin: Origin) -> Self {
-        Self { op, origin, is_fixed: false, is_unique: false }
+        Self { op, origin, is_fixed: false, is_unique: false, mobility: Mobility::Stays }
     }
 
     pub fn copy(encoded: Encoded) -> Self {
@@ -88,7 +109,7 @@ impl Instruction {
     /// About how many bytes it takes. The thresholds of the passes are fitted to these figures.
     pub fn size(&self) -> u32 {
         match self.op {
-            Op::Copy(Encoded { insn, .. }) => insn.len.into(),
+            Op::Copy(encoded) | Op::Rewritten(encoded) | Op::Compensation(encoded) => encoded.insn.len.into(),
             Op::Synthetic(Synthetic::Compare(_)) => 18,
             Op::Synthetic(Synthetic::CallIntoFrame { .. }) => 16,
             Op::Synthetic(Synthetic::ReserveSlot | Synthetic::ReleaseSlot) => 3,

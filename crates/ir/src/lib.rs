@@ -12,5 +12,5 @@ mod region;
 pub mod text;
 
 pub use block::{Block, BlockId, Condition, Destination, Edge, Terminator};
-pub use instruction::{FrameState, Instruction, Op, Origin, SLOT};
+pub use instruction::{DeferredId, FrameState, Instruction, Mobility, Op, Origin, SLOT};
 pub use region::{Counter, Lookup, Region};

@@ -1,4 +1,5 @@
 use hotfold_base::{Addr, Span};
+use hotfold_isa::Deferred;
 
 use crate::{Block, BlockId, Destination, Terminator};
 
@@ -15,6 +16,11 @@ pub struct Region {
     /// Where the original's frame is *plain*, its size with the return address. A plain frame is counted from the stack
     /// pointer, and saves registers only at fixed places. Sorted. Only such frames can be merged.
     pub frame_sizes: Vec<(Span, u32)>,
+    /// Whether every unwind row counts from the stack or frame pointer, and has registers only at fixed places. Only
+    /// such rows can be adapted to deferred work.
+    pub has_simple_rows: bool,
+    /// The states that origins refer to. None of them is empty.
+    pub deferred: Vec<Deferred>,
     /// Where an exception leads to a landing pad. Sorted.
     pub catching: Vec<Span>,
     /// The switches that may read a table of their own.
@@ -55,6 +61,11 @@ impl Region {
 
     pub fn frame_size_at(&self, addr: Addr) -> Option<u32> {
         Span::find(&self.frame_sizes, addr, |frame| frame.0).map(|index| self.frame_sizes[index].1)
+    }
+
+    /// Whether an exception in the instruction at `addr` leads to a landing pad.
+    pub fn catches_at(&self, addr: Addr) -> bool {
+        Span::find(&self.catching, addr, |&span| span).is_some()
     }
 
     /// Puts the blocks in this order, which changes their ids. A block that is left out is dropped, and no edge may lead

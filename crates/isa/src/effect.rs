@@ -44,6 +44,12 @@ impl RegSet {
     }
 }
 
+impl FromIterator<Reg> for RegSet {
+    fn from_iter<I: IntoIterator<Item = Reg>>(registers: I) -> Self {
+        registers.into_iter().fold(Self(0), |set, reg| set.with(Self::of(reg)))
+    }
+}
+
 /// `base + index * scale + offset`. A reference relative to the program counter has only an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Memory {

@@ -143,6 +143,28 @@ pub enum Arithmetic {
     And,
 }
 
+impl Arithmetic {
+    /// The value that `flag` gets from the low `size` bytes of two numbers.
+    pub fn flag(self, flag: Flag, size: u8, left: u64, right: u64) -> bool {
+        let unsigned = |value| i128::from(Extend { size, signed: false }.apply(value));
+        let signed = |value| i128::from(Extend { size, signed: true }.apply(value) as i64);
+        let exactly = |left: i128, right: i128| match self {
+            Self::Add => left + right,
+            Self::Subtract => left - right,
+            Self::And => left & right,
+        };
+        let result = exactly(unsigned(left), unsigned(right)) as u64;
+        match flag {
+            Flag::Carry => exactly(unsigned(left), unsigned(right)) != unsigned(result),
+            Flag::Overflow => exactly(signed(left), signed(right)) != signed(result),
+            Flag::Zero => unsigned(result) == 0,
+            Flag::Sign => signed(result) < 0,
+            Flag::Parity => (result as u8).count_ones().is_multiple_of(2),
+            Flag::Adjust => !(0..16).contains(&exactly(unsigned(left) & 15, unsigned(right) & 15)),
+        }
+    }
+}
+
 /// Where control goes once the operations have run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Control {

@@ -6,11 +6,14 @@
 mod aarch64;
 mod builder;
 mod code;
+mod deferred;
 mod effect;
 pub mod effects;
 mod flags;
 mod insn;
 mod locations;
+mod moves;
+mod rename;
 pub mod routine;
 mod short_reach;
 mod summary;
@@ -21,12 +24,14 @@ mod x86;
 use std::ops::RangeInclusive;
 
 pub use code::{Code, Field, Fixup, OutOfReach, Target};
+pub use deferred::{Deferred, Source, StackAccess};
 pub use effect::{Effect, Extend, Memory, Operation, Place, Reg, RegSet};
 use effects::Effects;
 pub use flags::{Flag, FlagUse, Flags};
 use hotfold_base::{Addr, Machine};
 pub use insn::{Flow, Insn, Reference, Role};
 pub use locations::Locations;
+pub use rename::rename_reads;
 pub use short_reach::{Detour, ShortReach};
 pub use synthetic::{Comparison, CounterStyle, Encoded, Synthetic};
 
@@ -57,6 +62,8 @@ pub struct Conventions {
     /// The DWARF number of the stack pointer.
     pub dwarf_stack_pointer: u16,
     pub stack_pointer: Reg,
+    /// The names of the general registers, by number.
+    pub register_names: &'static [&'static str],
     /// By how many bytes a call through a slot is longer than a direct one, if they are enough to matter.
     pub slot_growth: u32,
     /// Whether some markers admit an indirect jump, and no call.
@@ -119,6 +126,11 @@ pub trait Isa: Sync {
     /// The general register that has this number in unwind rows.
     fn register_of_dwarf(&self, number: u16) -> Option<Reg>;
 
+    /// The inverse.
+    fn dwarf_number(&self, reg: Reg) -> u16 {
+        (0..u32::BITS as u16).find(|&number| self.register_of_dwarf(number) == Some(reg)).unwrap_or(reg.0.into())
+    }
+
     /// False only if no instruction of `code` can name the memory at `base + offset`. Faster than decoding.
     fn may_address(&self, code: &[u8], base: Reg, offset: i64) -> bool;
 
@@ -151,6 +163,16 @@ pub trait Isa: Sync {
     fn can_build(&self, synthetic: &Synthetic) -> bool {
         self.build(synthetic, &mut Code::default())
     }
+
+    /// One instruction that gives `to` a value and changes nothing else, if there is one.
+    fn assign(&self, to: Reg, source: Source) -> Option<Encoded>;
+
+    /// The same for a load or a store.
+    fn access_stack(&self, access: StackAccess) -> Option<Encoded>;
+
+    /// For [`rename_reads`]: `bytes` with `rename` applied to the fields that `choice` selects. The result may be any
+    /// instruction, or none.
+    fn rename_fields(&self, bytes: &[u8], choice: u8, rename: &dyn Fn(Reg) -> Reg) -> Option<rename::Bytes>;
 
     /// Whether a return does nothing but go back to where the last call came from.
     fn is_plain_return(&self, bytes: &[u8]) -> bool;

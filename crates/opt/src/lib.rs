@@ -9,6 +9,8 @@ mod controls;
 mod facts;
 mod inlining;
 mod passes;
+mod sinking;
+mod stack;
 #[cfg(test)]
 mod text_tests;
 mod tuning;
@@ -18,3 +20,4 @@ pub use controls::Controls;
 pub use facts::{Facts, Targets};
 pub use inlining::{Callees, InlinableBlock, RAREST_INLINED, inlinable_blocks, may_be_inlined};
 pub use passes::{CALL_PASSES, COUNTING_PASSES, LAYOUT_PASSES, Pass, run};
+pub use stack::leaks_the_stack;

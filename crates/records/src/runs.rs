@@ -2,7 +2,8 @@
 
 use hotfold_base::{Addr, Extent, Malformed, Offset, Reader, Span, Writer};
 
-/// A run of new code. At its first byte, the machine is in the state that the original has at `of`.
+/// A run of new code. At its first byte, the machine is in the state that the original has at `of`, but for any work
+/// that is deferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run<Place = Span> {
     /// Addresses of the output; or an [`Extent`], while its fragment has no address.
@@ -48,8 +49,9 @@ pub enum RunKind {
     /// Compares the target of the indirect call or jump at `of` with one function, and branches on the result. The side
     /// on which they are equal stands for that function.
     PromotionTest,
-    /// Pushes the empty slot of an inlined callee that has no frame yet, or takes it off if that is all there is.
-    Slot,
+    /// Catches up with the original: makes a deferred save or move, or moves the stack pointer, as for the empty slot of
+    /// an inlined callee.
+    Compensation,
     /// A no-op in place of the call at `of`, which is inlined or promoted. Only 0.1.0 wrote it.
     BreakpointSite,
 }
@@ -68,7 +70,7 @@ impl RunKind {
         Self::Lookup,
         Self::Call,
         Self::PromotionTest,
-        Self::Slot,
+        Self::Compensation,
         Self::BreakpointSite,
     ];
 }

@@ -2,15 +2,18 @@
 //!
 //! The witness is only a hint: a wrong one makes the proof fail, and never makes it pass. Only the verifier reads it.
 
+use std::sync::Arc;
+
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
+use hotfold_isa::{Deferred, Reg, Source};
 
 use crate::{Error, read_preamble};
 
 const MAGIC: &[u8; 8] = b"HFWITNES";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// At `offset` into its fragment, the machine has the state that the original has at `addr`, but for this frame state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CutPoint {
     pub offset: u32,
     pub addr: Addr,
@@ -18,6 +21,8 @@ pub struct CutPoint {
     pub inlined_at: Option<Addr>,
     /// How many bytes that callee has on the stack, with an empty slot for its return address. Zero if there is no slot.
     pub depth: u32,
+    /// What else the original has done, and the new code has not.
+    pub deferred: Option<Arc<Deferred>>,
 }
 
 /// What a fragment of new code is. The order of the variants is part of the format.
@@ -56,16 +61,26 @@ const HAS_DISTANCE: u64 = 1;
 const HAS_FRAME: u64 = 2;
 const FIELD_BITS: u32 = 2;
 
+/// The low bits of a frame field say which parts follow it.
+const IS_INLINED: u32 = 1;
+const HAS_DEFERRED: u32 = 2;
+
 impl CutPoint {
+    /// One at which the machine has just the original's state.
+    pub fn plain(offset: u32, addr: Addr) -> Self {
+        Self { offset, addr, inlined_at: None, depth: 0, deferred: None }
+    }
+
     /// The offsets must ascend.
     pub fn encode_all(points: &[Self], function: Addr) -> Vec<u8> {
-        let mut out = Vec::with_capacity(points.len() * 2);
-        let mut last = Self { offset: 0, addr: function, inlined_at: None, depth: 0 };
-        for &point in points {
+        let (mut out, start) = (Vec::with_capacity(points.len() * 2), Self::plain(0, function));
+        let mut last = &start;
+        for point in points {
             // A block that keeps its size and its successor needs no address.
             let gap = u64::from(point.offset - last.offset);
             let distance = point.addr.relative_to(last.addr + gap);
-            let has_frame = (point.inlined_at, point.depth) != (last.inlined_at, last.depth);
+            let has_frame =
+                (point.inlined_at, point.depth, &point.deferred) != (last.inlined_at, last.depth, &last.deferred);
             out.uleb(
                 gap << FIELD_BITS
                     | if distance == 0 { 0 } else { HAS_DISTANCE }
@@ -75,8 +90,11 @@ impl CutPoint {
                 out.sleb(distance);
             }
             if has_frame {
-                out.uleb(u64::from(point.depth) << 1 | u64::from(point.inlined_at.is_some()));
+                let parts =
+                    point.inlined_at.map_or(0, |_| IS_INLINED) | point.deferred.as_ref().map_or(0, |_| HAS_DEFERRED);
+                out.uleb(u64::from(point.depth) << FIELD_BITS | u64::from(parts));
                 point.inlined_at.into_iter().for_each(|call| out.sleb(call.relative_to(function)));
+                point.deferred.iter().for_each(|deferred| write_deferred(&mut out, deferred));
             }
             last = point;
         }
@@ -84,12 +102,49 @@ impl CutPoint {
     }
 }
 
+fn write_deferred(out: &mut Vec<u8>, deferred: &Deferred) {
+    out.sleb(deferred.stack.into());
+    out.list(&deferred.saves, |out, &(slot, reg)| {
+        out.sleb(slot.into());
+        out.push(reg.0);
+    });
+    out.list(&deferred.moves, |out, &(to, source)| {
+        let (kind, operand) = match source {
+            Source::Register(from) => (0, from.0.into()),
+            Source::LowHalf(from) => (1, from.0.into()),
+            Source::Constant(number) => (2, number),
+            Source::Stack(offset) => (3, offset.into()),
+        };
+        out.push(to.0 << FIELD_BITS | kind);
+        out.sleb(operand);
+    });
+}
+
+fn read_deferred(reader: &mut Reader) -> Result<Deferred, Malformed> {
+    const RANGE: Malformed = Malformed("a cut point names a register or a slot that cannot exist");
+    let reg = |number: i64| u8::try_from(number).ok().filter(|&it| u32::from(it) < u32::BITS).map(Reg).ok_or(RANGE);
+    let offset = |number: i64| i32::try_from(number).map_err(|_| RANGE);
+    let stack = offset(reader.sleb()?)?;
+    let saves = reader.list(|reader| Ok((offset(reader.sleb()?)?, reg(reader.u8()?.into())?)))?;
+    let moves = reader.list(|reader| {
+        let (packed, operand) = (reader.u8()?, reader.sleb()?);
+        let source = match packed & 3 {
+            0 => Source::Register(reg(operand)?),
+            1 => Source::LowHalf(reg(operand)?),
+            2 => Source::Constant(operand),
+            _ => Source::Stack(offset(operand)?),
+        };
+        Ok((reg((packed >> FIELD_BITS).into())?, source))
+    })?;
+    Ok(Deferred { stack, saves: saves.into(), moves: moves.into() })
+}
+
 impl WitnessedFragment<'_> {
     /// Their offsets ascend, and lie inside the fragment.
     pub fn cut_points(&self) -> Result<Vec<CutPoint>, Malformed> {
         const MISPLACED: Malformed = Malformed("a cut point lies outside its fragment, or on another");
         let (mut reader, mut points) = (Reader::new(self.encoded_cut_points), Vec::new());
-        let mut point = CutPoint { offset: 0, addr: self.function, inlined_at: None, depth: 0 };
+        let mut point = CutPoint::plain(0, self.function);
         while !reader.is_empty() {
             let first = reader.uleb()?;
             let gap = first >> FIELD_BITS;
@@ -99,10 +154,13 @@ impl WitnessedFragment<'_> {
             point.addr = (point.addr + gap).offset(if first & HAS_DISTANCE == 0 { 0 } else { reader.sleb()? });
             if first & HAS_FRAME != 0 {
                 let frame = reader.uleb32()?;
-                point.inlined_at = if frame & 1 == 0 { None } else { Some(self.function.offset(reader.sleb()?)) };
-                point.depth = frame >> 1;
+                point.inlined_at =
+                    if frame & IS_INLINED == 0 { None } else { Some(self.function.offset(reader.sleb()?)) };
+                point.deferred =
+                    if frame & HAS_DEFERRED == 0 { None } else { Some(read_deferred(&mut reader)?.into()) };
+                point.depth = frame >> FIELD_BITS;
             }
-            points.push(point);
+            points.push(point.clone());
         }
         Ok(points)
     }
@@ -150,7 +208,14 @@ mod tests {
             offset += 1 + random.below(200) as u32;
             let inlined_at = random.one_in(3).then(|| function + random.below(500) as u64);
             let addr = if random.one_in(2) { function + offset.into() } else { Addr(random.below(0x8000) as u64) };
-            CutPoint { offset, addr, inlined_at, depth: inlined_at.map_or(0, |_| random.below(3) as u32 * 104) }
+            let sources = [Source::Register(Reg(7)), Source::LowHalf(Reg(30)), Source::Constant(-5), Source::Stack(16)];
+            let deferred = random.one_in(4).then(|| Deferred {
+                stack: random.below(400) as i32 - 200,
+                saves: (0..random.below(3)).map(|index| (index as i32 * 8 - 8, Reg(3))).collect(),
+                moves: (28..).map(Reg).zip(sources).skip(random.below(5)).collect(),
+            });
+            let depth = inlined_at.map_or(0, |_| random.below(3) as u32 * 104);
+            CutPoint { offset, addr, inlined_at, depth, deferred: deferred.map(Arc::new) }
         });
         let points: Vec<_> = points.take(300).collect();
         let (span, encoded_cut_points) =

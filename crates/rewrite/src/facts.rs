@@ -51,9 +51,10 @@ pub(crate) fn callees<T: Send>(
 ) -> Callees {
     let candidates = functions.filter(|&(id, with_frame, _)| is_candidate(program, id, with_frame));
     let blocks = candidates.flat_map_iter(|(id, with_frame, counts)| {
-        let mut region = region_of(&program.body(id), counts);
+        let body = program.body(id);
+        let mut region = region_of(&body, counts);
         if let Some(Ok(Some(frame))) = with_frame.then(|| OldFrame::read(program, id)) {
-            regions::describe_frames(program, &frame, &mut region);
+            regions::describe_frames(program, &body, &frame, &mut region);
         }
         inlinable_blocks(&region, facts)
     });

@@ -12,6 +12,7 @@ mod facts;
 mod folding;
 mod fragment;
 mod instrument;
+mod mobility;
 mod optimize;
 mod output;
 mod own_tables;

@@ -19,6 +19,7 @@ use hotfold_elf::unwind::{Cfa, Row, Rule};
 use hotfold_ir::{Block, BlockId, Condition, Destination, Edge, Instruction, Lookup, Origin, Region, SLOT, Terminator};
 use hotfold_isa::{Encoded, Insn, Role, Synthetic};
 use hotfold_program::{Body, Exit, Program, XrefKind};
+use rustc_hash::FxHashSet;
 
 use crate::emit::OldFrame;
 
@@ -118,8 +119,9 @@ pub(crate) fn describe_lookups(program: &Program, body: &Body, region: &mut Regi
     region.lookups = free.map(|lookup| Lookup { load: lookup.load, jump: lookup.jump }).collect();
 }
 
-/// Gives the sizes of the frames, without which no frame is inlined in the region or from it.
-pub(crate) fn describe_frames(program: &Program, frame: &OldFrame, region: &mut Region) {
+/// Gives the sizes of the frames, and what may be deferred. Without those, no frame is inlined in the region or from
+/// it, and no code sinks.
+pub(crate) fn describe_frames(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
     // SFrame cannot say where a callee has saved the caller's registers.
     if program.image.section(crate::sframe::SECTION).is_some() {
         return;
@@ -143,6 +145,7 @@ pub(crate) fn describe_frames(program: &Program, frame: &OldFrame, region: &mut 
     region.frame_sizes.dedup();
     region.catching =
         frame.call_sites(frame.span).filter(|site| site.landing_pad.is_some()).map(|site| site.span).collect();
+    crate::mobility::describe(program, body, frame, region);
 }
 
 fn foreign_size(program: &Program, addr: Addr) -> Option<u32> {
@@ -171,4 +174,13 @@ pub(crate) fn protect_pointers(program: &Program, body: &Body, region: &mut Regi
             block.instructions.push(Instruction::synthetic(Synthetic::Nop, block.origin));
         }
     }
+}
+
+/// Takes the blocks whose entries the passes have dropped off those that are copied. False if there are none.
+pub(crate) fn forget_dropped(body: &Body, region: &Region, is_copied: &mut [bool]) -> bool {
+    let entries: FxHashSet<_> = region.blocks.iter().filter(|it| it.is_entry).map(|it| it.origin.addr).collect();
+    let lacks_entry = |id| body.insns_of(id).get(body.markers(id)).is_some_and(|first| !entries.contains(&first.addr));
+    let dropped: Vec<_> = body.block_ids().filter(|&id| is_copied[id.index()] && lacks_entry(id)).collect();
+    dropped.iter().for_each(|id| is_copied[id.index()] = false);
+    !dropped.is_empty()
 }

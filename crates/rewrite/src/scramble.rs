@@ -147,7 +147,7 @@ fn scrambled_region(
         block.count = if random.one_in(4) { SOME_COUNT } else { 0 };
         block.terminator.edges_mut().for_each(|edge| edge.count = random.below(2) as u64);
     }
-    frame.into_iter().for_each(|frame| regions::describe_frames(program, frame, &mut region));
+    frame.into_iter().for_each(|frame| regions::describe_frames(program, body, frame, &mut region));
     regions::describe_lookups(program, body, &mut region);
     hotfold_opt::run(&[CALL_PASSES, LAYOUT_PASSES], &mut region, context);
     regions::protect_pointers(program, body, &mut region);

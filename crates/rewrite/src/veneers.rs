@@ -140,7 +140,7 @@ impl Veneers {
     }
 
     fn finish(self) -> Option<Fragment> {
-        let point = |&(addr, Offset(offset)): &(Addr, Offset)| CutPoint { offset, addr, inlined_at: None, depth: 0 };
+        let point = |&(addr, Offset(offset)): &(Addr, Offset)| CutPoint::plain(offset, addr);
         let cut_points = CutPoint::encode_all(&Vec::from_iter(self.fragment.entries.iter().map(point)), Addr(0));
         let runs = Run::encode_all(&self.runs, Addr(0));
         (!runs.is_empty()).then_some(Fragment { purpose: Purpose::Veneers, runs, cut_points, ..self.fragment })

@@ -1,28 +1,31 @@
 //! What each place that control may arrive at stands for: a cut point for its origin, and old code for itself.
 
+use std::sync::Arc;
+
 use hotfold_base::{Addr, Directory, Span};
-use hotfold_isa::Conventions;
+use hotfold_isa::{Conventions, Deferred};
 use hotfold_records::{CutPoint, Edit, EditKind, Witness};
 use rayon::prelude::*;
 
 use crate::{Error, Require, Rule, require};
 
-/// A state of the original: at `addr`, and perhaps in a call that the new code has not made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A state of the original: at `addr`, and perhaps with a call and other work that the new code lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub addr: Addr,
     pub inlined_at: Option<Addr>,
-    depth: u32,
+    pub depth: u32,
+    pub deferred: Option<Arc<Deferred>>,
 }
 
 impl Origin {
     pub fn at(addr: Addr) -> Self {
-        Self { addr, inlined_at: None, depth: 0 }
+        Self { addr, inlined_at: None, depth: 0, deferred: None }
     }
 
     /// For inlined code: how far the new stack pointer lies above the original's, and how far the slot of the return
     /// address does. None if the machine has no such frame.
-    pub fn frame(self, conventions: &Conventions) -> Option<(i64, Option<i64>)> {
+    pub fn frame(&self, conventions: &Conventions) -> Option<(i64, Option<i64>)> {
         match (conventions.entry_frame_size, i64::from(self.depth)) {
             (0, 0) => Some((0, None)),
             (slot, 0) => Some((slot, Some(0))),
@@ -33,7 +36,8 @@ impl Origin {
 
 impl From<CutPoint> for Origin {
     fn from(point: CutPoint) -> Self {
-        Self { addr: point.addr, inlined_at: point.inlined_at, depth: point.inlined_at.map_or(0, |_| point.depth) }
+        let CutPoint { addr, inlined_at, depth, deferred, .. } = point;
+        Self { addr, inlined_at, depth: inlined_at.map_or(0, |_| depth), deferred }
     }
 }
 
@@ -43,7 +47,7 @@ pub(crate) struct CutPoints {
     /// Each with the address of its origin. Sorted.
     points: Vec<(Addr, Addr)>,
     /// The few whose origin is more than an address. Sorted.
-    inlined: Vec<(Addr, Origin)>,
+    lagging: Vec<(Addr, Origin)>,
     directory: Directory,
     /// The old code at which nothing may arrive: traps, and other edits after their first byte.
     overwritten: Vec<Span>,
@@ -59,7 +63,7 @@ impl CutPoints {
             })
         };
         let points: Vec<_> = all().map(|(addr, origin)| (addr, origin.addr)).collect();
-        let inlined = all().filter(|point| point.1.inlined_at.is_some()).collect();
+        let lagging = all().filter(|point| point.1 != Origin::at(point.1.addr)).collect();
         let overwritten = edits.iter().filter_map(|edit| match edit.kind {
             EditKind::Redirect | EditKind::Retarget => Some(Span::new(edit.at + 1, edit.span().end)),
             EditKind::Trap => Some(edit.span()),
@@ -69,7 +73,7 @@ impl CutPoints {
             code,
             directory: Directory::new(&points, |point| point.0),
             points,
-            inlined,
+            lagging,
             overwritten: overwritten.collect(),
         }
     }
@@ -80,8 +84,8 @@ impl CutPoints {
             return Some(Origin::at(addr));
         }
         let point = self.points[self.directory.last_up_to(&self.points, addr, |point| point.0)?];
-        let inlined = self.inlined.binary_search_by_key(&addr, |point| point.0).ok();
-        (point.0 == addr).then(|| inlined.map_or(Origin::at(point.1), |index| self.inlined[index].1))
+        let lagging = self.lagging.binary_search_by_key(&addr, |point| point.0).ok();
+        (point.0 == addr).then(|| lagging.map_or(Origin::at(point.1), |index| self.lagging[index].1.clone()))
     }
 
     /// The same, for control that goes from `at` to `found`.

@@ -84,6 +84,8 @@ pub enum Rule {
     Target,
     #[error("the stack, the return address or the vector registers are not as in the original")]
     State,
+    #[error("the stack is used while a save is missing, or while a signal may overwrite it")]
+    Frame,
     #[error("control goes on to {0}, which an edit has overwritten")]
     Overwritten(Addr),
     #[error("control runs off the end of a fragment")]

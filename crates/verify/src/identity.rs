@@ -25,7 +25,7 @@ impl Memory for Slot {
 /// Whether the code at `callee` copies its return address to a register, on the path that takes no branch.
 pub(crate) fn reads_return_address(files: &Files, callee: Addr) -> bool {
     let (conventions, mut state, mut effects) = (files.isa.conventions(), State::at(callee), Effects::default());
-    let mut terms = Terms::new(state.reg(conventions.stack_pointer));
+    let mut terms = Terms::default();
     let value = terms.make(Node::ReturnAddress(Addr(0)));
     let mut slot = Slot(conventions.link_register.is_none().then(|| state.reg(conventions.stack_pointer)), value);
     conventions.link_register.into_iter().for_each(|link| state.set_reg(link, value));

@@ -1,5 +1,6 @@
 //! The unwind rows of one entry, as gimli reads them. The writer has a reader of its own.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use gimli::{
@@ -8,7 +9,7 @@ use gimli::{
 };
 use hotfold_base::{Addr, Machine, Span};
 use hotfold_elf::Image;
-use hotfold_elf::unwind::Fde;
+use hotfold_elf::unwind::{Fde, Frames};
 
 /// Where an entry has the distance to its CIE, and where a CIE has its augmentation.
 const CIE_POINTER: usize = 4;
@@ -42,10 +43,25 @@ pub(crate) struct Row {
     pub is_outermost: bool,
 }
 
+impl Row {
+    pub fn rule(&self, register: u16) -> Option<&Saved> {
+        self.saved.iter().find(|entry| entry.0 == register).map(|entry| &entry.1)
+    }
+
+    /// Each register that lies at a fixed distance from the canonical frame address, with that distance.
+    pub fn slots(&self) -> impl Iterator<Item = (u16, i64)> {
+        self.saved
+            .iter()
+            .filter_map(|entry| if let Saved::At(offset) = entry.1 { Some((entry.0, offset)) } else { None })
+    }
+}
+
 pub(crate) struct Rows {
     pub span: Span,
     /// Each with where it starts. There is at least one.
     list: Vec<(Addr, Row)>,
+    /// The places of saved registers in all of them. Sorted.
+    slots: OnceCell<Vec<(u16, i64)>>,
 }
 
 /// No limit on how many rules a row has, or on how many rows are remembered.
@@ -95,7 +111,17 @@ impl Rows {
             let saved = shared.unwrap_or_else(|| saved.as_slice().into());
             list.push((Addr(row.start_address()), Row { cfa, saved, args_size: row.saved_args_size(), is_outermost }));
         }
-        (!list.is_empty()).then_some(Self { span: fde.span, list })
+        (!list.is_empty()).then_some(Self { span: fde.span, list, slots: OnceCell::new() })
+    }
+
+    /// Whether any row has `register` at this distance from the canonical frame address.
+    pub fn saves(&self, register: u16, offset: i64) -> bool {
+        let slots = self.slots.get_or_init(|| {
+            let mut slots: Vec<_> = self.list.iter().flat_map(|row| row.1.slots()).collect();
+            slots.sort_unstable();
+            slots
+        });
+        slots.binary_search(&(register, offset)).is_ok()
     }
 
     /// The row at `addr`, and all the addresses that it is for.
@@ -103,6 +129,35 @@ impl Rows {
         let next = self.list.partition_point(|row| row.0 <= addr).max(1);
         let (start, row) = &self.list[next - 1];
         (row, Span::new(*start, self.list.get(next).map_or(self.span.end, |next| next.0.min(self.span.end))))
+    }
+}
+
+/// The rows of the input's functions, read as they are asked for.
+pub(crate) struct OldRows<'a> {
+    image: &'a Image<'a>,
+    frames: &'a Frames<'a>,
+    /// The last to be asked for comes first.
+    recent: Vec<Rc<Rows>>,
+}
+
+impl<'a> OldRows<'a> {
+    const MOST_KEPT: usize = 16;
+
+    pub fn new(image: &'a Image<'a>, frames: &'a Frames<'a>) -> Self {
+        Self { image, frames, recent: Vec::new() }
+    }
+
+    pub fn keep(&mut self, rows: Rc<Rows>) {
+        self.recent.truncate(Self::MOST_KEPT);
+        self.recent.insert(0, rows);
+    }
+
+    pub fn covering(&mut self, addr: Addr) -> Option<&Rows> {
+        match self.recent.iter().position(|rows| rows.span.contains(addr)) {
+            Some(index) => self.recent[..=index].rotate_right(1),
+            None => self.keep(Rows::read(self.image, self.frames.covering(addr)?)?.into()),
+        }
+        Some(&self.recent[0])
     }
 }
 

@@ -179,7 +179,7 @@ fn an_inlined_frame_is_checked() {
     let program = compile("shortcuts.c", "");
     let mut pair = Pair::read(&program, &program.tuned(&[]));
     let runs = pair.runs_of("caller");
-    let slots: Vec<_> = runs.iter().filter(|run| run.kind == RunKind::Slot).collect();
+    let slots: Vec<_> = runs.iter().filter(|run| run.kind == RunKind::Compensation).collect();
     let call = pair.run("caller", RunKind::Call);
     assert!(slots.len() == 2 && call.depth == 16, "{runs:#?}");
     // Any register may be pushed.

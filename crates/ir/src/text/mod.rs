@@ -12,8 +12,8 @@
 //! ```
 //!
 //! A line of a block starts with its origin: an address, then `@` and the call that it is inlined at, then `+` and the
-//! depth of the callee's frame. An edge is a block or an address, and its count. A branch lists the taken edge first.
-//! Machine code is in hexadecimal. What follows `;` is a comment.
+//! depth of the callee's frame, then `/` and the number of a `deferred` line. An edge is a block or an address, and its
+//! count. A branch lists the taken edge first. Machine code is in hexadecimal. What follows `;` is a comment.
 
 mod parse;
 mod print;
@@ -29,15 +29,20 @@ mod tests {
 
     const EVERYTHING: &str = "\
 region 0x1000-0x1040
+  simple-rows
   frame 0x1000-0x1008 16
   catching 0x1008-0x100d
   lookup 0x1020 0x1028
   counter entry 0x1000
   counter taken 0x1002
   counter next 0x1002
+  deferred /0 stack=8 [0]=rbx rax=-1 rbx=rdi rbp=stack:8 r12=low:rsi
 b0: 0x1000 entry count=100 align=32 live=carry,zero
   0x1000              count 0 keep-flags atomic
-  0x1000              copy 85ff                           ; test edi, edi
+  0x1000              copy 53 sinks                       ; push rbx
+  0x1000/0            rewritten 8b07                      ; mov eax, [rdi]
+  0x1000/0            compensation 53                     ; push rbx
+  0x1000              copy 85ff feeds-branch              ; test edi, edi
   0x1002              branch 740c b1:10 0x1004:90         ; je
 b1: 0x1010 live=
   0x1010              record-target ffd0 16               ; call rax

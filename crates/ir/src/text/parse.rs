@@ -2,10 +2,11 @@ use std::iter::Peekable;
 use std::str::{FromStr, SplitWhitespace};
 
 use hotfold_base::{Addr, Machine, Span};
-use hotfold_isa::{Comparison, CounterStyle, Encoded, Flag, Flow, Isa, Synthetic, Target};
+use hotfold_isa::{Comparison, CounterStyle, Deferred, Encoded, Flag, Flow, Isa, Reg, Source, Synthetic, Target};
 
 use crate::{
-    Block, BlockId, Condition, Counter, Edge, FrameState, Instruction, Lookup, Op, Origin, Region, Terminator,
+    Block, BlockId, Condition, Counter, DeferredId, Edge, FrameState, Instruction, Lookup, Mobility, Op, Origin,
+    Region, Terminator,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +46,8 @@ fn parse_line(isa: &dyn Isa, words: &mut Words, regions: &mut Vec<Region>) -> Re
     let region = regions.last_mut().ok_or("a region")?;
     match first {
         "frame" => region.frame_sizes.push((words.span()?, words.number()?)),
+        "simple-rows" => region.has_simple_rows = true,
+        "deferred" if words.has(&format!("/{}", region.deferred.len())) => region.deferred.push(deferred(isa, words)?),
         "catching" => region.catching.push(words.span()?),
         "lookup" => region.lookups.push(Lookup { load: words.addr()?, jump: words.addr()? }),
         "counter" => region.counters.push(match (words.word()?, words.addr()?) {
@@ -67,12 +70,39 @@ fn parse_line(isa: &dyn Isa, words: &mut Words, regions: &mut Vec<Region>) -> Re
                         origin,
                         is_fixed: words.has("fixed"),
                         is_unique: words.has("unique"),
+                        mobility: match () {
+                            () if words.has("sinks") => Mobility::Sinks,
+                            () if words.has("feeds-branch") => Mobility::FeedsBranch,
+                            () => Mobility::Stays,
+                        },
                     });
                 }
             }
         }
     }
     Ok(())
+}
+
+fn deferred(isa: &dyn Isa, words: &mut Words) -> Result<Deferred, Expected> {
+    let reg = |name| {
+        let names = isa.conventions().register_names;
+        names.iter().position(|&known| known == name).map(|number| Reg(number as u8)).ok_or("a register")
+    };
+    let mut deferred = Deferred::default();
+    while let Ok(word) = words.word() {
+        let (place, value) = word.split_once('=').ok_or("a place and its value, as in rbx=rdi")?;
+        let source = || match value.split_once(':') {
+            Some(("low", name)) => reg(name).map(Source::LowHalf),
+            Some(("stack", offset)) => number(offset).map(Source::Stack),
+            _ => number(value).map(Source::Constant).or_else(|_| reg(value).map(Source::Register)),
+        };
+        match place.strip_prefix('[').and_then(|slot| slot.strip_suffix(']')) {
+            Some(slot) => deferred.saves.push((number(slot)?, reg(value)?)),
+            None if place == "stack" => deferred.stack = number(value)?,
+            None => deferred.moves.push((reg(place)?, source()?)),
+        }
+    }
+    Ok(deferred)
 }
 
 fn heading(words: &mut Words) -> Result<Block, Expected> {
@@ -110,6 +140,8 @@ fn terminator(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> R
 fn op(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> Result<Op, Expected> {
     Ok(Op::Synthetic(match name {
         "copy" => return Ok(Op::Copy(words.encoded(isa, origin)?)),
+        "rewritten" => return Ok(Op::Rewritten(words.encoded(isa, origin)?)),
+        "compensation" => return Ok(Op::Compensation(words.encoded(isa, origin)?)),
         "nop" => Synthetic::Nop,
         "reserve-slot" => Synthetic::ReserveSlot,
         "release-slot" => Synthetic::ReleaseSlot,
@@ -197,11 +229,13 @@ fn addr(word: &str) -> Result<Addr, Expected> {
 }
 
 fn origin(word: &str) -> Result<Origin, Expected> {
+    let (word, deferred) = word.split_once('/').map_or((word, None), |(rest, id)| (rest, Some(id)));
+    let deferred = deferred.map(number).transpose()?.map(DeferredId);
     let (place, depth) = word.split_once('+').unwrap_or((word, "0"));
     let (own, call) = place.split_once('@').map_or((place, None), |(own, call)| (own, Some(call)));
     Ok(Origin {
         addr: addr(own)?,
-        frame: FrameState { inlined_at: call.map(addr).transpose()?, depth: number(depth)? },
+        frame: FrameState { inlined_at: call.map(addr).transpose()?, depth: number(depth)?, deferred },
     })
 }
 

@@ -2,12 +2,13 @@ use std::fmt;
 
 use hotfold_base::{Machine, hex};
 use hotfold_isa::text::Printer;
-use hotfold_isa::{Encoded, Flags, Synthetic, Target};
+use hotfold_isa::{Deferred, Encoded, Flags, Reg, Source, Synthetic, Target};
 
-use crate::{Block, Condition, Counter, Destination, Edge, Instruction, Op, Origin, Region, Terminator};
+use crate::{Block, Condition, Counter, Destination, Edge, Instruction, Mobility, Op, Origin, Region, Terminator};
 
 pub fn print(machine: Machine, region: &Region) -> String {
     let mut lines = vec![format!("region {}", region.function)];
+    lines.extend(region.has_simple_rows.then(|| "  simple-rows".into()));
     lines.extend(region.frame_sizes.iter().map(|(span, size)| format!("  frame {span} {size}")));
     lines.extend(region.catching.iter().map(|span| format!("  catching {span}")));
     lines.extend(region.lookups.iter().map(|lookup| format!("  lookup {} {}", lookup.load, lookup.jump)));
@@ -16,6 +17,8 @@ pub fn print(machine: Machine, region: &Region) -> String {
         Counter::Taken(block) => format!("  counter taken {block}"),
         Counter::Next(block) => format!("  counter next {block}"),
     }));
+    let names = hotfold_isa::for_machine(machine).conventions().register_names;
+    lines.extend(region.deferred.iter().zip(0..).map(|(it, id)| format!("  deferred /{id}{}", deferred(names, it))));
 
     let mut printer = Printer::new(machine);
     let mut line = |origin: Origin, (text, encoded): (String, Option<Encoded>)| match encoded {
@@ -35,6 +38,18 @@ pub fn print(machine: Machine, region: &Region) -> String {
 /// `text` after a space, if it `applies`.
 fn word(applies: bool, text: impl fmt::Display) -> String {
     if applies { format!(" {text}") } else { String::new() }
+}
+
+fn deferred(names: &[&str], deferred: &Deferred) -> String {
+    let name = |reg: Reg| names[usize::from(reg.0)];
+    let saves = deferred.saves.iter().map(|&(slot, reg)| format!(" [{slot}]={}", name(reg)));
+    let moves = deferred.moves.iter().map(|&(to, source)| match source {
+        Source::Register(from) => format!(" {}={}", name(to), name(from)),
+        Source::LowHalf(from) => format!(" {}=low:{}", name(to), name(from)),
+        Source::Constant(number) => format!(" {}={number}", name(to)),
+        Source::Stack(offset) => format!(" {}=stack:{offset}", name(to)),
+    });
+    word(deferred.stack != 0, format!("stack={}", deferred.stack)) + &saves.chain(moves).collect::<String>()
 }
 
 fn heading(block: &Block, id: usize) -> String {
@@ -57,6 +72,8 @@ fn instruction(instruction: &Instruction) -> (String, Option<Encoded>) {
     let plain = |text: String| (text, None);
     let (text, encoded) = match &instruction.op {
         Op::Copy(encoded) => with("copy", encoded, String::new()),
+        Op::Rewritten(encoded) => with("rewritten", encoded, String::new()),
+        Op::Compensation(encoded) => with("compensation", encoded, String::new()),
         Op::Synthetic(synthetic) => match synthetic {
             Synthetic::Nop => plain("nop".into()),
             Synthetic::ReserveSlot => plain("reserve-slot".into()),
@@ -83,7 +100,13 @@ fn instruction(instruction: &Instruction) -> (String, Option<Encoded>) {
             Synthetic::JumpToLookedUp => plain("jump-to-looked-up".into()),
         },
     };
-    (text + &word(instruction.is_fixed, "fixed") + &word(instruction.is_unique, "unique"), encoded)
+    let marks = [
+        word(instruction.is_fixed, "fixed"),
+        word(instruction.is_unique, "unique"),
+        word(instruction.mobility == Mobility::Sinks, "sinks"),
+        word(instruction.mobility == Mobility::FeedsBranch, "feeds-branch"),
+    ];
+    (text + &marks.concat(), encoded)
 }
 
 fn terminator(terminator: &Terminator) -> (String, Option<Encoded>) {
@@ -102,7 +125,8 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.addr)?;
         self.frame.inlined_at.iter().try_for_each(|call| write!(f, "@{call}"))?;
-        if self.frame.depth > 0 { write!(f, "+{}", self.frame.depth) } else { Ok(()) }
+        (self.frame.depth > 0).then(|| write!(f, "+{}", self.frame.depth)).transpose()?;
+        self.frame.deferred.iter().try_for_each(|id| write!(f, "/{}", id.0))
     }
 }
 

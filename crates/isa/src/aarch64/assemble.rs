@@ -22,7 +22,7 @@ pub(super) const PAGE_FIELD: Field = Field(0);
 const PAGE_OFFSET_FIELD: Field = Field(1);
 
 /// The stack pointer must stay a multiple of this.
-const STACK_ALIGN: u32 = 16;
+pub(super) const STACK_ALIGN: u32 = 16;
 
 pub(super) fn put(word: u32, code: &mut Code) {
     code.put(&word.to_le_bytes());

@@ -10,6 +10,7 @@ mod flags;
 mod lift;
 mod loose_hash;
 mod memo;
+mod operands;
 mod reach;
 mod routine;
 mod synthetic;
@@ -20,10 +21,11 @@ mod word;
 use hotfold_base::Addr;
 
 use crate::effects::Effects;
+use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, Effect, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach,
-    Synthetic, Target,
+    Code, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
+    ShortReach, Source, StackAccess, Synthetic, Target,
 };
 
 pub(crate) struct Aarch64;
@@ -35,6 +37,10 @@ static CONVENTIONS: Conventions = Conventions {
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 31,
     stack_pointer: Reg(31),
+    register_names: &[
+        "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14", "x15", "x16",
+        "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29", "x30", "sp",
+    ],
     slot_growth: 12,
     has_jump_markers: true,
     frame_pointer: Reg(29),
@@ -133,6 +139,19 @@ impl Isa for Aarch64 {
 
     fn build(&self, synthetic: &Synthetic, code: &mut Code) -> bool {
         synthetic::build(synthetic, code)
+    }
+
+    fn assign(&self, to: Reg, source: Source) -> Option<Encoded> {
+        Encoded::of(self, &operands::assign(to, source)?.to_le_bytes())
+    }
+
+    fn access_stack(&self, access: StackAccess) -> Option<Encoded> {
+        Encoded::of(self, &operands::access_stack(access)?.to_le_bytes())
+    }
+
+    fn rename_fields(&self, bytes: &[u8], choice: u8, rename: &dyn Fn(Reg) -> Reg) -> Option<Bytes> {
+        operands::rename_fields(word::Word::read(bytes), choice, rename)
+            .map(|word| Bytes::from_slice(&word.to_le_bytes()))
     }
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {

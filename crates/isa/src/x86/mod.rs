@@ -1,4 +1,4 @@
-//! x86-64. Instructions are copied byte for byte and patched, never encoded again.
+//! x86-64. Instructions are copied byte for byte and patched. Only operands are ever encoded again.
 
 mod decode;
 mod emit;
@@ -6,16 +6,18 @@ mod flags;
 mod frequent;
 mod lift;
 mod loose_hash;
+mod operands;
 mod routine;
 mod synthetic;
 
 use hotfold_base::Addr;
 
 use crate::effects::Effects;
+use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach, Synthetic,
-    Target,
+    Code, Conventions, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach,
+    Source, StackAccess, Synthetic, Target,
 };
 
 pub(crate) struct X86;
@@ -26,6 +28,9 @@ static CONVENTIONS: Conventions = Conventions {
     jumps: &emit::JUMPS,
     dwarf_stack_pointer: 7,
     stack_pointer: Reg(4),
+    register_names: &[
+        "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+    ],
     slot_growth: 0,
     has_jump_markers: false,
     frame_pointer: Reg(5),
@@ -133,6 +138,18 @@ impl Isa for X86 {
 
     fn build(&self, synthetic: &Synthetic, code: &mut Code) -> bool {
         synthetic::build(synthetic, code)
+    }
+
+    fn assign(&self, to: Reg, source: Source) -> Option<Encoded> {
+        Encoded::of(self, &operands::assign(to, source)?)
+    }
+
+    fn access_stack(&self, access: StackAccess) -> Option<Encoded> {
+        Encoded::of(self, &operands::access_stack(access)?)
+    }
+
+    fn rename_fields(&self, bytes: &[u8], choice: u8, rename: &dyn Fn(Reg) -> Reg) -> Option<Bytes> {
+        operands::rename_fields(bytes, choice, rename)
     }
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use hotfold_isa::effects::{Arithmetic, Binary, Control, Effects, Location, Op, Value};
-use hotfold_isa::{Extend, Flag};
+use hotfold_isa::Extend;
+use hotfold_isa::effects::{Binary, Control, Effects, Location, Op, Value};
 
 use crate::harness::{CODE, Trial};
 use crate::machines::Target;
@@ -85,7 +85,7 @@ pub fn interpret(target: &Target, effects: &Effects, trial: &Trial) -> Predictio
             }
             Op::Select(condition, chosen, other) => select(get(condition), get(chosen), get(other)),
             Op::Flag { flag, of, size, left, right } => match (get(left).number(), get(right).number()) {
-                (Some(left), Some(right)) => Partial::exact(flag_of(flag, of, size, left, right).into()),
+                (Some(left), Some(right)) => Partial::exact(of.flag(flag, size, left, right).into()),
                 _ => Partial::unknown(&[flag as u64, of as u64, size.into(), get(left).term, get(right).term]),
             },
             Op::SaveFlags => Partial::unknown(&[rest.term, trial.flags]).knowing(trial.flags, target.flag_mask()),
@@ -147,23 +147,4 @@ fn binary(kind: Binary, left: Partial, right: Partial) -> Partial {
         _ => 0,
     };
     Partial::unknown(&[kind as u64, left.term, right.term]).knowing(kind.apply(left.bits, right.bits), known)
-}
-
-fn flag_of(flag: Flag, of: Arithmetic, size: u8, left: u64, right: u64) -> bool {
-    let unsigned = |value| i128::from(Extend { size, signed: false }.apply(value));
-    let signed = |value| i128::from(Extend { size, signed: true }.apply(value) as i64);
-    let exactly = |left: i128, right: i128| match of {
-        Arithmetic::Add => left + right,
-        Arithmetic::Subtract => left - right,
-        Arithmetic::And => left & right,
-    };
-    let result = exactly(unsigned(left), unsigned(right)) as u64;
-    match flag {
-        Flag::Carry => exactly(unsigned(left), unsigned(right)) != unsigned(result),
-        Flag::Overflow => exactly(signed(left), signed(right)) != signed(result),
-        Flag::Zero => unsigned(result) == 0,
-        Flag::Sign => signed(result) < 0,
-        Flag::Parity => (result as u8).count_ones().is_multiple_of(2),
-        Flag::Adjust => !(0..16).contains(&exactly(unsigned(left) & 15, unsigned(right) & 15)),
-    }
 }

@@ -8,8 +8,8 @@ use hotfold_isa::effects::Effects;
 use hotfold_isa::{Encoded, Flow, Insn, Isa, Role, Synthetic};
 use rustc_hash::FxHashMap;
 
-use super::stack::{StackUse, stack_use};
 use crate::facts::Facts;
+use crate::stack::{StackUse, stack_use};
 use crate::tuning::TUNING;
 
 /// More blocks of one function than this are never worth it.
@@ -190,5 +190,5 @@ impl Finder<'_> {
 }
 
 fn at_depth(addr: Addr, depth: u32) -> Origin {
-    Origin { addr, frame: FrameState { inlined_at: None, depth } }
+    Origin { addr, frame: FrameState { depth, ..FrameState::default() } }
 }

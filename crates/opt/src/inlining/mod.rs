@@ -16,7 +16,6 @@
 mod callees;
 mod promotion;
 mod site;
-mod stack;
 
 pub use callees::{Callees, InlinableBlock, RAREST_INLINED, inlinable_blocks, may_be_inlined};
 pub(crate) use site::{Site, replace_calls};

@@ -1,6 +1,6 @@
 //! The blocks that replace one call or tail call, and whether they are worth their size.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::Addr;
 use hotfold_ir::{Block, BlockId, Destination, Edge, FrameState, Instruction, Origin, Region, SLOT, Terminator};
 use hotfold_isa::{Encoded, Flow, Insn, Synthetic};
 
@@ -120,7 +120,7 @@ impl<'a> Site<'a> {
 
     /// A landing pad would need the callee's frame to be unwound first.
     fn has_room_for_a_frame(&self, call: &Insn) -> bool {
-        let catches = |addr| Span::find(&self.region.catching, addr, |&span| span).is_some();
+        let catches = |addr| self.region.catches_at(addr);
         self.region.frame_size_at(call.addr).is_some() && !catches(call.addr) && !catches(call.end().offset(-1))
     }
 
@@ -163,7 +163,10 @@ impl<'a> Site<'a> {
 
     /// The state at the callee's `addr`, while the call is yet to be made.
     pub(super) fn in_callee(&self, addr: Addr, depth: u32) -> Origin {
-        Origin { addr, frame: FrameState { inlined_at: self.caller.map(|caller| caller.call.addr), depth } }
+        Origin {
+            addr,
+            frame: FrameState { inlined_at: self.caller.map(|caller| caller.call.addr), depth, deferred: None },
+        }
     }
 
     /// Goes on after the call.

@@ -21,7 +21,7 @@ pub(super) fn run(region: &mut Region, context: &Context) {
                 continue;
             };
             // The original is now in the stub, and has made a call that this code is yet to make.
-            let frame = FrameState { inlined_at: Some(call.origin.outermost()), depth: 0 };
+            let frame = FrameState { inlined_at: Some(call.origin.outermost()), ..FrameState::default() };
             if is_hot && call.original().is_some() || matches!(call.op, Op::Synthetic(Synthetic::Call(_))) {
                 *call = Instruction::synthetic(
                     Synthetic::ThroughSlot { slot, is_call: true },

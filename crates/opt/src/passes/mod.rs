@@ -11,6 +11,7 @@ mod outline_exits;
 mod promote_calls;
 mod record_targets;
 mod relocate_tables;
+mod sink_code;
 
 use hotfold_ir::Region;
 
@@ -39,6 +40,7 @@ pub const CALL_PASSES: &[Pass] = &[
 pub const LAYOUT_PASSES: &[Pass] = &[
     pass("relocate-tables", relocate_tables::run),
     pass("discount-inlined", discount_inlined::run),
+    pass("sink-code", sink_code::run),
     pass("order-blocks", order_blocks::run),
     pass("align-blocks", align_blocks::run),
     pass("duplicate-tails", duplicate_tails::run),

@@ -4,7 +4,7 @@
 //! costs nothing at run time. The others take a no-op.
 
 use hotfold_base::{Addr, Extent, Offset};
-use hotfold_ir::{Instruction, Origin, Region};
+use hotfold_ir::{Instruction, Op, Origin, Region};
 use hotfold_isa::{Isa, Reference, Synthetic};
 use hotfold_records::Run;
 use rustc_hash::FxHashSet;
@@ -29,7 +29,8 @@ pub(super) fn spaced(region: &Region, runs: &[Run<Extent>], hazards: &[u32]) -> 
     let struck: FxHashSet<_> = hazards.iter().filter_map(original).collect();
     let spaced = |instruction: Instruction| {
         let nop = |addr| Instruction::synthetic(Synthetic::Nop, Origin { addr, ..instruction.origin });
-        let before = instruction.insn().filter(|insn| struck.contains(&insn.addr)).map(|insn| nop(insn.addr));
+        let is_original = matches!(instruction.op, Op::Copy(_) | Op::Rewritten(_));
+        let before = Some(instruction.origin.addr).filter(|addr| is_original && struck.contains(addr)).map(nop);
         let after = instruction.insn().filter(|insn| insn.reference == Reference::Page).map(|insn| nop(insn.end()));
         [before, Some(instruction), after].into_iter().flatten()
     };

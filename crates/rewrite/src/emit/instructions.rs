@@ -14,6 +14,14 @@ pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) 
             isa.copy(&encoded.insn, encoded.bytes(), code);
             if code.offset() - start == u32::from(encoded.insn.len) { RunKind::Copy } else { RunKind::Rewritten }
         }
+        Op::Rewritten(encoded) => {
+            isa.copy(&encoded.insn, encoded.bytes(), code);
+            RunKind::Rewritten
+        }
+        Op::Compensation(encoded) => {
+            code.put(encoded.bytes());
+            RunKind::Compensation
+        }
         Op::Synthetic(synthetic) => {
             isa.build(synthetic, code);
             kind_of(synthetic)
@@ -24,7 +32,7 @@ pub(super) fn append(isa: &dyn Isa, instruction: &Instruction, code: &mut Code) 
 fn kind_of(synthetic: &Synthetic) -> RunKind {
     match synthetic {
         Synthetic::Nop => RunKind::Padding,
-        Synthetic::ReserveSlot | Synthetic::ReleaseSlot => RunKind::Slot,
+        Synthetic::ReserveSlot | Synthetic::ReleaseSlot => RunKind::Compensation,
         Synthetic::ThroughSlot { is_call: false, .. } => RunKind::Jump,
         Synthetic::Call(_)
         | Synthetic::CallIntoFrame { .. }

@@ -8,7 +8,8 @@
 //!                        jmp  C      B no longer falls into C
 //! ```
 //!
-//! Each block and each stub has an origin, from which the witness gets its cut points. No landing pad lies at offset zero.
+//! Each block and each stub is a cut point of the witness, unless it has deferred work and only one way in: the verifier
+//! then finds its state by itself. No landing pad lies at offset zero.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -65,6 +66,11 @@ pub(super) enum Place {
 }
 
 impl Item<'_> {
+    /// Whether it may take no bytes.
+    fn is_padding(&self) -> bool {
+        matches!(self, Self::Pad { least: 0, .. })
+    }
+
     /// The branch that this is a side of. Its unwind row holds on the way to another function.
     pub fn branch(&self) -> Option<Addr> {
         if let Self::Jump(jump) | Self::Branch { to: jump, .. } = self { jump.branch } else { None }
@@ -74,8 +80,10 @@ impl Item<'_> {
 #[derive(Default)]
 pub(super) struct Items<'r> {
     pub list: Vec<Item<'r>>,
-    /// The origin of each block and of each stub, with the index of its first item.
-    pub starts: Vec<(Origin, usize)>,
+    /// The index of the first item of each block.
+    starts: Vec<usize>,
+    /// The origins of blocks and stubs, each with the index of its first item.
+    pub cut_points: Vec<(Origin, usize)>,
     /// Old addresses, each with the index of the item where control enters for it.
     pub entries: Vec<(Addr, usize)>,
     pub landing_pads: BTreeMap<Addr, usize>,
@@ -94,24 +102,42 @@ impl<'r> Items<'r> {
             items.list.push(Item::Pad { align: 1, least, origin: region.blocks[0].origin });
         }
 
-        region.block_ids().for_each(|id| items.add(program.isa, &region.blocks[id], BlockId(id.0 + 1)));
+        let mut ways_in = vec![0u8; if region.deferred.is_empty() { 0 } else { region.blocks.len() }];
+        for to in region.blocks.iter().flat_map(|block| block.terminator.edges()).filter_map(Edge::block) {
+            ways_in.get_mut(to.index()).into_iter().for_each(|ways| *ways = ways.saturating_add(1));
+        }
+        for (id, block) in region.block_ids().zip(&region.blocks) {
+            let is_cut = block.origin.frame.deferred.is_none() || ways_in[id.index()] != 1;
+            items.start(program.isa, block, is_cut);
+            items.add(program.isa, block, BlockId(id.0 + 1));
+        }
         // So far, a `Place::Item` has held the index of a block.
         for item in &mut items.list {
             if let Item::Jump(jump) | Item::Branch { to: jump, .. } = item
                 && let Place::Item(index) = &mut jump.to
             {
-                *index = items.starts[*index].1;
+                *index = items.starts[*index];
             }
         }
         items.settle_landing_pads(program);
         items
     }
 
+    fn start(&mut self, isa: &dyn Isa, block: &Block, is_cut: bool) {
+        // An entry whose instructions are all deferred must still be a cut point of its own, with nothing deferred.
+        let is_on_an_entry = self.entries.last().is_some_and(|entry| self.list[entry.1..].iter().all(Item::is_padding));
+        if is_cut && is_on_an_entry && block.origin.frame.deferred.is_some() {
+            let least = isa.conventions().instruction_align as u8;
+            self.list.push(Item::Pad { align: 1, least, origin: block.origin });
+        }
+        self.list.extend((block.align > 1).then_some(Item::Pad { align: block.align, least: 0, origin: block.origin }));
+        self.starts.push(self.list.len());
+        self.cut_points.extend(is_cut.then_some((block.origin, self.list.len())));
+        self.entries.extend(block.is_entry.then_some((block.origin.addr, self.list.len())));
+    }
+
     /// `following` is the block that comes after `block`.
     fn add(&mut self, isa: &dyn Isa, block: &'r Block, following: BlockId) {
-        self.list.extend((block.align > 1).then_some(Item::Pad { align: block.align, least: 0, origin: block.origin }));
-        self.starts.push((block.origin, self.list.len()));
-        self.entries.extend(block.is_entry.then_some((block.origin.addr, self.list.len())));
         self.list
             .extend((!block.instructions.is_empty()).then(|| Item::Instructions(block.instructions.as_slice().into())));
 
@@ -163,7 +189,7 @@ impl<'r> Items<'r> {
         for (&pad, item) in &mut self.landing_pads {
             *item = entries.get(&pad).copied().unwrap_or(self.list.len());
             if !entries.contains_key(&pad) {
-                self.starts.push((Origin::at(pad), *item));
+                self.cut_points.push((Origin::at(pad), *item));
                 let marker = program.instruction_at(pad).filter(|insn| insn.role == Role::Marker);
                 let copy = marker.map(|marker| Instruction::copy(Encoded::new(marker, program.image.bytes_from(pad))));
                 self.list.extend(copy.map(|copy| Item::Instructions(vec![copy].into())));

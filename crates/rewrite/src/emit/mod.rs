@@ -10,7 +10,7 @@ mod relax;
 mod unwind;
 
 use hotfold_base::{Addr, Extent, Malformed, Offset};
-use hotfold_ir::{Instruction, Origin, Region};
+use hotfold_ir::{DeferredId, Instruction, Origin, Region};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
 use hotfold_records::{CutPoint, Purpose, Run, RunKind};
@@ -54,7 +54,15 @@ fn assemble_as_is(
     let items = Items::new(program, region, frame);
     let relaxed = Relaxed::new(isa, &items.list);
     let frame = frame.map(|frame| FrameWriter::new(program, frame)).transpose()?;
-    let mut emitter = Emitter { isa, relaxed: &relaxed, code: Code::default(), runs: Vec::new(), frame };
+    let mut emitter = Emitter {
+        isa,
+        region,
+        relaxed: &relaxed,
+        code: Code::default(),
+        runs: Vec::new(),
+        deferred: Vec::new(),
+        frame,
+    };
     emitter.code.bytes.reserve_exact(relaxed.offset(items.list.len()).0 as usize);
     items.list.iter().enumerate().for_each(|(index, item)| emitter.item(index, item));
 
@@ -67,21 +75,22 @@ fn assemble_as_is(
         align: region.blocks.iter().map(|block| block.align.into()).max().unwrap_or(1),
         entries: items.entries.iter().map(|&(addr, item)| (addr, relaxed.offset(item))).collect(),
         runs: Run::encode_all(&runs, function),
-        cut_points: CutPoint::encode_all(&cut_points(&items.starts, &relaxed), function),
+        cut_points: CutPoint::encode_all(&cut_points(region, &items.cut_points, &relaxed), function),
         unwind: frame.map(|frame| frame.finish(|pad| relaxed.offset(items.landing_pads[&pad]))).transpose()?,
         ..Fragment::default()
     };
     Ok((Assembled { fragment, taken: items.taken, jumps: items.jumps }, runs))
 }
 
-/// One for each block that takes any bytes. The original gets from the origin of an empty block to that of the next
-/// without doing anything.
-fn cut_points(starts: &[(Origin, usize)], relaxed: &Relaxed) -> Vec<CutPoint> {
+/// Those of `starts` that have any bytes before the next. The original gets from one of the others to the next without
+/// doing anything that shows.
+fn cut_points(region: &Region, starts: &[(Origin, usize)], relaxed: &Relaxed) -> Vec<CutPoint> {
     let point = |&(Origin { addr, frame }, item): &(Origin, usize)| CutPoint {
         offset: relaxed.offset(item).0,
         addr,
         inlined_at: frame.inlined_at,
         depth: frame.depth,
+        deferred: frame.deferred.map(|id| region.deferred[id].clone().into()),
     };
     let mut points: Vec<_> = starts.iter().rev().map(point).collect();
     points.dedup_by_key(|point| point.offset);
@@ -91,9 +100,12 @@ fn cut_points(starts: &[(Origin, usize)], relaxed: &Relaxed) -> Vec<CutPoint> {
 
 struct Emitter<'a> {
     isa: &'a dyn Isa,
+    region: &'a Region,
     relaxed: &'a Relaxed,
     code: Code,
     runs: Vec<Run<Extent>>,
+    /// For each run, what is deferred all along it.
+    deferred: Vec<Option<DeferredId>>,
     frame: Option<FrameWriter<'a>>,
 }
 
@@ -111,7 +123,9 @@ impl Emitter<'_> {
         }
         if let Some(frame) = &mut self.frame {
             let branch = item.branch();
-            self.runs[first_run..].iter().for_each(|run| frame.describe(run, branch, &self.code.stack_depths));
+            for (run, deferred) in self.runs.iter().zip(&self.deferred).skip(first_run) {
+                frame.describe(run, deferred.map(|id| &self.region.deferred[id]), branch, &self.code.stack_depths);
+            }
         }
         self.code.stack_depths.clear();
     }
@@ -126,6 +140,7 @@ impl Emitter<'_> {
                 (kind, last.kind, last.inlined_at, last.depth > 0)
                     == (RunKind::Copy, kind, frame.inlined_at, frame.depth > 0)
                     && last.original(last.span.end) == addr
+                    && self.deferred.last() == Some(&frame.deferred)
             };
             match self.runs[first_run..].last_mut().filter(continues) {
                 Some(last) => last.span.end = Offset(self.code.offset()),
@@ -138,7 +153,10 @@ impl Emitter<'_> {
     fn close_run(&mut self, kind: RunKind, Origin { addr, frame }: Origin) {
         let span = Extent::new(self.runs.last().map_or(Offset(0), |last| last.span.end), Offset(self.code.offset()));
         let run = Run { span, kind, of: addr, inlined_at: frame.inlined_at, depth: frame.depth };
-        self.runs.extend((!span.is_empty()).then_some(run));
+        if !span.is_empty() {
+            self.runs.push(run);
+            self.deferred.push(frame.deferred);
+        }
     }
 
     /// The branch after a comparison joins the run of that comparison.

@@ -12,11 +12,14 @@
 //!     ret        cfa = sp+8    B:  call g     cfa = sp+16
 //! ```
 //!
-//! Inlined code has the row and the call site of its call. If the callee has a frame, that is added to the row.
+//! Inlined code has the row and the call site of its call. If the callee has a frame, that is added to the row. Where a
+//! save is deferred, the row names the register that still holds the value.
+
+use std::borrow::Cow;
 
 use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
 use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, NewCallSite, Row, RowWriter, Rows, Rule};
-use hotfold_isa::Code;
+use hotfold_isa::{Code, Deferred, Isa, Source};
 use hotfold_program::Program;
 use hotfold_records::{Run, RunKind};
 
@@ -43,7 +46,13 @@ impl<'a> FrameWriter<'a> {
 
     /// Takes the runs in order. One that stands for an address in another function has the row of the `branch` that
     /// leads there, or else is the stub of a landing pad and has the pad's.
-    pub fn describe(&mut self, run: &Run<Extent>, branch: Option<Addr>, stack_depths: &[(u32, u32)]) {
+    pub fn describe(
+        &mut self,
+        run: &Run<Extent>,
+        deferred: Option<&Deferred>,
+        branch: Option<Addr>,
+        stack_depths: &[(u32, u32)],
+    ) {
         let (start, old) = (run.span.start.0, self.old);
         let of = run.inlined_at.unwrap_or(run.of);
         let own = Some(of).filter(|&of| old.span.contains(of) || of == old.span.end).or(branch);
@@ -51,7 +60,8 @@ impl<'a> FrameWriter<'a> {
         let foreign = inner.then(|| self.foreign_rows(run.of)).flatten().map(|rows| rows.at(run.of));
         let foreign = foreign.map(|row| if run.depth > 0 { nested(outer, row) } else { row.clone() });
         let row = foreign.as_ref().unwrap_or(outer);
-        self.rows.set(start, row);
+        let isa = self.program.isa;
+        self.rows.set(start, &lagging(isa, row, deferred));
         // The depth at the end counts too, since a comparison's run goes on over its branch.
         for &(offset, depth) in
             stack_depths.iter().filter(|depth| (run.span.start..=run.span.end).contains(&Offset(depth.0)))
@@ -59,13 +69,13 @@ impl<'a> FrameWriter<'a> {
             self.rows.set(offset, &with_deeper_stack(self.program, old.cie, row, depth));
         }
         if run.depth > 0 {
-            self.follow_the_callee(run, outer);
+            self.follow_the_callee(run, outer, deferred);
         }
         match run.kind {
             RunKind::Copy if run.inlined_at.is_none() => {
                 let original = Span::sized(run.of, run.span.len());
                 for (addr, row) in old.rows.after(run.of).iter().take_while(|row| row.0 < original.end) {
-                    self.rows.set(start + (*addr - run.of) as u32, row);
+                    self.rows.set(start + (*addr - run.of) as u32, &lagging(isa, row, deferred));
                 }
                 self.cover(original, |addr| run.span.start + (addr - run.of));
             }
@@ -77,11 +87,12 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Writes the rows that begin inside a run at which an inlined callee has a frame.
-    fn follow_the_callee(&mut self, run: &Run<Extent>, outer: &Row<'a>) {
+    fn follow_the_callee(&mut self, run: &Run<Extent>, outer: &Row<'a>, deferred: Option<&Deferred>) {
         match (run.kind, &self.foreign) {
             (RunKind::Copy, Some((_, rows))) => {
                 for (addr, row) in rows.after(run.of).iter().take_while(|row| row.0 - run.of < run.span.len()) {
-                    self.rows.set((run.span.start + (*addr - run.of)).0, &nested(outer, row));
+                    let both = nested(outer, row);
+                    self.rows.set((run.span.start + (*addr - run.of)).0, &lagging(self.program.isa, &both, deferred));
                 }
             }
             // Once it is called, the callee describes its frame itself. Unwinders look at the last byte of a call.
@@ -142,6 +153,28 @@ fn nested<'a>(caller: &Row<'a>, callee: &Row) -> Row<'a> {
         }
     }
     row
+}
+
+/// `row`, for code that has not yet done what is `deferred`.
+fn lagging<'r, 'a>(isa: &dyn Isa, row: &'r Row<'a>, deferred: Option<&Deferred>) -> Cow<'r, Row<'a>> {
+    let (Some(deferred), Cfa::Register { register, offset }) = (deferred, row.cfa) else { return Cow::Borrowed(row) };
+    let stack_pointer = isa.conventions().dwarf_stack_pointer;
+    let size = match isa.register_of_dwarf(register).and_then(|base| deferred.source_of(base)) {
+        Some(Source::Stack(base)) => offset.wrapping_add(base.into()),
+        _ if register == stack_pointer => offset,
+        _ => return Cow::Borrowed(row),
+    };
+    let cfa = Cfa::Register { register: stack_pointer, offset: size.wrapping_sub(deferred.stack.into()) };
+    let mut new = Row { cfa, ..row.clone() };
+    for &(number, rule) in &row.rules {
+        if let Rule::SavedAt(place) = rule
+            && let Some(holder) = size.wrapping_add(place).try_into().ok().and_then(|slot| deferred.saved_in(slot))
+        {
+            let holder = isa.dwarf_number(holder);
+            new.set(number, (holder != number).then_some(Rule::InRegister(holder)));
+        }
+    }
+    Cow::Owned(new)
 }
 
 /// The row while added code has pushed `depth` bytes.

@@ -197,7 +197,7 @@ impl Planner<'_> {
         let is_copied = Redirects::copyable(self.program, body, ran, self.reach, true);
         let mut region = weights::region(self.program, body, &is_copied, counts);
         if let Some(frame) = frame.filter(|_| is_hot(goal, counts)) {
-            regions::describe_frames(self.program, frame, &mut region);
+            regions::describe_frames(self.program, body, frame, &mut region);
         }
         (region, is_copied)
     }
@@ -228,9 +228,14 @@ impl Planner<'_> {
         let mut assembled = assemble(program, &region, frame.as_ref())?;
         figures.add_copy(program, &region, &assembled);
         folding.add_entries(program, id, &mut assembled.fragment);
+        let mut is_entered = is_copied.clone();
+        let redirects = match !region.deferred.is_empty() && regions::forget_dropped(&body, &region, &mut is_entered) {
+            true => Redirects::plan(program, &body, &is_entered, reach, true),
+            false => redirects,
+        };
         let mut edits = [redirects.edits(), redirects.virtual_slots()].concat();
         for &folded in folding.folded_into(id) {
-            edits.extend(Redirects::plan(program, &program.body(folded), &is_copied, reach, true).edits());
+            edits.extend(Redirects::plan(program, &program.body(folded), &is_entered, reach, true).edits());
         }
         let loses = figures.taken_after > figures.taken_before && !figures.redirects.is_empty();
         let unprofitable =

@@ -107,7 +107,7 @@ fn fragment(program: &Program, routine: &Routine, kind: RunKind, of: Addr) -> Re
     let run = Run::new(Extent::new(Offset(0), Offset(code.offset())), kind, of);
     let unwind = Some(routine_unwind(program, &code, kind == RunKind::Startup)?);
     let purpose = if kind == RunKind::Startup { Purpose::Startup } else { Purpose::Subroutine };
-    let start = (purpose == Purpose::Startup).then_some(CutPoint { offset: 0, addr: of, inlined_at: None, depth: 0 });
+    let start = (purpose == Purpose::Startup).then_some(CutPoint::plain(0, of));
     let (runs, cut_points) = (Run::encode_all(&[run], Addr(0)), CutPoint::encode_all(start.as_slice(), Addr(0)));
     Ok(Fragment { purpose, code, align: 16, runs, cut_points, unwind, ..Fragment::default() })
 }

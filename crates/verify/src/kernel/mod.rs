@@ -66,12 +66,7 @@ pub(crate) fn verify(input: &Image, output: &Image, map: &AddressMap) -> Result<
 }
 
 fn encoded_cut_points(fragment: &Fragment) -> Result<Vec<u8>, hotfold_records::Error> {
-    let point = |run: &Run| CutPoint {
-        offset: (run.span.start - fragment.span.start) as u32,
-        addr: run.of,
-        inlined_at: None,
-        depth: 0,
-    };
+    let point = |run: &Run| CutPoint::plain((run.span.start - fragment.span.start) as u32, run.of);
     Ok(CutPoint::encode_all(&Vec::from_iter(fragment.runs()?.iter().map(point)), fragment.function))
 }
 

@@ -1,11 +1,15 @@
 //! The end of a path: the original must have got to the same place, in the same state.
 
+use std::borrow::Cow;
+
 use hotfold_base::Addr;
 use hotfold_isa::effects::{Landing, Transfer};
 use hotfold_isa::{Locations, RegSet};
 
 use super::Prover;
+use super::memory::Spills;
 use super::path::Path;
+use super::saves::{self, catch_up};
 use crate::cut_points::Origin;
 use crate::symbolic::{Access, Node, State};
 use crate::{Error, Require, Rule, require};
@@ -28,11 +32,12 @@ impl Prover<'_> {
             if self
                 .original
                 .resolve(&self.terms, step.state.pc)
-                .is_some_and(|addr| self.is_at(path, &step.state, addr, goal))
+                .is_some_and(|addr| self.is_at(path, &step.state, addr, &goal))
             {
-                let agreement = self.compare(path, &step.state, goal).map(|()| index);
+                let has_advanced = step.has_advanced;
+                let agreement = self.compare(path, index, &goal).map(|()| index);
                 matching = if agreement.is_ok() { agreement } else { matching.or(agreement) };
-                if matching.as_ref().is_ok_and(|&at| at == index) && (step.has_advanced || !is_backward) {
+                if matching.as_ref().is_ok_and(|&at| at == index) && (has_advanced || !is_backward) {
                     break;
                 }
             }
@@ -60,7 +65,7 @@ impl Prover<'_> {
         }
         require(step.state.call.is_some() == path.state.call.is_some(), path.at, Rule::Target)?;
         require(self.may_land_alike(path, &step.state), path.at, Rule::Guarded)?;
-        let differing = self.differences(path, &step.state, Origin::at(Addr(0))).or_break(path.at, Rule::State)?;
+        let differing = self.differences(path, index, &Origin::at(Addr(0))).or_break(path.at, Rule::State)?;
         // Only the original knows where the pointer may lead, so the search starts at its transfer.
         let transfer =
             index.checked_sub(1).map(|last| &self.original.steps[last].state).or_break(path.at, Rule::Target)?;
@@ -85,7 +90,7 @@ impl Prover<'_> {
     }
 
     /// Whether the original, which is at `addr`, has made the calls that `goal` and `path` together ask for.
-    fn is_at(&self, path: &Path, old: &State, addr: Addr, goal: Origin) -> bool {
+    fn is_at(&self, path: &Path, old: &State, addr: Addr, goal: &Origin) -> bool {
         let calls_agree = match (old.call, goal.inlined_at, path.state.call) {
             (Some(call), Some(inlined_at), None) => self.is_same_place(call.insn.start, inlined_at),
             (old, None, new) => old.is_some() == new.is_some(),
@@ -94,20 +99,30 @@ impl Prover<'_> {
         calls_agree && self.is_same_place(addr, goal.addr)
     }
 
-    pub(super) fn compare(&self, path: &Path, old: &State, goal: Origin) -> Result<(), Error> {
-        let differing = self.differences(path, old, goal).or_break(path.at, Rule::State)?;
-        self.require_dead(path.at, differing, |liveness| {
-            liveness.at(goal.addr, old.call.map(|call| call.insn.end), differing)
-        })
+    /// Compares the end of `path` with the original's step at `index`.
+    pub(super) fn compare(&mut self, path: &Path, index: usize, goal: &Origin) -> Result<(), Error> {
+        let differing = self.differences(path, index, goal).or_break(path.at, Rule::State)?;
+        let returns_to = self.original.steps[index].state.call.map(|call| call.insn.end);
+        self.require_dead(path.at, differing, |liveness| liveness.at(goal.addr, returns_to, differing))
     }
 
     /// The locations that differ in more than `goal` and two return addresses explain. None if the stacks do.
-    fn differences(&self, path: &Path, old: &State, goal: Origin) -> Option<Locations> {
-        let (conventions, new) = (self.context.files.isa.conventions(), &path.state);
+    fn differences(&mut self, path: &Path, index: usize, goal: &Origin) -> Option<Locations> {
+        let (conventions, steps) = (self.context.files.isa.conventions(), &self.original.steps[..=index]);
+        let (old, mut new) = (&steps[index].state, Cow::Borrowed(&path.state));
         let (top, link) = (old.reg(conventions.stack_pointer), conventions.link_register);
+        let deferred = match &goal.deferred {
+            Some(deferred) => {
+                catch_up(deferred, &path.state, conventions.stack_pointer, &mut self.terms, new.to_mut())?
+            }
+            None => Spills::default(),
+        };
         let (lacking, slot) = if goal.inlined_at.is_some() { goal.frame(conventions)? } else { (0, None) };
         (new.reg(conventions.stack_pointer).above(top) == Some(lacking)).then_some(())?;
-        let mut differing = old.differences(new)? - RegSet::of(conventions.stack_pointer).into();
+        // The rows of an inlined callee are not used once it has no frame.
+        let unused = (goal.inlined_at.is_some() && goal.depth == 0).then_some(top);
+        saves::agree(steps, &path.footprint.saves, &deferred, unused).then_some(())?;
+        let mut differing = old.differences(&new)? - RegSet::of(conventions.stack_pointer).into();
         let Some(call) = old.call else { return Some(differing) };
 
         let returns_to = |value, end| self.terms.node(value) == Some(Node::ReturnAddress(end));
@@ -155,8 +170,10 @@ impl Prover<'_> {
             let places = self.original.steps[..=index].iter().filter_map(|step| step.state.pc.as_address());
             self.context.reservations.check(path.at, self.function, places)?;
         }
-        (0..accesses)
-            .try_for_each(|access| self.check_fault(self.original.accesses[access], path.footprint.matched[access]))?;
+        (0..accesses).try_for_each(|access| {
+            let is_ready = !path.footprint.unready.contains(&access);
+            self.check_fault(self.original.accesses[access], path.footprint.matched[access], is_ready)
+        })?;
         calls.map_or(Ok(()), |(old, new)| self.pair_calls(old.insn, new.insn))
     }
 }

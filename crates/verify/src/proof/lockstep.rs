@@ -9,7 +9,12 @@ use crate::{Error, Rule, require};
 
 impl Prover<'_> {
     /// Proves the code from `new` on against the original from `old` on, when both have the same state.
-    pub(super) fn lockstep(&mut self, mut new: Addr, mut old: Addr) -> Result<(), Error> {
+    pub(super) fn lockstep(&mut self, new: Addr, old: Addr) -> Result<(), Error> {
+        // The short cut forgets what it has passed, such as that two registers are equal.
+        self.skip_in_step(new, old).or_else(|failure| self.segment(new, &Origin::at(old), false).map_err(|_| failure))
+    }
+
+    fn skip_in_step(&mut self, mut new: Addr, mut old: Addr) -> Result<(), Error> {
         let (files, end, mut has_advanced) = (self.context.files, self.next_cut_point(new + 1), false);
         while let Some(insn) = files.old_insn(old) {
             if let Some(sites) = files.kernel
@@ -20,11 +25,11 @@ impl Prover<'_> {
                 return Ok(());
             }
             let copy = Span::sized(new, insn.len.into());
-            if copy.end > end || !self.is_copy(&insn, new) {
+            // Code that catches up on a prologue may look the same, and have rows of its own.
+            if copy.end > end || !self.is_copy(&insn, new) || self.check_same_row(old, new).is_err() {
                 break;
             }
             self.instructions += 1;
-            self.check_same_row(old, new)?;
             match insn.flow {
                 Flow::Return | Flow::IndirectJump => return self.check_handler(insn.span(), copy),
                 Flow::Call | Flow::IndirectCall => {
@@ -41,11 +46,10 @@ impl Prover<'_> {
             if new == end {
                 require(new < self.span.end, copy.start, Rule::RunsOff)?;
                 self.stutters.extend((!has_advanced).then_some((self.start, new)));
-                self.edges.push((copy.start, new, old));
-                return Ok(());
+                return self.check_edge(copy.start, new, old);
             }
         }
-        self.segment(new, Origin::at(old), has_advanced)
+        self.segment(new, &Origin::at(old), has_advanced)
     }
 
     /// Whether the instruction at `new` is `old` again. A direct call may have another target.

@@ -1,6 +1,6 @@
 //! Memory as the new code may use it.
 //!
-//! It must make the original's accesses, in order. Any other must be to memory that the program cannot see:
+//! It must make the original's accesses, in order, but for [saves](super::saves). Any other must be to memory that the program cannot see:
 //!
 //! - the counters, and the output's own switch tables;
 //! - the stack beyond the red zone, which any signal may overwrite;
@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::Context;
 use super::original::Original;
+use super::saves::is_released;
 use crate::symbolic::{Access, Memory, Node, State, Term, Terms};
 
 /// What the new code has done to memory on one path.
@@ -20,6 +21,10 @@ pub(super) struct Footprint {
     /// For each of the original's accesses so far, the new instruction that made it.
     pub matched: SmallVec<[Span; 4]>,
     pub spills: Spills,
+    /// The original's saves that it has made.
+    pub saves: Spills,
+    /// The accesses, by index, at which a landing pad would not find the original's frame.
+    pub unready: SmallVec<[usize; 4]>,
     pub counter_stores: u32,
     /// Whether it has made any access of its own.
     pub has_added: bool,
@@ -27,11 +32,11 @@ pub(super) struct Footprint {
     pub prefers_spills: bool,
 }
 
-/// The words that the new code keeps on the stack for itself.
+/// Words on the stack, each with its address.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Spills(SmallVec<[(Term, Term); 4]>);
+pub(super) struct Spills(pub SmallVec<[(Term, Term); 4]>);
 
-const WORD: u16 = 8;
+pub(super) const WORD: u16 = 8;
 
 impl Spills {
     pub fn get(&self, address: Term) -> Option<Term> {
@@ -49,6 +54,16 @@ impl Spills {
             }
             _ => None,
         }
+    }
+
+    /// Forgets the words that `access` stores to.
+    pub fn overwrite(&mut self, access: Access) {
+        self.0.retain(|word| !matches!(access, Access::Store { .. }) || !access.overlaps(word.0, WORD));
+    }
+
+    /// Whether `other` has all these words.
+    pub fn are_made(&self, other: &Self) -> bool {
+        self.0.iter().all(|&(address, value)| other.get(address) == Some(value))
     }
 
     /// Forgets what a signal may overwrite in this state.
@@ -78,7 +93,7 @@ pub(super) struct NewMemory<'m, 'a> {
 }
 
 impl Memory for NewMemory<'_, '_> {
-    fn access(&mut self, terms: &mut Terms, _: &State, access: Access) -> Option<Term> {
+    fn access(&mut self, terms: &mut Terms, state: &State, access: Access) -> Option<Term> {
         let pushes =
             matches!(access, Access::Store { value, .. } if matches!(terms.node(value), Some(Node::ReturnAddress(_))));
         if is_to_counters(terms, self.context.counters, access) {
@@ -88,9 +103,16 @@ impl Memory for NewMemory<'_, '_> {
         }
         let is_a_spill = pushes
             || matches!(access, Access::Store { address, .. } if self.footprint.prefers_spills && self.is_unused(terms, address));
-        if !is_a_spill && let Some(result) = self.as_the_original(terms, access) {
-            return Some(result);
+        if !is_a_spill {
+            let made = self.footprint.matched.len();
+            if let Some(result) = self.as_the_original(terms, access) {
+                return self.is_in_order(state, access, made).then_some(result);
+            }
+            if let Some(result) = self.as_a_save(terms, access) {
+                return Some(result);
+            }
         }
+        self.footprint.saves.overwrite(access);
         self.footprint.has_added |= !pushes;
         match access {
             Access::Load { address, size } => {
@@ -118,6 +140,41 @@ impl NewMemory<'_, '_> {
             matched[last] = self.insn;
         }
         Some(terms.make(Node::Observed(matched.len() as u32 - 1)))
+    }
+
+    /// Whether `access`, which is the original's, finds the stack as that does. `made` came before it.
+    fn is_in_order(&mut self, state: &State, access: Access, made: usize) -> bool {
+        let (conventions, index) = (self.context.files.isa.conventions(), self.footprint.matched.len() - 1);
+        let (steps, saves) = (self.original.up_to_access(index), &mut self.footprint.saves);
+        let Some(old) = steps.last() else { return false };
+        saves.0.retain(|save| !is_released(steps, save.0));
+        let is_ready = old.saves.are_made(saves) && old.has_the_frame_of(state, conventions);
+        self.footprint.unready.extend((!is_ready && index == made).then_some(index));
+
+        let is_seen = |address| match access {
+            Access::Store { address: start, size: WORD, .. } if start == address => false,
+            Access::Perform(_) => true,
+            _ => access.overlaps(address, WORD),
+        };
+        let addresses = old.saves.0.iter().chain(&saves.0).map(|save| save.0);
+        let agrees = addresses.filter(|&address| is_seen(address)).all(|it| saves.get(it) == old.saves.get(it));
+        let is_exposed = |top: Term| {
+            let depth = access.place().and_then(|place| top.above(place.0));
+            depth.is_some_and(|depth| depth > conventions.red_zone.into())
+        };
+        let (top, old_top) = (state.reg(conventions.stack_pointer), old.state.reg(conventions.stack_pointer));
+        saves.overwrite(access);
+        agrees && (!is_exposed(top) || top.above(old_top).is_some_and(|lag| lag <= 0))
+    }
+
+    /// The result, if `access` makes a save that the original has made by its next access, or restores one.
+    fn as_a_save(&mut self, terms: &mut Terms, access: Access) -> Option<Term> {
+        let (made, Footprint { saves, spills, .. }) = (self.footprint.matched.len(), &mut *self.footprint);
+        if let Access::Store { address, .. } = access {
+            self.original.any_beside(terms, made, |step| step.saves.get(address).is_some()).then_some(())?;
+            spills.overwrite(access);
+        }
+        saves.access(access)
     }
 
     fn table_entry(&self, terms: &mut Terms, address: Term, size: u16) -> Option<Term> {

@@ -19,6 +19,7 @@ mod lockstep;
 mod memory;
 mod original;
 mod path;
+mod saves;
 mod subroutine;
 mod switch;
 mod unwinding;
@@ -38,7 +39,7 @@ use crate::identical::Identical;
 use crate::identity::reads_return_address;
 use crate::liveness::Liveness;
 use crate::reservations::Reservations;
-use crate::symbolic::{State, Terms};
+use crate::symbolic::Terms;
 use crate::{Error, Files, Require, Rule, require};
 
 /// What all proofs share.
@@ -96,8 +97,7 @@ impl<'a> Prover<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         let (span, function, cut_points, unwind, start, steps_left, effects, scratch) = Default::default();
         let (return_addresses, returns, calls, edges, stutters, instructions) = Default::default();
-        let terms = Terms::new(State::at(start).reg(context.files.isa.conventions().stack_pointer));
-        let original = Original::new(context);
+        let (terms, original) = (Terms::default(), Original::new(context));
         Self {
             context,
             span,
@@ -125,10 +125,11 @@ impl<'a> Prover<'a> {
         if fragment.purpose == Purpose::Copy
             && let Some(entries) = self.context.unwinding.entries(fragment)?
         {
-            (self.function, self.unwind) = (entries.old.span, Some(Unwind::read(&files, entries)?));
+            (self.function, self.unwind) =
+                (entries.old.span, Some(Unwind::read(&files, entries, &mut self.original.rows)?));
         }
         for index in 0..self.cut_points.len() {
-            let point = self.cut_points[index];
+            let point = self.cut_points[index].clone();
             // Only a veneer, like a linker's, may lack the unwind entry of the code that it stands for.
             let is_described = || self.context.unwinding.old.covering(point.inlined_at.unwrap_or(point.addr)).is_some();
             let is_first_of_a_copy = index == 0 && fragment.purpose == Purpose::Copy;
@@ -176,9 +177,9 @@ impl<'a> Prover<'a> {
     /// Proves the segment at `start`, and those that its calls return to.
     fn prove(&mut self, start: Addr, origin: Origin) -> Result<(), Error> {
         self.start = start;
-        match origin.inlined_at {
-            None => self.lockstep(start, origin.addr)?,
-            Some(_) => self.segment(start, origin, false)?,
+        match origin == Origin::at(origin.addr) {
+            true => self.lockstep(start, origin.addr)?,
+            false => self.segment(start, &origin, false)?,
         }
         while let Some((new, old)) = self.returns.pop() {
             self.start = new;
@@ -196,7 +197,7 @@ impl<'a> Prover<'a> {
             return Ok(());
         }
         // The original may have jumps, no-ops or a call to get through. Whatever led here has advanced, or is on record.
-        let state = self.original.start(&mut self.terms, Origin::at(expected), found, true);
+        let state = self.original.start(&mut self.terms, &Origin::at(expected), found, true);
         self.arrive(&path::Path::new(state.or_break(at, Rule::Witness)?, at), found)
     }
 
@@ -221,7 +222,7 @@ impl<'a> Prover<'a> {
     fn origin_at(&self, at: Addr, found: Addr) -> Result<Origin, Error> {
         let own = self.cut_points.binary_search_by_key(&found, |point| self.span.start + point.offset.into());
         match own {
-            Ok(index) => Ok(self.cut_points[index].into()),
+            Ok(index) => Ok(self.cut_points[index].clone().into()),
             Err(_) => self.context.cut_points.require_origin(at, found),
         }
     }

@@ -2,10 +2,13 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::effects::{Arithmetic, Effects};
-use hotfold_isa::{Flag, Reg};
+use hotfold_isa::{Conventions, Flag, Isa, RegSet};
 
 use super::Context;
+use super::memory::{Spills, WORD};
+use super::saves::{catch_up, exposes_the_stack, is_save, release};
 use crate::cut_points::Origin;
+use crate::rows::OldRows;
 use crate::symbolic::{Access, Call, Memory, Node, Outcome, State, Term, Terms};
 
 /// The original may idle for ever. No dropped run of no-ops is as long as this.
@@ -14,10 +17,29 @@ const SLOT: u16 = 8;
 
 pub(super) struct Step {
     pub state: State,
+    /// The registers that it has [saved](super::saves) since the segment began, or that were deferred then.
+    pub saves: Spills,
     /// How many accesses come before it.
     pub accesses: usize,
     /// Whether an instruction other than a no-op does.
     pub has_advanced: bool,
+}
+
+impl Step {
+    /// Whether a stack pointer of `top` leaves none of the original's stack to signals. An empty slot may be left.
+    pub fn protects(&self, top: Term, conventions: &Conventions) -> bool {
+        let slot = self.state.call.map_or(0, |_| conventions.entry_frame_size);
+        top.above(self.state.reg(conventions.stack_pointer)).is_some_and(|lag| lag <= slot)
+    }
+
+    /// Whether `new` has the registers that a landing pad is given.
+    pub fn has_the_frame_of(&self, new: &State, conventions: &Conventions) -> bool {
+        let kept = RegSet(u32::MAX).without(conventions.scratch.with(conventions.linkage));
+        let lag = new.reg(conventions.stack_pointer).above(self.state.reg(conventions.stack_pointer));
+        let is_spilling = lag.is_some_and(|lag| lag < -i64::from(conventions.red_zone));
+        kept.iter().all(|reg| new.reg(reg) == self.state.reg(reg))
+            && (lag == Some(0) || is_spilling || lag == self.state.call.map(|_| conventions.entry_frame_size))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +57,7 @@ pub(super) struct Mark([usize; 3]);
 
 pub(super) struct Original<'a> {
     context: &'a Context<'a>,
+    pub rows: OldRows<'a>,
     pub steps: Vec<Step>,
     pub accesses: Vec<Observed>,
     /// The conditions that the new code has branched on, and whether they held.
@@ -44,27 +67,33 @@ pub(super) struct Original<'a> {
 
 impl<'a> Original<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, steps: Vec::new(), accesses: Vec::new(), facts: Vec::new(), effects: Effects::default() }
+        let rows = OldRows::new(context.files.input, &context.unwinding.old);
+        Self { context, rows, steps: Vec::new(), accesses: Vec::new(), facts: Vec::new(), effects: Effects::default() }
     }
 
     /// Starts afresh at `origin`, and returns the state that the new code has there. None if it names no call.
-    pub fn start(&mut self, terms: &mut Terms, origin: Origin, at: Addr, has_advanced: bool) -> Option<State> {
+    pub fn start(&mut self, terms: &mut Terms, origin: &Origin, at: Addr, has_advanced: bool) -> Option<State> {
         self.rewind(Mark([0; 3]));
         terms.clear();
         let (mut old, mut new, conventions) =
             (State::at(origin.addr), State::at(at), self.context.files.isa.conventions());
+        let (top, mut saves) = (old.reg(conventions.stack_pointer), Spills::default());
+        let (lacking, slot) = if origin.inlined_at.is_some() { origin.frame(conventions)? } else { (0, None) };
+        new.set_reg(conventions.stack_pointer, top.plus(lacking));
+        if let Some(deferred) = &origin.deferred {
+            new.set_reg(conventions.stack_pointer, top.plus(lacking + i64::from(deferred.stack)));
+            saves = catch_up(deferred, &new, conventions.stack_pointer, terms, &mut old)?;
+            old.set_reg(conventions.stack_pointer, top);
+        }
         if let Some(call) = origin.inlined_at {
             let insn = self.context.files.old_insn(call).filter(|insn| insn.is_call())?.span();
-            let top = old.reg(conventions.stack_pointer);
-            let (lacking, slot) = origin.frame(conventions)?;
-            new.set_reg(conventions.stack_pointer, top.plus(lacking));
             old.call = Some(Call { insn, slot: slot.map(|slot| top.plus(slot)) });
             conventions
                 .link_register
                 .into_iter()
                 .for_each(|link| old.set_reg(link, terms.make(Node::ReturnAddress(insn.end))));
         }
-        self.steps.push(Step { state: old, accesses: 0, has_advanced });
+        self.steps.push(Step { state: old, saves, accesses: 0, has_advanced });
         Some(new)
     }
 
@@ -116,6 +145,23 @@ impl<'a> Original<'a> {
             && self.steps.get(index).is_some_and(|step| step.accesses <= accesses)
     }
 
+    /// Whether any of the steps that may go with new code which has made `accesses` is `wanted`.
+    pub fn any_beside(&mut self, terms: &mut Terms, accesses: usize, wanted: impl Fn(&Step) -> bool) -> bool {
+        let mut index = self.first_beside(accesses);
+        while self.reaches(terms, index, accesses) {
+            if wanted(&self.steps[index]) {
+                return true;
+            }
+            index += 1;
+        }
+        false
+    }
+
+    /// The steps up to the one whose instruction makes the access with this index.
+    pub fn up_to_access(&self, index: usize) -> &[Step] {
+        &self.steps[..self.steps.partition_point(|step| step.accesses <= index)]
+    }
+
     pub fn access(&mut self, terms: &mut Terms, index: usize) -> Option<Observed> {
         while self.accesses.len() <= index && self.advance(terms).is_some() {}
         self.accesses.get(index).copied()
@@ -133,23 +179,24 @@ impl<'a> Original<'a> {
         let (addr, conventions) = (self.resolve(terms, last.state.pc)?, files.isa.conventions());
         files.lift_old(addr, &mut self.effects).then_some(())?;
         let (mut state, insn) = (last.state.clone(), Span::sized(addr, self.effects.len.into()));
-        let mut log = Log {
-            accesses: &mut self.accesses,
-            insn,
-            stack_pointer: conventions.stack_pointer,
-            red_zone: conventions.red_zone,
-        };
+        let mut saves = last.saves.clone();
+        if last.state.call.is_some_and(|call| call.slot.is_some())
+            && exposes_the_stack(&self.effects, conventions.stack_pointer)
+        {
+            return None;
+        }
+        let step = self.effects.stack_step(conventions.stack_pointer);
+        let mut log =
+            Log { isa: files.isa, accesses: &mut self.accesses, saves: &mut saves, rows: &mut self.rows, insn, step };
         if let Outcome::Branch { condition, taken_if, target } = state.run(addr, &self.effects, terms, &mut log)?
             && self.decide(condition)? == taken_if
         {
             state.pc = Term::address(target);
         }
-        let has_slot = last.state.call.is_some_and(|call| call.slot.is_some());
-        let leaks =
-            has_slot && state.has_gained(&last.state, conventions.stack_pointer, |value| terms.reveals_stack(value));
         let has_advanced =
             last.has_advanced || self.effects.control != Default::default() || !self.effects.ops.is_empty();
-        (!leaks).then_some(Step { state, accesses: self.accesses.len(), has_advanced })
+        release(files.isa, &mut self.rows, &state, &mut saves);
+        Some(Step { state, saves, accesses: self.accesses.len(), has_advanced })
     }
 }
 
@@ -157,19 +204,24 @@ impl<'a> Original<'a> {
 ///
 /// A return address is no part of the log, since the new code has another or none. So while a call is under way, the
 /// original is followed only as long as it plainly keeps away from that slot, and lets no address on the stack escape.
-struct Log<'l> {
+struct Log<'l, 'a> {
+    isa: &'l dyn Isa,
     accesses: &'l mut Vec<Observed>,
+    saves: &'l mut Spills,
+    rows: &'l mut OldRows<'a>,
     insn: Span,
-    stack_pointer: Reg,
-    red_zone: u32,
+    /// What the instruction adds to the stack pointer.
+    step: Option<i64>,
 }
 
-impl Memory for Log<'_> {
+impl Memory for Log<'_, '_> {
     fn access(&mut self, terms: &mut Terms, state: &State, access: Access) -> Option<Term> {
-        let stack_pointer = state.reg(self.stack_pointer);
+        let conventions = self.isa.conventions();
+        let stack_pointer = state.reg(conventions.stack_pointer);
         if let Access::Store { value, .. } = access
             && terms.node(value) == Some(Node::ReturnAddress(self.insn.end))
         {
+            self.saves.overwrite(access);
             return Some(value);
         }
         if let Some(Call { insn, slot: Some(slot) }) = state.call {
@@ -177,14 +229,22 @@ impl Memory for Log<'_> {
                 return Some(terms.make(Node::ReturnAddress(insn.end)));
             }
             // Without the slot, the red zone ends that much higher.
-            let lowest = i64::from(SLOT) - i64::from(self.red_zone);
-            let is_plain = |(address, _)| {
-                !terms.reveals_stack(address) || address.above(stack_pointer).is_some_and(|at| at >= lowest)
-            };
-            let leaks =
-                matches!(access, Access::Store { value, .. } | Access::Perform(value) if terms.reveals_stack(value));
-            (access.place().is_none_or(is_plain) && !access.overlaps(slot, SLOT) && !leaks).then_some(())?;
+            let lowest = i64::from(SLOT) - i64::from(conventions.red_zone);
+            let is_plain = |(address, _): (Term, u16)| address.above(stack_pointer).is_none_or(|at| at >= lowest);
+            (access.place().is_none_or(is_plain) && !access.overlaps(slot, SLOT)).then_some(())?;
         }
+        let is_private = match access {
+            Access::Store { address, size: WORD, value } => {
+                let is_allocated = address.above(stack_pointer).zip(self.step).is_some_and(|(at, step)| at >= step);
+                is_allocated && is_save(self.isa, self.rows, state, self.insn.start, address, value)
+            }
+            Access::Load { address, size: WORD } => self.saves.get(address).is_some(),
+            _ => false,
+        };
+        if is_private {
+            return self.saves.access(access);
+        }
+        self.saves.overwrite(access);
         self.accesses.push(Observed { access, insn: self.insn, call: state.call, stack_pointer });
         Some(terms.make(Node::Observed(self.accesses.len() as u32 - 1)))
     }

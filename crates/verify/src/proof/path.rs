@@ -5,12 +5,13 @@ use hotfold_isa::effects::{Landing, Transfer};
 
 use super::Prover;
 use super::memory::{Footprint, NewMemory};
+use super::saves::exposes_the_stack;
 use crate::cut_points::Origin;
 use crate::symbolic::{Outcome, State, Term};
 use crate::{Error, Require, Rule, require};
 
 /// Limits on one segment, so that a wrong witness cannot make a proof endless.
-const MOST_BRANCHES: u32 = 16;
+const MOST_BRANCHES: u32 = 64;
 const SPARE_STEPS: u64 = 1 << 10;
 
 /// Where the new code has got to.
@@ -27,7 +28,7 @@ pub(super) struct Path {
 
 impl Prover<'_> {
     /// Proves that the code from `start` on does what the original does from `origin` on.
-    pub(super) fn segment(&mut self, start: Addr, origin: Origin, has_advanced: bool) -> Result<(), Error> {
+    pub(super) fn segment(&mut self, start: Addr, origin: &Origin, has_advanced: bool) -> Result<(), Error> {
         self.attempt(start, origin, has_advanced, false).or_else(|failure| {
             // A spill may happen to be the very store that the original makes next. What the first attempt has left to
             // prove can only make the proof harder.
@@ -35,9 +36,9 @@ impl Prover<'_> {
         })
     }
 
-    fn attempt(&mut self, start: Addr, origin: Origin, has_advanced: bool, prefers_spills: bool) -> Result<(), Error> {
+    fn attempt(&mut self, start: Addr, origin: &Origin, has_advanced: bool, prefers_spills: bool) -> Result<(), Error> {
         let state = self.original.start(&mut self.terms, origin, start, has_advanced).or_break(start, Rule::Witness)?;
-        self.steps_left = SPARE_STEPS + 2 * (self.next_cut_point(start + 1) - start);
+        self.steps_left = SPARE_STEPS + 2 * self.span.len();
         self.follow(
             Path { footprint: Footprint { prefers_spills, ..Footprint::default() }, ..Path::new(state, start) },
             start,
@@ -69,10 +70,26 @@ impl Prover<'_> {
         require(self.span.covers(insn), addr, Rule::RunsOff)?;
         self.check_row(path, addr)?;
 
+        let (stack_pointer, made) = (files.isa.conventions().stack_pointer, path.footprint.matched.len());
+        let top = path.state.reg(stack_pointer);
+        if exposes_the_stack(&self.effects, stack_pointer) {
+            let is_safe = self.original.any_beside(&mut self.terms, made, |step| {
+                step.saves.are_made(&path.footprint.saves) && step.protects(top, files.isa.conventions())
+            });
+            require(is_safe, addr, Rule::Frame)?;
+        }
+
         let mut memory =
             NewMemory { context: self.context, original: &mut self.original, footprint: &mut path.footprint, insn };
         let outcome = path.state.run(addr, &self.effects, &mut self.terms, &mut memory).or_break(addr, Rule::Access)?;
         path.footprint.spills.expose(&path.state, files.isa.conventions());
+        path.footprint.saves.expose(&path.state, files.isa.conventions());
+        let (raised, made) = (path.state.reg(stack_pointer), path.footprint.matched.len());
+        if raised.above(top).is_some_and(|by| by > 0) {
+            let is_safe =
+                self.original.any_beside(&mut self.terms, made, |step| step.protects(raised, files.isa.conventions()));
+            require(is_safe, addr, Rule::Frame)?;
+        }
         (path.at, self.instructions) = (addr, self.instructions + 1);
         Ok(outcome)
     }

@@ -55,7 +55,7 @@ impl Subroutine {
             (files.isa.conventions(), State::at(span.start), Effects::default());
         let top = entry.reg(conventions.stack_pointer);
         let (mut terms, mut stack) =
-            (Terms::new(top), Stack { counters, top, spills: Spills::default(), counter_stores: 0 });
+            (Terms::default(), Stack { counters, top, spills: Spills::default(), counter_stores: 0 });
         let value = terms.make(Node::ReturnAddress(Addr(0)));
         entry.call = Some(Call { insn: Span::default(), slot: None });
         match conventions.link_register {

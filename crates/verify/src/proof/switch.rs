@@ -6,6 +6,7 @@ use hotfold_records::OwnTable;
 
 use super::Prover;
 use super::path::Path;
+use crate::cut_points::Origin;
 use crate::symbolic::{Node, Term};
 use crate::{Error, Require, Rule, require};
 
@@ -21,7 +22,7 @@ impl Prover<'_> {
         cases.dedup();
         for (found, expected) in cases {
             require(old.call.or(path.state.call).is_none(), path.at, Rule::Target)?;
-            self.compare(path, &old, crate::cut_points::Origin::at(expected))?;
+            self.compare(path, index, &Origin::at(expected))?;
             self.check_landing(path, old.came_by, found, expected)?;
             self.edges.push((path.at, found, expected));
         }

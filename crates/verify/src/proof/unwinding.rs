@@ -1,33 +1,36 @@
 //! At each instruction, an unwinder must find the caller and the handler that it finds in the original.
 
+use std::rc::Rc;
+
+use gimli::RegisterRule;
 use hotfold_base::{Addr, Span};
-use hotfold_isa::{Conventions, Flow, Role};
+use hotfold_isa::{Conventions, Flow, Isa, RegSet, Role};
 
 use super::Prover;
-use super::original::Observed;
+use super::memory::Spills;
+use super::original::{Observed, Step};
 use super::path::Path;
 use crate::frames::Entries;
 use crate::handlers::Handlers;
-use crate::rows::{Cfa, Row, Rows, Saved};
+use crate::rows::{Cfa, OldRows, Row, Rows, Saved};
 use crate::symbolic::{State, Term};
 use crate::{Error, Files, Require, Rule, require};
 
 /// The unwind data of a fragment and of its function.
 pub(super) struct Unwind<'a> {
-    old: Rows,
+    old: Rc<Rows>,
     new: Rows,
-    /// Those of the other function that was asked for last.
-    foreign: Option<Rows>,
     handlers: Option<Handlers<'a>>,
     /// The addresses that are known to have equal rows, if they are as far into these two spans.
     equal: [Span; 2],
 }
 
 impl<'a> Unwind<'a> {
-    pub fn read(files: &Files<'a>, entries: Entries) -> Result<Self, Error> {
-        let (old, new) = (Rows::read(files.input, entries.old), Rows::read(files.output, entries.new));
+    pub fn read(files: &Files<'a>, entries: Entries, known: &mut OldRows) -> Result<Self, Error> {
+        let (old, new) = (Rows::read(files.input, entries.old).map(Rc::new), Rows::read(files.output, entries.new));
         let (old, new) = old.zip(new).or_break(entries.new.span.start, Rule::UnwindEntry)?;
-        Ok(Self { old, new, foreign: None, handlers: Handlers::new(files, entries)?, equal: Default::default() })
+        known.keep(old.clone());
+        Ok(Self { old, new, handlers: Handlers::new(files, entries)?, equal: Default::default() })
     }
 }
 
@@ -54,7 +57,7 @@ impl Prover<'_> {
         let (row, made) = (unwind.new.at(addr).0.clone(), path.footprint.matched.len());
         let mut index = self.original.first_beside(made);
         while self.original.reaches(&mut self.terms, index, made) {
-            if self.describes(&row, &path.state, index) {
+            if self.describes(&row, path, index) {
                 return Ok(());
             }
             index += 1;
@@ -65,8 +68,8 @@ impl Prover<'_> {
         })
     }
 
-    /// Whether `row`, in the state `new`, describes the frames that the original has at the step with this index.
-    fn describes(&mut self, row: &Row, new: &State, index: usize) -> bool {
+    /// Whether `row`, at the end of `path`, describes the frames that the original has at the step with this index.
+    fn describes(&mut self, row: &Row, path: &Path, index: usize) -> bool {
         let (old, isa) = (&self.original.steps[index].state, self.context.files.isa);
         let (conventions, addr) = (isa.conventions(), self.original.resolve(&self.terms, old.pc));
         let (top, call) = (old.reg(conventions.stack_pointer), old.call);
@@ -76,7 +79,7 @@ impl Prover<'_> {
             && call.is_none()
             && addr.is_some_and(|addr| self.context.unwinding.old.covering(addr).is_none());
         let agrees = |this: &Self, expected: &Row, top| {
-            this.is_same_frame(expected, &this.original.steps[index].state, top, row, new)
+            this.is_same_frame(expected, &this.original.steps[index], top, row, path)
         };
 
         let Some(call) = call else {
@@ -95,8 +98,8 @@ impl Prover<'_> {
     }
 
     /// `top` stands in for the original's stack pointer.
-    fn is_same_frame(&self, expected: &Row, old: &State, top: Term, row: &Row, new: &State) -> bool {
-        let isa = self.context.files.isa;
+    fn is_same_frame(&self, expected: &Row, step: &Step, top: Term, row: &Row, path: &Path) -> bool {
+        let (isa, old, new) = (self.context.files.isa, &step.state, &path.state);
         let stack_pointer = isa.conventions().stack_pointer;
         let address = |row: &Row, state: &State, top: Term| {
             let Cfa::Register { register, offset } = row.cfa else { return None };
@@ -104,22 +107,19 @@ impl Prover<'_> {
             Some(if reg == stack_pointer { top } else { state.reg(reg) }.plus(offset))
         };
         match address(expected, old, top).zip(address(row, new, new.reg(stack_pointer))) {
-            Some((old, new)) => old == new && (&expected.saved, expected.args_size) == (&row.saved, row.args_size),
+            Some((cfa, found)) => {
+                let (old, new) = ((expected, old, &step.saves), (row, new, &path.footprint.saves));
+                cfa == found && expected.args_size == row.args_size && recover_alike(isa, cfa, old, new)
+            }
             // An expression may read the stack pointer. If that has moved, unwinders must be told to stop.
-            None if top == new.reg(stack_pointer) => expected == row,
+            None if top == new.reg(stack_pointer) => expected == row && step.saves.are_made(&path.footprint.saves),
             None => matches!(expected.cfa, Cfa::Expression(_)) && row.is_outermost,
         }
     }
 
     fn old_row(&mut self, addr: Addr) -> Option<&Row> {
-        let unwind = self.unwind.as_mut()?;
-        if unwind.old.span.contains(addr) {
-            return Some(unwind.old.at(addr).0);
-        }
-        if unwind.foreign.as_ref().is_none_or(|rows| !rows.span.contains(addr)) {
-            unwind.foreign = Some(Rows::read(self.context.files.input, self.context.unwinding.old.covering(addr)?)?);
-        }
-        unwind.foreign.as_ref().map(|rows| rows.at(addr).0)
+        let own = &self.unwind.as_ref()?.old;
+        Some(if own.span.contains(addr) { own } else { self.original.rows.covering(addr)? }.at(addr).0)
     }
 
     /// Requires that an exception in the instruction `new` is handled as one in `old`.
@@ -133,20 +133,16 @@ impl Prover<'_> {
         Ok(())
     }
 
-    /// The same for an access, which may fault. A landing pad expects any callee's frame to be gone.
-    pub(super) fn check_fault(&mut self, old: Observed, new: Span) -> Result<(), Error> {
-        let Some(call) = old.call else {
-            // After a tail call, the frame and its handlers are gone.
-            return if self.function.contains(old.insn.start) { self.check_handler(old.insn, new) } else { Ok(()) };
-        };
-        let handlers = self.unwind.as_ref().and_then(|unwind| unwind.handlers.as_ref());
-        let has_frame = call.slot.is_some_and(|slot| slot != old.stack_pointer);
-        require(
-            !has_frame || handlers.is_none_or(|it| !it.has_landing_pad(call.insn)),
-            new.start,
-            Rule::Handler(call.insn.start),
-        )?;
-        self.check_handler(call.insn, new)
+    /// The same for an access, which may fault. A landing pad expects any callee's frame to be gone, and its own to be
+    /// ready.
+    pub(super) fn check_fault(&mut self, old: Observed, new: Span, is_ready: bool) -> Result<(), Error> {
+        let (handlers, site) =
+            (self.unwind.as_ref().and_then(|it| it.handlers.as_ref()), old.call.map_or(old.insn, |it| it.insn));
+        let has_frame = old.call.and_then(|call| call.slot).is_some_and(|slot| slot != old.stack_pointer);
+        let may_land = handlers.is_some_and(|handlers| handlers.has_landing_pad(site));
+        require(!may_land || is_ready && !has_frame, new.start, Rule::Handler(site.start))?;
+        // After a tail call, the frame and its handlers are gone.
+        if old.call.is_some() || self.function.contains(site.start) { self.check_handler(site, new) } else { Ok(()) }
     }
 
     /// Makes the return address of the call `new` stand for that of `old`. An unwinder looks up the byte before it.
@@ -170,6 +166,31 @@ impl Prover<'_> {
         self.calls.push((old.start, new.start));
         self.return_to(new, old.end)
     }
+}
+
+/// A row, with the registers and the saves that it is applied to.
+type Frame<'f> = (&'f Row, &'f State, &'f Spills);
+
+/// Whether the two give their caller the same registers.
+fn recover_alike(isa: &dyn Isa, cfa: Term, old: Frame, new: Frame) -> bool {
+    // None where the value is not known, and both must find it in the same way.
+    let value = |(row, state, saves): Frame, number| match row.rule(number) {
+        None => isa.register_of_dwarf(number).map(|reg| state.reg(reg)),
+        Some(&Saved::Other(RegisterRule::Register(holder))) => {
+            isa.register_of_dwarf(holder.0).map(|reg| state.reg(reg))
+        }
+        Some(&Saved::At(offset)) => {
+            old.2.get(cfa.plus(offset)).map(|_| saves.get(cfa.plus(offset)).unwrap_or(Term::ARBITRARY))
+        }
+        Some(_) => None,
+    };
+    let agrees = |number| match (value(old, number), value(new, number)) {
+        (None, None) => old.0.rule(number) == new.0.rule(number),
+        (expected, found) => expected == found && found != Some(Term::ARBITRARY),
+    };
+    let kept = RegSet(u32::MAX).without(isa.conventions().scratch.with(isa.conventions().linkage));
+    let changed = kept.iter().filter(|&reg| old.1.reg(reg) != new.1.reg(reg)).map(|reg| isa.dwarf_number(reg));
+    old.0.saved.iter().chain(new.0.saved.iter()).map(|entry| entry.0).chain(changed).all(agrees)
 }
 
 /// What unwinding `callee` and then `caller` comes to, if both only have registers at fixed places of the stack. The

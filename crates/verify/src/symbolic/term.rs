@@ -1,7 +1,7 @@
 //! Symbolic values. Equal expressions are the same term, so a comparison takes constant time.
 //!
 //! A term is a node plus a constant. That one normal form makes `rsp - 8 + 8` the same as `rsp`, and a page plus an
-//! offset the same as the address. No other algebra is needed, since a copy mostly computes as its original does.
+//! offset the same as the address. Little other algebra is needed, since a copy mostly computes as its original does.
 
 use hotfold_base::Addr;
 use hotfold_isa::effects::{Arithmetic, Binary};
@@ -100,18 +100,13 @@ impl Node {
 }
 
 /// The nodes of one proof.
+#[derive(Default)]
 pub(crate) struct Terms {
-    stack_pointer: Term,
-    /// Each with whether an address on the stack can be recovered from it.
-    nodes: Vec<(Node, bool)>,
+    nodes: Vec<Node>,
     ids: FxHashMap<Node, u32>,
 }
 
 impl Terms {
-    pub fn new(stack_pointer: Term) -> Self {
-        Self { stack_pointer, nodes: Vec::new(), ids: FxHashMap::default() }
-    }
-
     pub fn clear(&mut self) {
         self.nodes.clear();
         self.ids.clear();
@@ -134,6 +129,15 @@ impl Terms {
                 Term::constant(binary.apply(left.offset, right.offset))
             }
             Node::Extend(extend, value) if value.node == ZERO => Term::constant(extend.apply(value.offset)),
+            Node::Extend(outer, value) => match self.node(value) {
+                Some(Node::Extend(inner, narrowed)) if outer.size <= inner.size => {
+                    self.make(Node::Extend(outer, narrowed))
+                }
+                _ => self.intern(node),
+            },
+            Node::Flag { flag, of, size, left, right } if (left.node, right.node) == (ZERO, ZERO) => {
+                Term::constant(of.flag(flag, size, left.offset, right.offset).into())
+            }
             _ => self.intern(node),
         }
     }
@@ -141,25 +145,13 @@ impl Terms {
     fn intern(&mut self, node: Node) -> Term {
         let fresh = FIRST_INTERNED + self.nodes.len() as u32;
         let id = *self.ids.entry(node).or_insert(fresh);
-        if id == fresh {
-            let carries = !matches!(node, Node::Flag { .. });
-            self.nodes.push((node, carries && node.operands().into_iter().flatten().any(|it| self.reveals_stack(it))));
-        }
+        self.nodes.extend((id == fresh).then_some(node));
         Term { node: id, offset: 0 }
-    }
-
-    fn entry(&self, term: Term) -> Option<(Node, bool)> {
-        self.nodes.get(term.node.checked_sub(FIRST_INTERNED)? as usize).copied()
     }
 
     /// None if a constant is added to it, or if it is an input or a constant.
     pub fn node(&self, term: Term) -> Option<Node> {
-        self.entry(term).filter(|_| term.offset == 0).map(|entry| entry.0)
-    }
-
-    /// Whether `term` is computed from the stack pointer.
-    pub fn reveals_stack(&self, term: Term) -> bool {
-        term.node == self.stack_pointer.node || self.entry(term).is_some_and(|entry| entry.1)
+        self.nodes.get(term.node.checked_sub(FIRST_INTERNED)? as usize).copied().filter(|_| term.offset == 0)
     }
 
     /// What must be added to `part` to give `sum`, if `sum` was formed so.
@@ -231,7 +223,7 @@ mod tests {
 
     #[test]
     fn constants_gather_in_one_place() {
-        let terms = &mut Terms::new(STACK);
+        let terms = &mut Terms::default();
         let lowered = with(terms, Binary::Add, STACK, 8u64.wrapping_neg());
         assert_eq!((lowered.above(STACK), with(terms, Binary::Add, lowered, 8)), (Some(-8), STACK));
         let element = terms.make(Node::Binary(Binary::Add, X.plus(2), Term::address(Addr(0x100))));
@@ -241,14 +233,14 @@ mod tests {
 
     #[test]
     fn nothing_is_known_of_what_an_arbitrary_value_flows_into() {
-        let terms = &mut Terms::new(STACK);
+        let terms = &mut Terms::default();
         assert_eq!(with(terms, Binary::Xor, Term::ARBITRARY.plus(1), 1), Term::ARBITRARY);
         assert_eq!(Term::ARBITRARY.above(Term::ARBITRARY), None);
     }
 
     #[test]
     fn shifts_bound_a_value_unless_they_overflow() {
-        let terms = &mut Terms::new(STACK);
+        let terms = &mut Terms::default();
         let byte = with(terms, Binary::ShiftRight, X, 56);
         let bounds =
             [4, 60].map(|count| with(terms, Binary::ShiftLeft, byte, count)).map(|term| terms.upper_bound(term));
@@ -256,11 +248,11 @@ mod tests {
     }
 
     #[test]
-    fn arithmetic_reveals_the_stack_and_a_flag_does_not() {
-        let terms = &mut Terms::new(STACK);
-        let flag = Node::Flag { flag: Flag::Zero, of: Arithmetic::Add, size: 8, left: STACK, right: X };
-        let revealed =
-            [with(terms, Binary::And, STACK, !15), terms.make(flag), X].map(|term| terms.reveals_stack(term));
-        assert_eq!(revealed, [true, false, false]);
+    fn only_a_narrower_extension_sees_through_another() {
+        let terms = &mut Terms::default();
+        let mut low = |size, value| terms.make(Node::Extend(Extend { size, signed: false }, value));
+        let (half, byte) = (low(4, X), low(1, X));
+        assert_eq!((low(1, half), low(4, half)), (byte, half));
+        assert!(low(4, byte) != half && low(1, half.plus(1)) != byte);
     }
 }

@@ -1,0 +1,129 @@
+//! Sorts instructions by what they mean for deferred work.
+
+use std::ops::Range;
+
+use hotfold_base::Addr;
+use hotfold_ir::{Block, Condition, Destination, Instruction, Mobility, Op, Region, SLOT, Terminator};
+use hotfold_isa::effects::{self, Effects};
+use hotfold_isa::{Encoded, Flow, Isa, Reg, RegSet, Source, StackAccess, Synthetic};
+
+use crate::stack::{StackUse, stack_pointer_use};
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    /// It reads and writes registers, and any memory but the stack.
+    Plain,
+    /// The same, and it may be deferred.
+    Assign(Reg, Source),
+    /// It only moves the stack pointer, and may be deferred.
+    Adjust,
+    /// A store that may be deferred.
+    Save(StackAccess),
+    /// Any other load or store of whole registers on the stack.
+    Access(StackAccess),
+    /// It uses these bytes of the stack in another way.
+    OnStack(Range<i32>),
+    /// It lets an address on the stack escape.
+    Escape,
+    /// It leaves the function, after which popped slots mean nothing.
+    Leave,
+    /// It needs just the original's state.
+    Barrier,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    pub kind: Kind,
+    pub reads: RegSet,
+    /// Those of which more than the low half is read.
+    pub wide_reads: RegSet,
+    pub writes: RegSet,
+    /// What it adds to the stack pointer.
+    pub moves_stack: i32,
+    /// Whether its function has nothing on the stack yet.
+    pub is_frameless: bool,
+}
+
+impl Step {
+    fn of(kind: Kind) -> Self {
+        Self { kind, reads: RegSet(0), wide_reads: RegSet(0), writes: RegSet(0), moves_stack: 0, is_frameless: false }
+    }
+
+    pub fn may_sink(&self) -> bool {
+        matches!(self.kind, Kind::Assign(..) | Kind::Adjust | Kind::Save(_))
+    }
+}
+
+/// One step for each instruction of `block`, and one for its terminator.
+pub(super) fn steps(isa: &dyn Isa, region: &Region, block: &Block) -> Vec<Step> {
+    let mut effects = Effects::default();
+    let mut steps: Vec<_> = block.instructions.iter().map(|it| of_instruction(isa, region, it, &mut effects)).collect();
+    if let (Terminator::Leave, Some(last)) = (&block.terminator, steps.last_mut()) {
+        last.kind = Kind::Leave;
+    }
+    // No unwind row is known for a stub on the way to another function.
+    let leaves =
+        block.terminator.edges().any(|edge| matches!(edge.to, Destination::Code(to) if is_foreign(region, to)));
+    steps.push(match &block.terminator {
+        _ if leaves => Step::of(Kind::Leave),
+        Terminator::Branch { condition: Condition::Of(branch), .. } => match lifted(isa, branch, &mut effects) {
+            step @ Step { kind: Kind::Plain, writes: RegSet(0), .. } => step,
+            _ => Step::of(Kind::Barrier),
+        },
+        _ => Step::of(Kind::Plain),
+    });
+    steps
+}
+
+/// Whether `addr` lies in neither the region's function nor a part that was split off it.
+pub(super) fn is_foreign(region: &Region, addr: Addr) -> bool {
+    !region.function.contains(addr) && region.frame_size_at(addr).is_none()
+}
+
+fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, effects: &mut Effects) -> Step {
+    let encoded = match &instruction.op {
+        Op::Copy(encoded) if encoded.insn.flow == Flow::Next => encoded,
+        Op::Synthetic(Synthetic::ReserveSlot) => {
+            return Step { is_frameless: true, moves_stack: -(SLOT as i32), ..Step::of(Kind::Adjust) };
+        }
+        Op::Synthetic(Synthetic::ReleaseSlot) => return Step { moves_stack: SLOT as i32, ..Step::of(Kind::Adjust) },
+        Op::Synthetic(Synthetic::Nop) => return Step::of(Kind::Plain),
+        _ => return Step::of(Kind::Barrier),
+    };
+    let (mut step, conventions, origin) = (lifted(isa, encoded, effects), isa.conventions(), instruction.origin);
+    let (stack_pointer, sinks) = (conventions.stack_pointer, instruction.mobility == Mobility::Sinks);
+    step.is_frameless = region.frame_size_at(origin.addr).map(i64::from) == Some(conventions.entry_frame_size);
+    step.kind = match (effects.as_assignment(stack_pointer).filter(|_| sinks), effects.as_stack_access(stack_pointer)) {
+        _ if matches!(step.kind, Kind::Barrier) => Kind::Barrier,
+        (_, Some(access)) if sinks && access.is_store => Kind::Save(access),
+        _ if effects.uses_memory() && region.catches_at(origin.outermost()) => Kind::Barrier,
+        (_, Some(access)) => Kind::Access(access),
+        (Some((to, Source::Stack(_))), _) if to == stack_pointer => Kind::Adjust,
+        (Some((to, Source::Stack(_))), _) if to != conventions.frame_pointer => step.kind,
+        (Some((to, source)), _) if to != stack_pointer && isa.assign(to, source).is_some() => Kind::Assign(to, source),
+        _ => step.kind,
+    };
+    step
+}
+
+/// The step of an instruction that stays where it is.
+fn lifted(isa: &dyn Isa, encoded: &Encoded, effects: &mut Effects) -> Step {
+    if !isa.lift(encoded.bytes(), encoded.insn.addr, effects)
+        || effects.ops.iter().any(|op| matches!(op, effects::Op::Perform(_)))
+    {
+        return Step::of(Kind::Barrier);
+    }
+    let stack_pointer = isa.conventions().stack_pointer;
+    let (reads, writes) = (effects.reads().registers, effects.writes().registers);
+    let near = |offset: i64| i16::try_from(offset).ok().map(i32::from);
+    let on_stack = |used| match used {
+        StackUse::None => Some((Kind::Plain, 0)),
+        StackUse::Plain { grows, accessed } => {
+            Some((Kind::OnStack(near(accessed.start)?..near(accessed.end)?), -near(grows)?))
+        }
+        StackUse::Other => (!writes.contains(stack_pointer)).then_some((Kind::Escape, 0)),
+    };
+    let (kind, moves_stack) = on_stack(stack_pointer_use(effects, stack_pointer)).unwrap_or((Kind::Barrier, 0));
+    let writes = writes.without(RegSet::of(stack_pointer));
+    Step { kind, reads, wide_reads: effects.wide_reads(), writes, moves_stack, is_frameless: false }
+}
