@@ -181,6 +181,9 @@ pub trait Isa: Sync {
     /// [`Synthetic::ThroughSlot`] does.
     fn is_plain_stub(&self, code: &[u8]) -> bool;
 
+    /// How many instructions a [spare](Comparison::spare) register saves. None if `comparison` needs no register.
+    fn worth_of_spare(&self, comparison: &Comparison) -> Option<u32>;
+
     /// The bytes of a branch that is taken if a [`Synthetic::Compare`] found its operands equal.
     fn branch_if_equal(&self) -> &'static [u8];
 

@@ -56,6 +56,19 @@ impl Effects {
         users.flat_map(|op| op.operands()).chain(target).filter_map(read).collect()
     }
 
+    /// The registers from which a jump or a call computes its target.
+    pub fn target_reads(&self) -> RegSet {
+        let Control::Transfer { target, .. } = self.control else { return RegSet(0) };
+        let (mut reads, mut pending) = (RegSet(0), vec![target]);
+        while let Some(value) = pending.pop() {
+            if let Op::Read(Location::Reg(reg)) = self[value] {
+                reads = reads.with(RegSet::of(reg));
+            }
+            pending.extend(self[value].operands());
+        }
+        reads
+    }
+
     /// Whether it loads, stores or may do either.
     pub fn uses_memory(&self) -> bool {
         self.ops.iter().any(|op| matches!(op, Op::Load { .. } | Op::Store { .. } | Op::Perform(_)))

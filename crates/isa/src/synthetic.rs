@@ -2,7 +2,7 @@
 
 use hotfold_base::Addr;
 
-use crate::{Insn, Isa, Target};
+use crate::{Insn, Isa, Reg, Target};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
@@ -84,6 +84,8 @@ pub struct Comparison {
     pub is_loaded_as_linked: bool,
     /// Whether a call follows, so that the place of its return address may serve as scratch space.
     pub precedes_call: bool,
+    /// A register that it may overwrite. It then changes nothing else but the flags.
+    pub spare: Option<Reg>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

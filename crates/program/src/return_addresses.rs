@@ -84,23 +84,37 @@ pub(crate) fn reads_return_address(program: &Program, function: &Function, insns
     is_read || reads_described_slot(program, function, insns, &mut effects)
 }
 
-/// Whether an instruction reads the link register into another register, before any has overwritten it. Saving,
-/// signing and returning write no other register but the stack pointer.
+/// Whether an instruction reads the link register into another register, on a path on which none has overwritten it.
+/// Saving, signing and returning write no other register but the stack pointer.
 fn copies_link_register(program: &Program, insns: &[Insn], link: Reg, effects: &mut Effects) -> bool {
     let conventions = program.isa.conventions();
-    let mut holds_it = true;
-    insns.iter().any(|insn| {
+    let index_of = |addr| insns.binary_search_by_key(&addr, |insn| insn.addr).ok();
+    // Code that nothing falls or branches into is the case of a switch if there is one, and else another entry.
+    let targets: FxHashSet<_> = insns.iter().filter_map(Insn::destination).collect();
+    let is_unexplained = |&index: &usize| !insns[index - 1].continues() && !targets.contains(&insns[index].addr);
+    let mut unexplained: Vec<_> = (1..insns.len()).filter(is_unexplained).collect();
+    let (mut pending, mut is_seen) = (vec![0], vec![false; insns.len()]);
+    if insns.iter().all(|insn| insn.flow != Flow::IndirectJump) {
+        pending.append(&mut unexplained);
+    }
+    while let Some(index) = pending.pop() {
+        let Some(insn) = insns.get(index).filter(|_| !std::mem::replace(&mut is_seen[index], true)) else { continue };
         let is_lifted = program.isa.lift(program.image.bytes_from(insn.addr), insn.addr, effects);
-        let (reads, writes) = (effects.reads(), effects.writes());
+        let (reads, writes) = (effects.reads().registers, effects.writes().registers);
         let is_saved =
             effects.accesses().any(|(place, _, is_store)| is_store && place.base == Some(conventions.stack_pointer));
-        let reads_it = is_lifted && holds_it && reads.registers.contains(link) && insn.flow == Flow::Next;
-        let only_updates_it =
-            writes.registers.contains(link) && writes.registers.without(conventions.linkage).is_empty();
-        // After the end of a path comes one that may not have overwritten the register yet.
-        holds_it = !insn.continues() || holds_it && (reads_it || !writes.registers.contains(link));
-        reads_it && !is_saved && !only_updates_it
-    })
+        let reads_it = is_lifted && reads.contains(link) && insn.flow == Flow::Next;
+        let only_updates_it = writes.contains(link) && writes.without(conventions.linkage).is_empty();
+        if reads_it && !is_saved && !only_updates_it {
+            return true;
+        }
+        pending.extend(insn.destination().and_then(index_of));
+        pending.extend((insn.continues() && (reads_it || !writes.contains(link))).then_some(index + 1));
+        if insn.flow == Flow::IndirectJump {
+            pending.append(&mut unexplained);
+        }
+    }
+    false
 }
 
 /// Whether an instruction touches the word in which the unwind rows say that the return address is.

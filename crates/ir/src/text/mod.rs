@@ -48,7 +48,7 @@ b1: 0x1010 live=
   0x1010              record-target ffd0 16               ; call rax
   0x1010              copy ffd0 fixed unique              ; call rax
   0x1012              compare ffd3 copy-of 0x2000 before-call ; call rbx
-  0x1012              compare ffd3 0x2000 absolute        ; call rbx
+  0x1012              compare ffd3 0x2000 absolute spare r9 ; call rbx
   0x1012              if-equal b2:7 b3:3
 b2: 0x2000@0x1012
   0x2000@0x1012       reserve-slot

@@ -84,10 +84,7 @@ fn parse_line(isa: &dyn Isa, words: &mut Words, regions: &mut Vec<Region>) -> Re
 }
 
 fn deferred(isa: &dyn Isa, words: &mut Words) -> Result<Deferred, Expected> {
-    let reg = |name| {
-        let names = isa.conventions().register_names;
-        names.iter().position(|&known| known == name).map(|number| Reg(number as u8)).ok_or("a register")
-    };
+    let reg = |name| register(isa, name);
     let mut deferred = Deferred::default();
     while let Ok(word) = words.word() {
         let (place, value) = word.split_once('=').ok_or("a place and its value, as in rbx=rdi")?;
@@ -103,6 +100,11 @@ fn deferred(isa: &dyn Isa, words: &mut Words) -> Result<Deferred, Expected> {
         }
     }
     Ok(deferred)
+}
+
+fn register(isa: &dyn Isa, name: &str) -> Result<Reg, Expected> {
+    let number = isa.conventions().register_names.iter().position(|&known| known == name);
+    number.map(|number| Reg(number as u8)).ok_or("a register")
 }
 
 fn heading(words: &mut Words) -> Result<Block, Expected> {
@@ -156,6 +158,7 @@ fn op(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> Result<Op
             expected: if words.has("copy-of") { Target::Code(words.addr()?) } else { Target::Fixed(words.addr()?) },
             is_loaded_as_linked: words.has("absolute"),
             precedes_call: words.has("before-call"),
+            spare: words.has("spare").then(|| register(isa, words.word()?)).transpose()?,
         })),
         "count" => Synthetic::Count {
             index: words.number()?,

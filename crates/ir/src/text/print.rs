@@ -29,7 +29,7 @@ pub fn print(machine: Machine, region: &Region) -> String {
     };
     for (block, id) in region.blocks.iter().zip(0..) {
         lines.push(heading(block, id));
-        lines.extend(block.instructions.iter().map(|it| line(it.origin, instruction(it))));
+        lines.extend(block.instructions.iter().map(|it| line(it.origin, instruction(names, it))));
         lines.push(line(block.end, terminator(&block.terminator)));
     }
     lines.join("\n") + "\n"
@@ -65,7 +65,7 @@ fn heading(block: &Block, id: usize) -> String {
 }
 
 /// The text, and the machine instruction that it names.
-fn instruction(instruction: &Instruction) -> (String, Option<Encoded>) {
+fn instruction(names: &[&str], instruction: &Instruction) -> (String, Option<Encoded>) {
     let with = |name: &str, encoded: &Encoded, rest: String| {
         (format!("{name} {}{rest}", hex(encoded.bytes())), Some(*encoded))
     };
@@ -90,7 +90,8 @@ fn instruction(instruction: &Instruction) -> (String, Option<Encoded>) {
                     other => format!(" {other:?}"),
                 };
                 let options = word(it.is_loaded_as_linked, "absolute") + &word(it.precedes_call, "before-call");
-                with("compare", &it.transfer, expected + &options)
+                let spare = it.spare.map(|reg| format!(" spare {}", names[usize::from(reg.0)])).unwrap_or_default();
+                with("compare", &it.transfer, expected + &options + &spare)
             }
             Synthetic::Count { index, style } => {
                 plain(format!("count {index}{}{}", word(style.keep_flags, "keep-flags"), word(style.atomic, "atomic")))

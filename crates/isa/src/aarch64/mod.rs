@@ -24,8 +24,8 @@ use crate::effects::Effects;
 use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Source, StackAccess, Synthetic, Target,
+    Code, Comparison, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet,
+    Role, ShortReach, Source, StackAccess, Synthetic, Target,
 };
 
 pub(crate) struct Aarch64;
@@ -161,6 +161,10 @@ impl Isa for Aarch64 {
 
     fn is_plain_stub(&self, code: &[u8]) -> bool {
         synthetic::is_plain_stub(code)
+    }
+
+    fn worth_of_spare(&self, _: &Comparison) -> Option<u32> {
+        Some(0)
     }
 
     fn branch_if_equal(&self) -> &'static [u8] {

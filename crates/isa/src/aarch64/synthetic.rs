@@ -49,9 +49,10 @@ fn compare(comparison: &Comparison, code: &mut Code) -> bool {
     let Some(pointer) = plain_pointer(Word::read(comparison.transfer.bytes())).filter(|&pointer| pointer < LINK) else {
         return false;
     };
-    let spare = match pointer {
+    let spare = match (comparison.spare, pointer) {
+        (Some(spare), _) => spare.0,
         _ if comparison.precedes_call => LINK,
-        IP1 => IP0,
+        (_, IP1) => IP0,
         _ => IP1,
     };
     set_address(spare, comparison.expected, code);

@@ -16,8 +16,8 @@ use crate::effects::Effects;
 use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
-    Code, Conventions, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role, ShortReach,
-    Source, StackAccess, Synthetic, Target,
+    Code, Comparison, Conventions, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
+    ShortReach, Source, StackAccess, Synthetic, Target,
 };
 
 pub(crate) struct X86;
@@ -158,6 +158,10 @@ impl Isa for X86 {
 
     fn is_plain_stub(&self, code: &[u8]) -> bool {
         decode::instructions(code, Addr(0)).next().is_some_and(|first| first.flow == Flow::IndirectJump)
+    }
+
+    fn worth_of_spare(&self, comparison: &Comparison) -> Option<u32> {
+        synthetic::worth_of_spare(comparison)
     }
 
     fn branch_if_equal(&self) -> &'static [u8] {

@@ -63,19 +63,33 @@ fn call_into_frame(target: Addr, slot: u32, code: &mut Code) {
     code.put(&(-i32::from(SKIPPED) - 5).to_le_bytes());
 }
 
-fn compare(
-    &Comparison { ref transfer, expected, is_loaded_as_linked, precedes_call }: &Comparison,
-    code: &mut Code,
-) -> bool {
+/// The expected address, if it can be an immediate operand.
+fn immediate(comparison: &Comparison) -> Option<u32> {
+    let Target::Fixed(Addr(address @ ..0x8000_0000)) = comparison.expected else { return None };
+    comparison.is_loaded_as_linked.then_some(address as u32)
+}
+
+pub(super) fn worth_of_spare(comparison: &Comparison) -> Option<u32> {
+    immediate(comparison).is_none().then_some(if comparison.precedes_call { 2 } else { 4 })
+}
+
+fn compare(comparison: &Comparison, code: &mut Code) -> bool {
+    let &Comparison { ref transfer, expected, precedes_call, .. } = comparison;
     let (prefixes, operation) = transfer.bytes().split_at(opcode_index(transfer.bytes()));
     if !matches!(prefixes, [] | [0x40..=0x4f] | [NOTRACK] | [NOTRACK, 0x40..=0x4f]) {
         return false;
     }
-    if let Target::Fixed(Addr(address @ ..0x8000_0000)) = expected
-        && is_loaded_as_linked
-    {
+    if let Some(address) = immediate(comparison) {
         with_operand(0x81, 7, transfer, 4, code); // cmp operand, address
-        code.put(&(address as u32).to_le_bytes());
+        code.put(&address.to_le_bytes());
+        return true;
+    }
+    let compare_by = |spare: u8, code: &mut Code| {
+        with_rel32(&[REX_W | spare >> 3 << 2, 0x8d, 0x05 | (spare & 7) << 3], expected, code); // lea spare, [expected]
+        with_operand(0x39, spare, transfer, 0, code); // cmp operand, spare
+    };
+    if let Some(spare) = comparison.spare {
+        compare_by(spare.0, code);
         return true;
     }
     // No register is known to be free, so one is borrowed. It waits where the return address will go, if there is a call.
@@ -92,8 +106,7 @@ fn compare(
         code.put(&[0x50 | spare]); // push spare
         code.set_stack_depth(RED_ZONE + 8);
     }
-    with_rel32(&[REX_W, 0x8d, 0x05 | spare << 3], expected, code); // lea spare, [expected]
-    with_operand(0x39, spare, transfer, 0, code); // cmp operand, spare
+    compare_by(spare, code);
     if precedes_call {
         code.put(&[REX_W, 0x8b, 0x44 | spare << 3, 0x24, 0xf8]); // mov spare, [rsp - 8]
     } else {
@@ -109,7 +122,7 @@ fn with_operand(opcode: u8, reg: u8, transfer: &Encoded, immediate: u8, code: &m
     const REX_X_AND_B: u8 = 0b11;
     let (prefixes, operation) = transfer.bytes().split_at(opcode_index(transfer.bytes()));
     let rex = prefixes.last().filter(|&&prefix| prefix != NOTRACK).map_or(0, |rex| rex & REX_X_AND_B);
-    code.put(&[REX_W | rex, opcode, operation[1] & !REG_FIELD | reg << 3]);
+    code.put(&[REX_W | rex | reg >> 3 << 2, opcode, operation[1] & !REG_FIELD | (reg & 7) << 3]);
     match transfer.insn.reference {
         Reference::Access => code.put_field(4, Field(immediate), Target::Fixed(transfer.insn.target)),
         _ => code.put(&operation[2..]),

@@ -62,6 +62,7 @@ impl Site<'_> {
             expected: if facts.moved_pointers.contains(&target) { Target::Code(target) } else { Target::Fixed(target) },
             is_loaded_as_linked: facts.is_loaded_as_linked,
             precedes_call: self.caller.is_some(),
+            spare: None,
         }))
     }
 

@@ -21,8 +21,8 @@ use hotfold_isa::Role;
 use crate::context::Context;
 
 pub(super) fn run(region: &mut Region, context: &Context) {
-    // A block may lose its entry, so that its original runs too. And a save may undo a reservation.
-    let forbids = |it: &Instruction| it.is_unique || it.insn().is_some_and(|insn| insn.role == Role::Reserves);
+    // A late save may undo a reservation.
+    let forbids = |it: &Instruction| it.insn().is_some_and(|insn| insn.role == Role::Reserves);
     if region.has_simple_rows && !region.blocks.iter().flat_map(|block| &block.instructions).any(forbids) {
         crate::sinking::sink(region, context);
     }

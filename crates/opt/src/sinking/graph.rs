@@ -51,9 +51,10 @@ impl<'g> Graph<'g> {
         self.first_visits(id).saturating_sub(self.inflows[id.index()][0]) > 8 + count / 1024
     }
 
-    /// The lookup of a switch is proved in one piece, so nothing is deferred in its block.
+    /// The lookup of a switch is proved in one piece, and a unique call has only one version.
     pub fn may_change(&self, id: BlockId) -> bool {
-        !matches!(self.region.blocks[id].terminator, Terminator::Switch(_))
+        let block = &self.region.blocks[id];
+        !matches!(block.terminator, Terminator::Switch(_)) && block.instructions.iter().all(|it| !it.is_unique)
     }
 }
 

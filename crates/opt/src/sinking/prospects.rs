@@ -5,7 +5,7 @@
 //! ahead takes the better of going on and catching up.
 
 use hotfold_ir::{BlockId, Destination, Instruction, Op, Origin};
-use hotfold_isa::{Deferred, Encoded};
+use hotfold_isa::Deferred;
 
 use super::graph::Graph;
 use super::sinker::{Ending, Item, Items, Output, Sinker, items_of, restricted};
@@ -66,7 +66,7 @@ impl Output for Tally {
         self.credit(item, size, 1.0);
     }
 
-    fn keep(&mut self, _: &Instruction, _: Option<Encoded>, _: &Deferred) {}
+    fn keep(&mut self, _: &Instruction, _: Option<Op>, _: &Deferred) {}
 
     fn add(&mut self, item: Item, op: Op, origin: Origin, _: &Deferred) {
         self.has_added |= self.owned & item.bit() != 0;

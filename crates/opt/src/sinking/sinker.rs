@@ -4,7 +4,7 @@
 //! Such chains never form a cycle, so a move can always be made once those that depend on its destination are.
 
 use hotfold_ir::{Block, Condition, Instruction, Mobility, Op, Origin, Terminator};
-use hotfold_isa::{Deferred, Encoded, Isa, Reg, RegSet, Source, StackAccess, Synthetic, rename_reads};
+use hotfold_isa::{Comparison, Deferred, Encoded, Isa, Reg, RegSet, Source, StackAccess, Synthetic, rename_reads};
 
 use super::folding;
 use super::step::{Kind, Step};
@@ -12,6 +12,7 @@ use super::step::{Kind, Step};
 const WORD: i32 = StackAccess::WORD;
 /// The stack pointer stays so near its place that one instruction takes it there, on any machine.
 const FARTHEST: i32 = 0xff0;
+const SPILL_SIZE: u32 = 5;
 
 /// A part of a state that is deferred or not as one: the move to the register with this number, or the frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,8 +54,8 @@ pub(super) trait Output {
     fn sinks(&mut self, item: Item) -> bool;
     /// An instruction of this size does not run, thanks to `item`.
     fn omit(&mut self, item: Item, size: u32);
-    /// An instruction runs, with other operands if `renamed`.
-    fn keep(&mut self, instruction: &Instruction, renamed: Option<Encoded>, state: &Deferred);
+    /// An instruction runs, as `changed` if it has other operands.
+    fn keep(&mut self, instruction: &Instruction, changed: Option<Op>, state: &Deferred);
     /// An instruction is added for the sake of `item`.
     fn add(&mut self, item: Item, op: Op, origin: Origin, state: &Deferred);
 }
@@ -131,14 +132,32 @@ impl<O: Output> Sinker<'_, O> {
                 self.expose(access.offset..access.offset + WORD * access.words().count() as i32);
             }
             Kind::OnStack(ref accessed) => self.expose(accessed.clone()),
+            Kind::Compare(comparison) => return self.compare(instruction, comparison, step),
             Kind::Leave => self.flush(true),
             Kind::Barrier => self.flush(false),
         }
         let renamed = self.operands(instruction.original(), step);
-        self.out.keep(instruction, renamed, &self.state);
+        self.out.keep(instruction, renamed.map(Op::Rewritten), &self.state);
         self.state.moves.retain(|entry| !step.writes.contains(entry.0));
         self.shift(step.moves_stack);
         self.drop_released(instruction);
+    }
+
+    /// A register whose new value is deferred is free meanwhile, so the comparison need not spill one.
+    fn compare(&mut self, instruction: &Instruction, mut comparison: Comparison, step: &Step) {
+        let transfer = self.operands(Some(&comparison.transfer), step).unwrap_or(comparison.transfer);
+        let holders = self.state.saves.iter().map(|save| save.1);
+        let needed: RegSet = self.state.moves.iter().filter_map(|entry| entry.1.register()).chain(holders).collect();
+        let spare = self.state.moved().without(needed).iter().next();
+        match (self.isa.worth_of_spare(&comparison), spare) {
+            (None, _) => comparison.transfer = transfer,
+            (Some(worth), Some(reg)) => {
+                (0..worth).for_each(|_| self.out.omit(Item(reg.0), SPILL_SIZE));
+                (comparison.transfer, comparison.spare) = (transfer, spare);
+            }
+            (Some(_), None) => self.flush(false),
+        }
+        self.out.keep(instruction, Some(Op::Synthetic(Synthetic::Compare(comparison.into()))), &self.state);
     }
 
     /// Makes way for what an instruction writes, and gives it what it reads. Returns it if it must read other registers.

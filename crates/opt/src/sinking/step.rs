@@ -5,7 +5,7 @@ use std::ops::Range;
 use hotfold_base::Addr;
 use hotfold_ir::{Block, Condition, Destination, Instruction, Mobility, Op, Region, SLOT, Terminator};
 use hotfold_isa::effects::{self, Effects};
-use hotfold_isa::{Encoded, Flow, Isa, Reg, RegSet, Source, StackAccess, Synthetic};
+use hotfold_isa::{Comparison, Encoded, Flow, Isa, Reg, RegSet, Source, StackAccess, Synthetic};
 
 use crate::stack::{StackUse, stack_pointer_use};
 
@@ -25,6 +25,8 @@ pub(super) enum Kind {
     OnStack(Range<i32>),
     /// It lets an address on the stack escape.
     Escape,
+    /// It tests the target of an indirect call or jump.
+    Compare(Comparison),
     /// It leaves the function, after which popped slots mean nothing.
     Leave,
     /// It needs just the original's state.
@@ -87,6 +89,7 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
             return Step { is_frameless: true, moves_stack: -(SLOT as i32), ..Step::of(Kind::Adjust) };
         }
         Op::Synthetic(Synthetic::ReleaseSlot) => return Step { moves_stack: SLOT as i32, ..Step::of(Kind::Adjust) },
+        Op::Synthetic(Synthetic::Compare(comparison)) => return of_comparison(isa, region, instruction, comparison),
         Op::Synthetic(Synthetic::Nop) => return Step::of(Kind::Plain),
         _ => return Step::of(Kind::Barrier),
     };
@@ -104,6 +107,16 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
         _ => step.kind,
     };
     step
+}
+
+fn of_comparison(isa: &dyn Isa, region: &Region, instruction: &Instruction, comparison: &Comparison) -> Step {
+    let (transfer, mut effects) = (&comparison.transfer, Effects::default());
+    isa.lift(transfer.bytes(), transfer.insn.addr, &mut effects);
+    let reads = effects.target_reads();
+    if reads.overlaps(isa.conventions().linkage) || region.catches_at(instruction.origin.outermost()) {
+        return Step::of(Kind::Barrier);
+    }
+    Step { reads, wide_reads: reads, ..Step::of(Kind::Compare(*comparison)) }
 }
 
 /// The step of an instruction that stays where it is.

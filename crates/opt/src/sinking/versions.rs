@@ -8,14 +8,14 @@ use hotfold_base::Random;
 use hotfold_ir::{
     Block, BlockId, Condition, DeferredId, Destination, Edge, Instruction, Mobility, Op, Origin, Region, Terminator,
 };
-use hotfold_isa::{Deferred, Encoded};
+use hotfold_isa::Deferred;
 use rustc_hash::FxHashMap;
 
 use super::graph::Graph;
 use super::prospects::Prospects;
 use super::sinker::{Ending, Item, Items, Output, Sinker, items_of, restricted};
 use super::step::{Step, is_foreign};
-use crate::context::{Context, Goal};
+use crate::context::Context;
 use crate::tuning::TUNING;
 
 /// Besides the plain one.
@@ -80,11 +80,9 @@ impl Output for Writer<'_> {
 
     fn omit(&mut self, _: Item, _: u32) {}
 
-    fn keep(&mut self, instruction: &Instruction, renamed: Option<Encoded>, state: &Deferred) {
-        let (op, origin) = (
-            renamed.map_or_else(|| instruction.op.clone(), Op::Rewritten),
-            self.states.with(instruction.origin, state),
-        );
+    fn keep(&mut self, instruction: &Instruction, changed: Option<Op>, state: &Deferred) {
+        let (op, origin) =
+            (changed.unwrap_or_else(|| instruction.op.clone()), self.states.with(instruction.origin, state));
         self.instructions.push(Instruction { op, origin, mobility: Mobility::Stays, ..*instruction });
     }
 
@@ -99,7 +97,7 @@ impl Output for () {
         false
     }
     fn omit(&mut self, _: Item, _: u32) {}
-    fn keep(&mut self, _: &Instruction, _: Option<Encoded>, _: &Deferred) {}
+    fn keep(&mut self, _: &Instruction, _: Option<Op>, _: &Deferred) {}
     fn add(&mut self, _: Item, _: Op, _: Origin, _: &Deferred) {}
 }
 
@@ -319,8 +317,9 @@ impl<'b> Builder<'b> {
 
     /// Drops the plain versions that their others have left without runs. The old code stands in for them.
     fn finish(mut self) -> Region {
-        let (graph, blocks, keeps_all) =
-            (self.graph, &mut self.new.blocks, matches!(self.context.goal, Goal::Scramble { .. }));
+        let (graph, blocks) = (self.graph, &mut self.new.blocks);
+        // Scrambled code may have no original left, and the original of a unique call must not run as well.
+        let keeps_all = self.random.is_some() || blocks.iter().flat_map(|it| &it.instructions).any(|it| it.is_unique);
         let is_spare = |id: BlockId| {
             let (block, versions) = (&blocks[id], self.versions.get(id.index()));
             let is_plain = versions.is_some_and(|it| !it.is_empty()) && block.origin == Origin::at(block.origin.addr);
