@@ -189,8 +189,8 @@ fn an_inlined_frame_is_checked() {
     pair.assert_flips_break(call.span, 6, |rule| rule == Rule::Access);
     let rows = pair.fde(call.span.start).instructions;
     let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
-    // A row may start later, as long as that is within the same instruction.
-    pair.assert_flips_break(rows, 6, |rule| matches!(rule, Rule::UnwindRow(_)));
+    // A row may start later within the same instruction, or go on naming a popped slot that still holds the value.
+    pair.assert_flips_break(rows, 12, |rule| matches!(rule, Rule::UnwindRow(_)));
 
     // The callee's `lea` becomes a load from its frame, in every place.
     let copies = runs.iter().filter(|run| run.kind == RunKind::Copy && run.depth > 0);

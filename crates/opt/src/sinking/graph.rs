@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use hotfold_ir::{BlockId, Edge, Region, Terminator};
 use hotfold_isa::Isa;
 
-use super::step::{Step, steps};
+use super::step::{Kind, Step, steps};
 
 pub(super) struct Graph<'g> {
     pub isa: &'g dyn Isa,
@@ -51,10 +51,13 @@ impl<'g> Graph<'g> {
         self.first_visits(id).saturating_sub(self.inflows[id.index()][0]) > 8 + count / 1024
     }
 
-    /// The lookup of a switch is proved in one piece, and a unique call has only one version.
+    /// A block with a switch or a system call is proved from just the original's state, and a unique call has only one
+    /// version.
     pub fn may_change(&self, id: BlockId) -> bool {
         let block = &self.region.blocks[id];
-        !matches!(block.terminator, Terminator::Switch(_)) && block.instructions.iter().all(|it| !it.is_unique)
+        !matches!(block.terminator, Terminator::Switch(_))
+            && block.instructions.iter().all(|it| !it.is_unique)
+            && self.steps(id).iter().all(|step| !matches!(step.kind, Kind::System))
     }
 }
 

@@ -134,7 +134,7 @@ impl<O: Output> Sinker<'_, O> {
             Kind::OnStack(ref accessed) => self.expose(accessed.clone()),
             Kind::Compare(comparison) => return self.compare(instruction, comparison, step),
             Kind::Leave => self.flush(true),
-            Kind::Barrier => self.flush(false),
+            Kind::Barrier | Kind::System => self.flush(false),
         }
         let renamed = self.operands(instruction.original(), step);
         self.out.keep(instruction, renamed.map(Op::Rewritten), &self.state);

@@ -31,6 +31,8 @@ pub(super) enum Kind {
     Leave,
     /// It needs just the original's state.
     Barrier,
+    /// A trap or a system call, which shows even the dead registers and flags.
+    System,
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +87,7 @@ pub(super) fn is_foreign(region: &Region, addr: Addr) -> bool {
 fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, effects: &mut Effects) -> Step {
     let encoded = match &instruction.op {
         Op::Copy(encoded) if encoded.insn.flow == Flow::Next => encoded,
+        Op::Copy(encoded) if encoded.insn.flow == Flow::Trap => return Step::of(Kind::System),
         Op::Synthetic(Synthetic::ReserveSlot) => {
             return Step { is_frameless: true, moves_stack: -(SLOT as i32), ..Step::of(Kind::Adjust) };
         }
@@ -97,7 +100,7 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
     let (stack_pointer, sinks) = (conventions.stack_pointer, instruction.mobility == Mobility::Sinks);
     step.is_frameless = region.frame_size_at(origin.addr).map(i64::from) == Some(conventions.entry_frame_size);
     step.kind = match (effects.as_assignment(stack_pointer).filter(|_| sinks), effects.as_stack_access(stack_pointer)) {
-        _ if matches!(step.kind, Kind::Barrier) => Kind::Barrier,
+        _ if matches!(step.kind, Kind::Barrier | Kind::System) => step.kind,
         (_, Some(access)) if sinks && access.is_store => Kind::Save(access),
         _ if effects.uses_memory() && region.catches_at(origin.outermost()) => Kind::Barrier,
         (_, Some(access)) => Kind::Access(access),
@@ -121,13 +124,13 @@ fn of_comparison(isa: &dyn Isa, region: &Region, instruction: &Instruction, comp
 
 /// The step of an instruction that stays where it is.
 fn lifted(isa: &dyn Isa, encoded: &Encoded, effects: &mut Effects) -> Step {
-    if !isa.lift(encoded.bytes(), encoded.insn.addr, effects)
-        || effects.ops.iter().any(|op| matches!(op, effects::Op::Perform(_)))
-    {
-        return Step::of(Kind::Barrier);
-    }
-    let stack_pointer = isa.conventions().stack_pointer;
+    let (is_lifted, stack_pointer) =
+        (isa.lift(encoded.bytes(), encoded.insn.addr, effects), isa.conventions().stack_pointer);
     let (reads, writes) = (effects.reads().registers, effects.writes().registers);
+    if !is_lifted || effects.ops.iter().any(|op| matches!(op, effects::Op::Perform(_))) {
+        let reads_all = reads.contains(stack_pointer) && reads.contains(isa.conventions().frame_pointer);
+        return Step::of(if reads_all { Kind::System } else { Kind::Barrier });
+    }
     let near = |offset: i64| i16::try_from(offset).ok().map(i32::from);
     let on_stack = |used| match used {
         StackUse::None => Some((Kind::Plain, 0)),

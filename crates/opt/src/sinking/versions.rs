@@ -315,14 +315,14 @@ impl<'b> Builder<'b> {
         all.filter(|&(id, version)| is_header(id) && is_short(version)).map(|(id, it)| (id, blamed(it))).collect()
     }
 
-    /// Drops the plain versions that their others have left without runs. The old code stands in for them.
+    /// Drops the plain versions that their others have left without runs. The old code stands in for an entry.
     fn finish(mut self) -> Region {
         let (graph, blocks) = (self.graph, &mut self.new.blocks);
         // Scrambled code may have no original left, and the original of a unique call must not run as well.
         let keeps_all = self.random.is_some() || blocks.iter().flat_map(|it| &it.instructions).any(|it| it.is_unique);
         let is_spare = |id: BlockId| {
             let (block, versions) = (&blocks[id], self.versions.get(id.index()));
-            let is_plain = versions.is_some_and(|it| !it.is_empty()) && block.origin == Origin::at(block.origin.addr);
+            let is_plain = versions.is_some_and(|it| !it.is_empty()) && block.is_entry;
             let is_first = id.0 == 0 || block.origin.addr == graph.region.function.start;
             is_plain
                 && !keeps_all

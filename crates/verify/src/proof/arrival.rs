@@ -8,6 +8,7 @@ use hotfold_isa::{Locations, RegSet};
 
 use super::Prover;
 use super::memory::Spills;
+use super::original::Step;
 use super::path::Path;
 use super::saves::{self, catch_up};
 use crate::cut_points::Origin;
@@ -25,8 +26,8 @@ impl Prover<'_> {
         }
         let (mut index, mut matching) =
             (self.original.first_beside(made), Err(Error::Broken { at: path.at, rule: Rule::Successor(found) }));
-        // An original that spins on the spot is there at once, but gets there by a jump too.
-        let is_backward = self.span.contains(found) && found <= self.start;
+        // An original that goes round a loop may seem to be there at once, but gets there by going round too.
+        let may_have_looped = self.span.contains(found) && (found <= self.start || path.has_computed);
         while self.original.reaches(&mut self.terms, index, made) {
             let step = &self.original.steps[index];
             if self
@@ -37,7 +38,7 @@ impl Prover<'_> {
                 let has_advanced = step.has_advanced;
                 let agreement = self.compare(path, index, &goal).map(|()| index);
                 matching = if agreement.is_ok() { agreement } else { matching.or(agreement) };
-                if matching.as_ref().is_ok_and(|&at| at == index) && (has_advanced || !is_backward) {
+                if matching.as_ref().is_ok_and(|&at| at == index) && (has_advanced || !may_have_looped) {
                     break;
                 }
             }
@@ -54,7 +55,9 @@ impl Prover<'_> {
         let made = path.footprint.matched.len();
         let mut index = self.original.first_beside(made);
         while self.original.reaches(&mut self.terms, index + 1, made)
-            && self.original.steps[index].state.pc.as_address().is_some()
+            && let Step { state, accesses, .. } = &self.original.steps[index]
+            && (*accesses < made || state.pc != path.state.pc)
+            && self.original.resolve(&self.terms, state.pc).is_some()
         {
             index += 1;
         }

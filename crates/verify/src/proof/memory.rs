@@ -104,9 +104,8 @@ impl Memory for NewMemory<'_, '_> {
         let is_a_spill = pushes
             || matches!(access, Access::Store { address, .. } if self.footprint.prefers_spills && self.is_unused(terms, address));
         if !is_a_spill {
-            let made = self.footprint.matched.len();
             if let Some(result) = self.as_the_original(terms, access) {
-                return self.is_in_order(state, access, made).then_some(result);
+                return self.is_in_order(state, access).then_some(result);
             }
             if let Some(result) = self.as_a_save(terms, access) {
                 return Some(result);
@@ -142,14 +141,15 @@ impl NewMemory<'_, '_> {
         Some(terms.make(Node::Observed(matched.len() as u32 - 1)))
     }
 
-    /// Whether `access`, which is the original's, finds the stack as that does. `made` came before it.
-    fn is_in_order(&mut self, state: &State, access: Access, made: usize) -> bool {
+    /// Whether `access`, which is the original's, finds the stack as that does.
+    fn is_in_order(&mut self, state: &State, access: Access) -> bool {
         let (conventions, index) = (self.context.files.isa.conventions(), self.footprint.matched.len() - 1);
         let (steps, saves) = (self.original.up_to_access(index), &mut self.footprint.saves);
         let Some(old) = steps.last() else { return false };
         saves.0.retain(|save| !is_released(steps, save.0));
         let is_ready = old.saves.are_made(saves) && old.has_the_frame_of(state, conventions);
-        self.footprint.unready.extend((!is_ready && index == made).then_some(index));
+        self.footprint.unready.retain(|earlier| *earlier != index);
+        self.footprint.unready.extend((!is_ready).then_some(index));
 
         let is_seen = |address| match access {
             Access::Store { address: start, size: WORD, .. } if start == address => false,

@@ -19,6 +19,8 @@ pub(super) struct Step {
     pub state: State,
     /// The registers that it has [saved](super::saves) since the segment began, or that were deferred then.
     pub saves: Spills,
+    /// Those of them that are popped, and that no unwinder looks for.
+    pub unnamed: Spills,
     /// How many accesses come before it.
     pub accesses: usize,
     /// Whether an instruction other than a no-op does.
@@ -36,9 +38,8 @@ impl Step {
     pub fn has_the_frame_of(&self, new: &State, conventions: &Conventions) -> bool {
         let kept = RegSet(u32::MAX).without(conventions.scratch.with(conventions.linkage));
         let lag = new.reg(conventions.stack_pointer).above(self.state.reg(conventions.stack_pointer));
-        let is_spilling = lag.is_some_and(|lag| lag < -i64::from(conventions.red_zone));
         kept.iter().all(|reg| new.reg(reg) == self.state.reg(reg))
-            && (lag == Some(0) || is_spilling || lag == self.state.call.map(|_| conventions.entry_frame_size))
+            && (lag == Some(0) || lag == self.state.call.map(|_| conventions.entry_frame_size))
     }
 }
 
@@ -93,7 +94,7 @@ impl<'a> Original<'a> {
                 .into_iter()
                 .for_each(|link| old.set_reg(link, terms.make(Node::ReturnAddress(insn.end))));
         }
-        self.steps.push(Step { state: old, saves, accesses: 0, has_advanced });
+        self.steps.push(Step { state: old, saves, unnamed: Spills::default(), accesses: 0, has_advanced });
         Some(new)
     }
 
@@ -195,8 +196,8 @@ impl<'a> Original<'a> {
         }
         let has_advanced =
             last.has_advanced || self.effects.control != Default::default() || !self.effects.ops.is_empty();
-        release(files.isa, &mut self.rows, &state, &mut saves);
-        Some(Step { state, saves, accesses: self.accesses.len(), has_advanced })
+        let unnamed = release(files.isa, &mut self.rows, addr, &state, &mut saves);
+        Some(Step { state, saves, unnamed, accesses: self.accesses.len(), has_advanced })
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) struct Path {
     pub footprint: Footprint,
     /// The last instruction that it ran.
     pub at: Addr,
+    /// Whether it has written a register or a flag, and made no access of its own.
+    pub has_computed: bool,
     branches: u32,
     /// How things stood when it last went back to try again.
     last_retry: Option<Box<(State, Footprint)>>,
@@ -90,6 +92,7 @@ impl Prover<'_> {
                 self.original.any_beside(&mut self.terms, made, |step| step.protects(raised, files.isa.conventions()));
             require(is_safe, addr, Rule::Frame)?;
         }
+        path.has_computed = !path.footprint.has_added && (path.has_computed || !self.effects.writes().is_empty());
         (path.at, self.instructions) = (addr, self.instructions + 1);
         Ok(outcome)
     }
@@ -127,7 +130,7 @@ impl Prover<'_> {
 
 impl Path {
     pub fn new(state: State, at: Addr) -> Self {
-        Self { state, footprint: Footprint::default(), at, branches: 0, last_retry: None }
+        Self { state, footprint: Footprint::default(), at, has_computed: false, branches: 0, last_retry: None }
     }
 
     /// Whether nothing but a counter has changed since it last took this branch. That is how a store is tried again

@@ -7,7 +7,7 @@
 //! point that does not name the save as deferred.
 
 use hotfold_base::Addr;
-use hotfold_isa::effects::{Binary, Control, Effects, Location, Op, Value};
+use hotfold_isa::effects::{Binary, Control, Effects, Location, Op, Transfer, Value};
 use hotfold_isa::{Deferred, Extend, Isa, Reg, Source};
 use smallvec::SmallVec;
 
@@ -36,17 +36,30 @@ fn cfa(isa: &dyn Isa, row: &Row, state: &State) -> Option<Term> {
     Some(state.reg(isa.register_of_dwarf(register)?).plus(offset))
 }
 
-/// Forgets the saves that the original has popped, unless its unwind row still names them.
-pub(super) fn release(isa: &dyn Isa, rows: &mut OldRows, state: &State, saves: &mut Spills) {
+/// Forgets the saves that the original has popped, once its instruction at `last` has left their function. Until then,
+/// returns those that its unwind row no longer names.
+pub(super) fn release(isa: &dyn Isa, rows: &mut OldRows, last: Addr, state: &State, saves: &mut Spills) -> Spills {
     saves.expose(state, isa.conventions());
     let top = state.reg(isa.conventions().stack_pointer);
-    let is_popped = |address: Term| address.above(top).is_some_and(|offset| offset < 0);
-    if saves.0.iter().any(|save| is_popped(save.0)) {
-        let row = state.pc.as_address().and_then(|addr| Some(rows.covering(addr)?.at(addr).0));
-        let frame = row.and_then(|row| Some((row, cfa(isa, row, state)?)));
-        let is_named = |address| frame.is_some_and(|(row, cfa)| row.slots().any(|slot| cfa.plus(slot.1) == address));
-        saves.0.retain(|save| !is_popped(save.0) || is_named(save.0));
+    let mut popped = Spills(saves.0.iter().copied().filter(|save| is_below(save.0, top)).collect());
+    if popped.0.is_empty() {
+        return popped;
     }
+    let stays = |_: &Addr| !matches!(state.came_by, Some((Transfer::Call | Transfer::Return, _)));
+    let own =
+        rows.covering(last).zip(state.pc.as_address().filter(stays)).filter(|(rows, addr)| rows.span.contains(*addr));
+    match own.map(|(rows, addr)| rows.at(addr).0) {
+        Some(row) => {
+            let cfa = cfa(isa, row, state);
+            popped.0.retain(|save| row.slots().all(|slot| cfa.map(|cfa| cfa.plus(slot.1)) != Some(save.0)));
+        }
+        None => saves.drop_below(top),
+    }
+    popped
+}
+
+fn is_below(address: Term, top: Term) -> bool {
+    address.above(top).is_some_and(|offset| offset < 0)
 }
 
 /// Whether the original has had a save at `address` in these steps, and has no more.
@@ -58,8 +71,8 @@ pub(super) fn is_released(steps: &[Step], address: Term) -> bool {
 /// Whether the saves that new code has `made` or `deferred` are those of the last of the original's `steps`. Those
 /// below `unused` do not count.
 pub(super) fn agree(steps: &[Step], made: &Spills, deferred: &Spills, unused: Option<Term>) -> bool {
-    let Some(Step { saves, .. }) = steps.last() else { return false };
-    let is_unused = |address: Term| unused.and_then(|top| address.above(top)).is_some_and(|offset| offset < 0);
+    let Some(Step { saves, unnamed, .. }) = steps.last() else { return false };
+    let is_unused = |address| unused.is_some_and(|top| is_below(address, top)) || unnamed.get(address).is_some();
     let is_there = |&(address, value): &(Term, Term)| deferred.get(address).or(made.get(address)) == Some(value);
     deferred.are_made(saves)
         && saves.0.iter().all(|save| is_there(save) || is_unused(save.0))

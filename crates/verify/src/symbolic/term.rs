@@ -138,6 +138,11 @@ impl Terms {
             Node::Flag { flag, of, size, left, right } if (left.node, right.node) == (ZERO, ZERO) => {
                 Term::constant(of.flag(flag, size, left.offset, right.offset).into())
             }
+            Node::Flag { flag: Flag::Zero, of: Arithmetic::Subtract, size: 8, left, right }
+                if left.node == right.node =>
+            {
+                Term::constant((left == right).into())
+            }
             _ => self.intern(node),
         }
     }
