@@ -35,6 +35,7 @@ mod convert;
 mod debug;
 mod developer;
 mod files;
+mod hard_links;
 mod inspect;
 mod instrument;
 mod keep;

@@ -14,6 +14,7 @@ use hotfold_process::StopSignals;
 
 pub(crate) use self::in_place::Place;
 use crate::files::{Input, cannot_write, check_output};
+use crate::hard_links::OtherNames;
 use crate::survey::{self, Census, Sampled, printable};
 use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, mirror, placeholders};
 
@@ -110,7 +111,10 @@ impl Tune {
                 self.inputs.iter().map(|input| self.output.join(base_name(input))).collect()
             }
         };
-        outputs.iter().try_for_each(|output| check_output(output))?;
+        for (input, output) in self.inputs.iter().zip(&outputs) {
+            check_output(output)?;
+            OtherNames::of(output, input, self.keep.force)?;
+        }
         Ok(outputs)
     }
 
