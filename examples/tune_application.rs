@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hotfold::{CompareBundle, Silent, TuneApplication, Verdict};
+use hotfold::{CompareBundle, Silent, Tune, Verdict};
 
 fn main() -> Result<()> {
     let mut arguments = std::env::args_os().skip(1);
@@ -11,8 +11,8 @@ fn main() -> Result<()> {
     anyhow::ensure!(!directory.exists(), "{} exists already", directory.display());
     let command: Vec<_> = arguments.collect();
 
-    let tune = TuneApplication { output: directory.clone(), command: command.clone(), ..TuneApplication::default() };
-    for file in tune.run(&Silent)?.files() {
+    let tune = Tune { output: directory.clone(), command: command.clone(), ..Tune::default() };
+    for file in tune.bundle(&Silent)?.files() {
         println!("{:3.0}%  {}", file.share * 100.0, file.path.display());
     }
     let compare = CompareBundle { bundle: directory, command, ..CompareBundle::default() };

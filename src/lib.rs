@@ -15,7 +15,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Tune whatever a command runs | [`TuneApplication`], or [`OptimizeApplication`] from recordings |
+//! | Tune whatever a command runs | [`Tune::bundle`], or [`OptimizeApplication`] from recordings |
 //! | Use the [`Bundle`] that those write | [`Run`], [`Apply`], [`Revert`], [`CompareBundle`], [`ReportBundle`] |
 //! | Tune named files in one step | [`Tune`] |
 //! | Get a profile | [`Instrument`] and [`LiveCounts`], or [`Record`] |
@@ -59,7 +59,7 @@ mod translate;
 mod tune;
 mod verify;
 
-pub use application::{Apply, OptimizeApplication, Revert, Run, TuneApplication};
+pub use application::{Apply, OptimizeApplication, Revert, Run};
 pub use compare::{Compare, CompareBundle, Comparison, Measure, SpeedUp, Verdict};
 pub use convert::{Convert, Converted, Format};
 pub use hotfold_bundle::{Action, Bundle, Entry, Fingerprint, Installed, Placed, State, Untuned};

@@ -15,4 +15,3 @@ mod tune;
 pub use install::{Apply, Revert};
 pub use optimize::OptimizeApplication;
 pub use run::Run;
-pub use tune::TuneApplication;

@@ -1,6 +1,5 @@
 //! Tunes whatever a command spends its time in. A first run finds the files, and a second trains them.
 
-use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -17,7 +16,7 @@ use super::choice::{self, Candidate, SMALLEST_SHARE};
 use crate::files::Input;
 use crate::survey::{self, BusyFile, Census, INTERRUPTED, Shares, printable};
 use crate::tune::{Place, as_training};
-use crate::{Instrument, Keep, LiveCounts, Profiles, Progress, mirror, placeholders, stand_ins};
+use crate::{Instrument, LiveCounts, Profiles, Progress, Tune, mirror, placeholders, stand_ins};
 
 /// Samples per second: enough to tell a share of 1% within a second, and enough to lay code out by.
 const SURVEY_FREQUENCY: u32 = 1999;
@@ -29,26 +28,9 @@ const TELLING_SAMPLES: f64 = 5.0;
 /// Even code that waits for memory executes more instructions than this in a second.
 const SLOWEST_RATE: f64 = 3e7;
 
-/// Finds the files in which a command spends its time, and writes a bundle with those that gain.
-#[derive(Clone, Debug, Default)]
-pub struct TuneApplication {
-    /// The directory of the bundle. An older bundle there is replaced.
-    pub output: PathBuf,
-    /// The program and its arguments. It runs twice, with the same standard input.
-    pub command: Vec<OsString>,
-    /// Puts the instrumented files at the originals' paths for everyone, and not only for the command.
-    pub in_place: bool,
-    /// Makes the counts of threads exact, at several times the cost.
-    pub atomic: bool,
-    /// Runs the command only once, and optimizes from the samples of that run.
-    pub sample: bool,
-    /// Code to leave alone, in every file.
-    pub keep: Keep,
-}
-
 /// One `tune`, from its first run of the command to its last.
 struct Training<'a> {
-    options: &'a TuneApplication,
+    options: &'a Tune,
     progress: &'a dyn Progress,
     _scratch: TempDir,
     /// Canonical.
@@ -70,9 +52,13 @@ struct Trainee {
     place: Option<Place>,
 }
 
-impl TuneApplication {
+impl Tune {
+    /// Finds the files in which the command spends its time, and writes a bundle with those that gain. An older bundle at
+    /// `output` is replaced. The command runs twice with the same standard input, or once for `sample`.
+    ///
     /// Fails if the command does, and then writes nothing.
-    pub fn run(&self, progress: &dyn Progress) -> Result<Bundle> {
+    pub fn bundle(&self, progress: &dyn Progress) -> Result<Bundle> {
+        ensure!(self.inputs.is_empty(), "a bundle holds the files that the command turns out to run; name no inputs");
         placeholders::command(self.command.clone())?;
         let (_signals, draft, scratch) = (StopSignals::catch(), Draft::create(&self.output)?, mirror::scratch()?);
         let (path, input) = (scratch.path().canonicalize()?, Replay::of_standard_input()?);

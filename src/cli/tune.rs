@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use hotfold::{Tune, TuneApplication, Tuned};
+use hotfold::{Tune, Tuned};
 
 use super::failures::Usage;
 use super::shared::KeepArgs;
@@ -49,15 +49,14 @@ pub struct Args {
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let Self { inputs, output, in_place, atomic, sample, keep, command } = self;
-        if inputs.is_empty() {
-            if command[0] == "{}" {
+        let tune = Tune { inputs, output, command, in_place, atomic, sample, keep: keep.into() };
+        if tune.inputs.is_empty() {
+            if tune.command[0] == "{}" {
                 bail!(Usage("{} stands for BIN; name that before --, or write the program itself".into()));
             }
-            let tune = TuneApplication { output, command, in_place, atomic, sample, keep: keep.into() };
-            table::say(terminal, &tune.output, &tune.run(terminal)?);
+            table::say(terminal, &tune.output, &tune.bundle(terminal)?);
             return Ok(());
         }
-        let tune = Tune { inputs, output, command, in_place, atomic, sample, keep: keep.into() };
         let mut idle = Vec::new();
         for Tuned { input, output, outcome } in tune.run(terminal)? {
             match outcome {

@@ -18,23 +18,25 @@ use crate::hard_links::OtherNames;
 use crate::survey::{self, Census, Sampled, printable};
 use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, mirror, placeholders};
 
-/// Instruments a program, its libraries or both, runs a training command on them, and optimizes them.
+/// Instruments programs and libraries, runs a training command on them, and optimizes them. [`Tune::run`] does that for
+/// the `inputs`, and [`Tune::bundle`] for whatever the command runs.
 #[derive(Clone, Debug, Default)]
 pub struct Tune {
-    /// Programs and shared libraries, no two with the same base name.
+    /// Programs and shared libraries, no two with the same base name. None for a bundle.
     pub inputs: Vec<PathBuf>,
-    /// With one input, the file to write. With several, a directory that gets each under its base name.
+    /// With one input, the file to write. With several, a directory that gets each under its base name. With none, the
+    /// directory of the bundle.
     pub output: PathBuf,
     /// The program and its arguments. In each, `{}` stands for the first instrumented file, and `{NAME}` for the one
     /// with that base name. The dynamic loader is pointed at the libraries that the command does not name.
     pub command: Vec<OsString>,
-    /// Puts the instrumented files at the inputs' own paths for as long as the command runs.
+    /// Puts the instrumented files at the originals' paths, for everyone, as long as the command runs.
     pub in_place: bool,
     /// Makes the counts of threads exact, at several times the cost.
     pub atomic: bool,
-    /// Samples the inputs as they are, and instruments nothing.
+    /// Samples the files as they are, and instruments nothing.
     pub sample: bool,
-    /// Code to leave alone, in every input.
+    /// Code to leave alone, in every file.
     pub keep: Keep,
 }
 
