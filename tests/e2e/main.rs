@@ -13,6 +13,7 @@ mod counts;
 mod debug;
 mod differential;
 mod exports;
+mod figures;
 mod fixtures;
 mod interpreters;
 mod kernel;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         debug::tests,
         differential::tests,
         exports::tests,
+        figures::tests,
         fixtures::tests,
         interpreters::tests,
         kernel::tests,

@@ -31,6 +31,8 @@ pub(crate) struct Assembled {
     pub taken: u128,
     /// How often the jumps alone are.
     pub jumps: u128,
+    /// The no-ops before each block that is aligned, in order.
+    pub padding: Vec<Extent>,
 }
 
 /// `frame` is that of the region's function. The region must have a block.
@@ -79,7 +81,9 @@ fn assemble_as_is(
         unwind: frame.map(|frame| frame.finish(|pad| relaxed.offset(items.landing_pads[&pad]))).transpose()?,
         ..Fragment::default()
     };
-    Ok((Assembled { fragment, taken: items.taken, jumps: items.jumps }, runs))
+    let pads = items.list.iter().enumerate().filter(|(_, item)| matches!(item, Item::Pad { align: 2.., .. }));
+    let padding = pads.map(|(index, _)| Extent::new(relaxed.offset(index), relaxed.offset(index + 1))).collect();
+    Ok((Assembled { fragment, taken: items.taken, jumps: items.jumps, padding }, runs))
 }
 
 /// Those of `starts` that have any bytes before the next. The original gets from one of the others to the next without

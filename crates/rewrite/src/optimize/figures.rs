@@ -1,8 +1,8 @@
 //! What the new layout is worth under the profile.
 
 use hotfold_base::{Addr, Span};
-use hotfold_ir::{Region, Terminator};
-use hotfold_isa::Flow;
+use hotfold_ir::{Instruction, Op, Region, Terminator};
+use hotfold_isa::{Code, Flow, Isa, Reference};
 use hotfold_program::{BlockId, Body, Exit, FunctionId, Program};
 use hotfold_records::{EdgeKind, Stats, Tallied};
 use rustc_hash::FxHashMap;
@@ -14,7 +14,10 @@ use crate::redirect::OldBlock;
 /// A taken branch is any jump that is executed, direct or not. Calls and returns are not branches.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Figures {
+    /// Those of the original's functions.
     pub instructions: u128,
+    /// Those of its import stubs, which are in no profile.
+    pub stub_instructions: u128,
     /// Those that run in a copy.
     pub covered: u128,
     pub instructions_after: u128,
@@ -27,6 +30,7 @@ pub(crate) struct Figures {
 impl std::ops::AddAssign for Figures {
     fn add_assign(&mut self, other: Self) {
         self.instructions += other.instructions;
+        self.stub_instructions += other.stub_instructions;
         self.covered += other.covered;
         self.instructions_after += other.instructions_after;
         self.taken_before += other.taken_before;
@@ -66,16 +70,18 @@ impl Figures {
     /// Adds the instructions and jumps of a region, and of the code that it was `assembled` into.
     pub fn add_copy(&mut self, program: &Program, region: &Region, assembled: &Assembled) {
         self.taken_after += assembled.taken;
-        self.instructions_after += assembled.jumps;
+        self.instructions_after += assembled.jumps + padding_run(program.isa, region, assembled);
+        let mut scratch = Code::default();
         for block in &region.blocks {
             let branch = usize::from(matches!(block.terminator, Terminator::Branch { .. }));
-            self.instructions_after += u128::from(block.count) * (block.instructions.len() + branch) as u128;
+            let length: usize = block.instructions.iter().map(|it| length(program.isa, it, &mut scratch)).sum();
+            self.instructions_after += u128::from(block.count) * (length + branch) as u128;
             let returns =
                 block.instructions.last().and_then(|last| last.insn()).is_some_and(|last| last.flow == Flow::Return);
             let jumps_indirectly = block.terminator.edges().next().is_none() && !returns;
-            let stub_jumps =
-                block.direct_exits().filter(|&(to, _)| program.import_at(to).is_some()).map(|exit| u128::from(exit.1));
-            self.taken_after += stub_jumps.sum::<u128>() + if jumps_indirectly { block.count.into() } else { 0 };
+            let stubs = Stubs::of(program, block.direct_exits());
+            self.instructions_after += stubs.instructions;
+            self.taken_after += stubs.jumps + if jumps_indirectly { block.count.into() } else { 0 };
         }
     }
 
@@ -99,10 +105,15 @@ impl Figures {
                 from_inside[edge.to as usize] = from_inside[edge.to as usize].saturating_add(count);
             }
         }
-        let calls_imports = tally.calls.iter().filter(|(call, _)| program.import_at(call.1).is_some());
-        let stub_jumps = calls_imports.map(|(_, &count)| u128::from(count)).sum();
-        let taken_after = if is_copied.contains(&true) { 0 } else { stub_jumps };
-        let mut figures = Self { taken_before: stub_jumps, taken_after, ..Self::default() };
+        let stubs = Stubs::of(program, tally.calls.iter().map(|(call, &count)| (call.1, count)));
+        let after = if is_copied.contains(&true) { Stubs::default() } else { stubs };
+        let mut figures = Self {
+            stub_instructions: stubs.instructions,
+            instructions_after: after.instructions,
+            taken_before: stubs.jumps,
+            taken_after: after.jumps,
+            ..Self::default()
+        };
 
         for (id, old) in body.block_ids().zip(old_blocks).filter(|(id, _)| tally.blocks[id.index()] > 0) {
             let (block, count) = (&body.blocks[id], tally.blocks[id.index()]);
@@ -121,6 +132,7 @@ impl Figures {
             let (instructions, taken) = (u128::from(shape.blocks[id.index()].instructions), taken(body, counts, id));
             figures += Self {
                 instructions: u128::from(count) * instructions,
+                stub_instructions: 0,
                 covered: u128::from(in_copy) * instructions,
                 instructions_after: u128::from(redirected)
                     + if is_copied[id.index()] { 0 } else { u128::from(count) * instructions },
@@ -142,12 +154,71 @@ impl Figures {
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         stats.add("coverage", format!("{:.6}", self.covered as f64 / self.instructions.max(1) as f64));
-        stats.add("instructions.before", self.instructions);
+        stats.add("instructions.before", self.instructions + self.stub_instructions);
         stats.add("instructions.after", self.instructions_after);
         stats.add("taken_branches.before", self.taken_before);
         stats.add("taken_branches.after", self.taken_after);
         stats
     }
+}
+
+/// What runs in import stubs.
+#[derive(Clone, Copy, Default)]
+struct Stubs {
+    jumps: u128,
+    instructions: u128,
+}
+
+impl Stubs {
+    /// `exits` are the targets of calls and jumps, with their counts.
+    fn of(program: &Program, exits: impl Iterator<Item = (Addr, u64)>) -> Self {
+        const LONGEST: u64 = 32;
+        let mut stubs = Self::default();
+        for (stub, count) in exits.filter(|&(to, count)| count > 0 && program.import_at(to).is_some()) {
+            let size = LONGEST.min(program.image.bytes_from(stub).len() as u64);
+            let before_jump =
+                program.decode(Span::sized(stub, size)).iter().take_while(|insn| insn.continues()).count();
+            stubs.jumps += u128::from(count);
+            stubs.instructions += u128::from(count) * (before_jump + 1) as u128;
+        }
+        stubs
+    }
+}
+
+/// How many of the machine's instructions one of a region becomes.
+fn length(isa: &dyn Isa, instruction: &Instruction, scratch: &mut Code) -> usize {
+    scratch.bytes.clear();
+    scratch.fixups.clear();
+    match (&instruction.op, instruction.original()) {
+        (Op::Synthetic(synthetic), _) => _ = isa.build(synthetic, scratch),
+        // Only a copy that holds an address may need a longer sequence, to reach that.
+        (_, Some(old)) if old.insn.reference != Reference::None => {
+            isa.copy(&old.insn, old.bytes(), scratch);
+            if scratch.bytes.len() == old.bytes().len() {
+                return 1;
+            }
+        }
+        _ => return 1,
+    }
+    instructions_in(isa, &scratch.bytes)
+}
+
+fn instructions_in(isa: &dyn Isa, code: &[u8]) -> usize {
+    let mut insns = Vec::new();
+    isa.decode(code, Addr(0), &mut insns);
+    insns.len()
+}
+
+/// The no-ops that run when a block falls into one that is aligned.
+fn padding_run(isa: &dyn Isa, region: &Region, assembled: &Assembled) -> u128 {
+    let aligned = region.block_ids().filter(|&id| region.blocks[id].align > 1);
+    let runs = aligned.zip(&assembled.padding).filter_map(|(id, padding)| {
+        let before = &region.blocks[id.index().checked_sub(1)?].terminator;
+        let fall = before.edges().find(|edge| edge.block() == Some(id) && !matches!(before, Terminator::Switch(_)))?;
+        let bytes = &assembled.fragment.code.bytes[padding.start.0 as usize..padding.end.0 as usize];
+        Some(u128::from(fall.count) * instructions_in(isa, bytes) as u128)
+    });
+    runs.sum()
 }
 
 /// How often the original's block ends by jumping.
