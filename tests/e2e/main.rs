@@ -29,6 +29,7 @@ mod samples;
 mod shims;
 mod tools;
 mod tune;
+mod unwind_tables;
 mod verifier;
 
 fn main() -> std::process::ExitCode {
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
         shims::tests,
         tools::tests,
         tune::tests,
+        unwind_tables::tests,
         verifier::tests,
     ];
     let trials = modules.iter().flat_map(|tests| tests()).collect();

@@ -1,8 +1,9 @@
 //! The way back from an output to the original inside it.
 //!
-//! An output keeps the old code and data at their addresses, and its address map holds the bytes that edits replaced. A small
-//! [`Record`] holds the rest of what the writer overwrites. From those comes a file that is loaded as the original was,
-//! and from which every command gives the same bytes. It lacks only what no output carries, such as static relocations.
+//! An output keeps the old code and data at their addresses, and its address map holds the bytes that edits replaced. Its unwind
+//! tables start with the original's. A small [`Record`] holds the rest of what the writer overwrites. From those comes a file
+//! that is loaded as the original was, and from which every command gives the same bytes. It lacks only what no output carries, such
+//! as static relocations.
 //!
 //! Nothing here relies on file offsets, section indices or unloaded sections of the output: strip tools change them all.
 
@@ -11,8 +12,9 @@ mod sections;
 mod symbols;
 
 use hotfold_base::{Addr, Malformed, Span};
+use hotfold_elf::unwind::{INDEX_SECTION, TABLE_SECTION, original_index, original_table};
 use hotfold_elf::write::before_growth;
-use hotfold_elf::{Image, Segment, abi};
+use hotfold_elf::{Image, Section, Segment, abi};
 use hotfold_records::AddressMap;
 
 pub use record::Record;
@@ -57,9 +59,11 @@ fn loaded_bytes(record: &Record, map: &AddressMap, sections: &Sections, output: 
     const WIDEST_GAPS: u64 = 64 << 20;
     file.bytes = vec![0; (size <= output.bytes.len() as u64 + WIDEST_GAPS).then_some(size)? as usize];
 
-    for span in file.loads.iter().map(Segment::file_span).collect::<Vec<_>>() {
-        let bytes = output.bytes_from(span.start);
-        file.put(span.start, &bytes[..bytes.len().min(span.len() as usize)])?;
+    for old in file.loads.iter().map(Segment::file_span).collect::<Vec<_>>() {
+        for now in output.loads().iter().map(Segment::file_span).filter(|now| now.overlaps(old)) {
+            let shared = Span::new(old.start.max(now.start), old.end.min(now.end));
+            file.put(shared.start, output.read(shared)?)?;
+        }
     }
     let moved: Vec<_> = sections.moved().collect();
     let headers = Span::sized(output.span().start, record::headers_size(output));
@@ -67,8 +71,18 @@ fn loaded_bytes(record: &Record, map: &AddressMap, sections: &Sections, output: 
         // What lies outside the old segments needs no clearing.
         _ = file.put(span.start, &vec![0; span.len() as usize]);
     }
-    for (old, now) in moved {
-        file.put(old.addr, &before_growth(old.kind, output.contents(now), old.size as usize).unwrap_or_default())?;
+    let is_named = |section: &Section, name: &str| section.name == name.as_bytes();
+    for &(old, now) in moved.iter().filter(|(old, _)| !is_named(old, INDEX_SECTION)) {
+        let bytes = match is_named(old, TABLE_SECTION) {
+            true => original_table(output.machine, output.contents(now), now.addr, old.addr, old.size as usize),
+            false => before_growth(old.kind, output.contents(now), old.size as usize),
+        };
+        file.put(old.addr, &bytes.unwrap_or_default())?;
+    }
+    if let Some((index, _)) = moved.iter().find(|(old, _)| is_named(old, INDEX_SECTION)) {
+        let table = record.sections.iter().find(|old| is_named(old, TABLE_SECTION))?;
+        let bytes = original_index(output.machine, file.get_mut(table.span())?, table.addr, index.span())?;
+        file.put(index.addr, &bytes)?;
     }
     let edits = map.edits.iter().map(|edit| (edit.at, edit.original));
     edits.chain(record.overwritten.iter().copied()).try_for_each(|(at, bytes)| file.put(at, bytes))?;
@@ -82,12 +96,14 @@ struct Front {
 }
 
 impl Front {
+    fn get_mut(&mut self, span: Span) -> Option<&mut [u8]> {
+        let load = self.loads.iter().find(|load| load.file_span().covers(span))?;
+        self.bytes.get_mut((load.offset + (span.start - load.addr)) as usize..)?.get_mut(..span.len() as usize)
+    }
+
     fn put(&mut self, addr: Addr, bytes: &[u8]) -> Option<()> {
-        let load = self.loads.iter().find(|load| load.file_span().covers(Span::sized(addr, bytes.len() as u64)))?;
-        self.bytes
-            .get_mut((load.offset + (addr - load.addr)) as usize..)?
-            .get_mut(..bytes.len())?
-            .copy_from_slice(bytes);
-        Some(())
+        self.get_mut(Span::sized(addr, bytes.len() as u64))?
+            .get_mut(..bytes.len())
+            .map(|old| old.copy_from_slice(bytes))
     }
 }

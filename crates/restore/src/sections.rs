@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use hotfold_base::{Addr, Writer};
+use hotfold_elf::unwind::{INDEX_SECTION, TABLE_SECTION};
 use hotfold_elf::write::{REPLACED_PREFIX, SYMBOL_TABLES, Strings, Trailer};
 use hotfold_elf::{Image, Section, Symbol, abi};
 
@@ -67,7 +68,11 @@ impl<'a> Sections<'a> {
         let [old, new] = [original, self.output].map(|image| {
             image.dynamic.entries.iter().copied().filter(|entry| entry.0 != abi::DT_INIT).collect::<Vec<_>>()
         });
-        moved.iter().all(|(old, now)| old.size == now.size || SYMBOL_TABLES.iter().any(|table| table.1 == old.kind))
+        let may_grow = |old: &Section| {
+            SYMBOL_TABLES.iter().any(|table| table.1 == old.kind)
+                || [TABLE_SECTION, INDEX_SECTION].map(str::as_bytes).contains(&old.name)
+        };
+        moved.iter().all(|(old, now)| old.size == now.size || may_grow(old))
             && old.len() == new.len()
             && old.iter().zip(&new).all(|(old, new)| old.0 == new.0 && (old.1 == new.1 || has_moved(old.1, new.1)))
     }

@@ -26,6 +26,7 @@ mod retarget;
 mod runtime;
 mod scramble;
 mod sframe;
+mod superseded;
 mod veneers;
 pub mod whole;
 

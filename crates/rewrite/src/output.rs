@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, OutputAddr, Span};
-use hotfold_elf::unwind::{NewFde, write_tables};
+use hotfold_elf::unwind::{INDEX_SECTION, NewFde, TABLE_SECTION, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::placement::Placement;
 use crate::plan::{Kind, Plan};
 use crate::runtime::{Hooks, Runtime};
-use crate::{exports, own_tables, sframe, veneers};
+use crate::{exports, own_tables, sframe, superseded, veneers};
 
 impl Plan {
     pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
@@ -25,7 +25,8 @@ impl Plan {
             return Err(hotfold_elf::Error::Unsupported(cause.into()).into());
         }
         let runtime = if let Kind::Instrumented(runtime) = &mut self.kind { Some(&mut **runtime) } else { None };
-        let extension = Extension::plan(image, runtime.as_deref().map_or(Growth::default(), Runtime::growth))?;
+        let growth = runtime.as_deref().map_or(Growth::default(), Runtime::growth);
+        let extension = Extension::plan(image, growth, &superseded::sections(program))?;
         // The routines refer to data that comes after them, so they are assembled twice: first just for their size.
         let routines =
             runtime.as_ref().map(|runtime| runtime.routines(program, extension.counters.start, extension.code));
@@ -93,8 +94,8 @@ impl Plan {
         }
         read_only.add(".hotfold.except_table", exception_tables);
         let tables = write_tables(&program.frames, &fdes, read_only.next_addr())?;
-        read_only.add(".eh_frame", tables.eh_frame);
-        read_only.add(".eh_frame_hdr", tables.eh_frame_hdr);
+        read_only.add(TABLE_SECTION, tables.eh_frame);
+        read_only.add(INDEX_SECTION, tables.eh_frame_hdr);
 
         let fragments = self.fragments(placement);
         let original = |span| program.image.read(span).unwrap_or_default();

@@ -122,6 +122,8 @@ pub enum Rule {
     UnwindEntry,
     #[error("the index of the unwind entries does not match them")]
     UnwindIndex,
+    #[error("the program refers to an unwind table that the output leaves out")]
+    UnwindTableInUse,
     #[error("the unwind row is not that of the original's {0}")]
     UnwindRow(Addr),
     #[error("exceptions are not handled as they are at the original's {0}")]

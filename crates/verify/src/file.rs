@@ -30,11 +30,16 @@ const TABLE_TAGS: [abi::DynamicTag; 10] = [
 /// The types of the sections that grow by the symbols of the copies.
 const SYMBOL_TABLES: [abi::SectionType; 4] = [abi::SHT_DYNSYM, abi::SHT_GNU_HASH, abi::SHT_GNU_VERSYM, abi::SHT_HASH];
 
+/// The sections that the output may leave out. Its own, which take their place, are checked entry by entry.
+const UNWIND_TABLES: [&[u8]; 2] = [b".eh_frame", b".eh_frame_hdr"];
+
 /// Where things are in the output. A kernel's has none of them.
 #[derive(Default)]
 pub(crate) struct OutputSections {
     pub code: Span,
     pub counters: Span,
+    /// What the input loads and the output does not. Only the old unwind tables lie there.
+    pub holes: Vec<Span>,
     /// The sections of the input that have another address, and that address.
     moves: Vec<(Span, Addr)>,
     /// Those of them that have grown, by their old address.
@@ -44,7 +49,7 @@ pub(crate) struct OutputSections {
 impl OutputSections {
     pub fn check(files: &Files, witness: &Witness, map: &AddressMap) -> Result<Self, Error> {
         let Files { input, output, .. } = *files;
-        let added = check_loads(input, output)?;
+        let (holes, added) = check_loads(input, output)?;
         let code = added.iter().find(|load| load.is_executable()).map(Segment::span).unwrap_or_default();
         let counters = output.section(COUNTERS_SECTION).map(Section::span).unwrap_or_default();
         let writable =
@@ -54,7 +59,7 @@ impl OutputSections {
         let has_grown = |(old, new): &(&Section, &Section)| SYMBOL_TABLES.contains(&old.kind) && old.size != new.size;
         let grown = input.sections.iter().zip(&output.sections).filter(|(old, _)| old.is_loaded()).filter(has_grown);
         let grown = grown.map(|(old, _)| old.addr).collect();
-        let layout = Self { code, counters, moves: moves(input, output)?, grown };
+        let layout = Self { code, counters, moves: moves(input, output, &holes)?, holes, grown };
         if !layout.grown.is_empty() {
             exports::check(input, output, code, &map.fragments)?;
         }
@@ -89,7 +94,8 @@ impl OutputSections {
         for old in input.segments.iter().filter(|old| !replaced.contains(&old.kind)) {
             let addr = if old.memory_size == 0 { old.addr } else { self.moved(old.addr) };
             let same = |new: &Segment| *new == Segment { addr, offset: new.offset, physical: new.physical, ..*old };
-            require(kept.next().is_some_and(same), old.addr, Rule::Header)?;
+            let is_loaded = !self.holes.iter().any(|hole| hole.overlaps(old.span()));
+            require(kept.next().is_some_and(same) && is_loaded, old.addr, Rule::Header)?;
         }
         kept.try_for_each(|added| require(added.kind == abi::PT_NOTE, added.addr, Rule::Header))?;
 
@@ -121,6 +127,7 @@ impl OutputSections {
         let dynamic = output.segment(abi::PT_DYNAMIC).map(|segment| segment.addr);
         changed.extend(input.segment(abi::PT_DYNAMIC).map(Segment::file_span).filter(|old| Some(old.start) == dynamic));
         changed.extend(check_old_header(input, output)?);
+        changed.extend(&self.holes);
         changed.sort();
         for &(old, new) in self.moves.iter().filter(|(old, _)| !self.grown.contains(&old.start)) {
             compare(input, output, old, new, &changed)?;
@@ -179,13 +186,34 @@ fn headers(image: &Image) -> Span {
     Span::sized(image.span().start, FILE_HEADER_SIZE + image.segments.len() as u64 * Segment::HEADER_SIZE)
 }
 
-/// Requires that the input's loadable segments come first, of which the first may start lower. Returns the others.
-fn check_loads<'a>(input: &Image, output: &'a Image) -> Result<&'a [Segment], Error> {
-    let (kept, added) = output.loads().split_at_checked(input.loads().len()).or_break(Addr(0), Rule::Header)?;
-    let shape = |load: &Segment| (load.flags, load.align, load.span().end);
-    for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
-        let starts_alike = if index == 0 { new.addr <= old.addr && new.offset == 0 } else { new.addr == old.addr };
-        require(starts_alike && shape(old) == shape(new), old.addr, Rule::Header)?;
+/// Requires that the input's loadable segments come first, of which the first may start lower, and a read-only one may
+/// have holes. Returns the holes, and the other segments.
+fn check_loads<'a>(input: &Image, output: &'a Image) -> Result<(Vec<Span>, &'a [Segment]), Error> {
+    let (mut holes, mut added) = (Vec::new(), output.loads());
+    for (index, old) in input.loads().iter().enumerate() {
+        let count = added.iter().take_while(|new| new.addr < old.span().end || new.span() == old.span()).count();
+        let pieces = added.split_off(..count).unwrap_or_default();
+        for (position, new) in pieces.iter().enumerate() {
+            let starts_alike =
+                if index + position == 0 { new.addr <= old.addr && new.offset == 0 } else { new.addr >= old.addr };
+            let moves_by_pages = (new.offset.wrapping_sub(old.offset))
+                .wrapping_sub(new.addr - old.addr)
+                .is_multiple_of(old.align.max(1));
+            let is_as_usable =
+                new.flags == old.flags || new.flags.0 == old.flags.0 & !abi::PF_X.0 && cannot_run(input, new.span());
+            let is_alike = is_as_usable && new.align == old.align && new.span().end <= old.span().end;
+            require(starts_alike && is_alike && (moves_by_pages || old.file_size == 0), old.addr, Rule::Header)?;
+        }
+        let spans: Vec<_> = pieces.iter().map(Segment::span).collect();
+        let new = match pieces {
+            [new] if new.span().covers(old.span()) => new,
+            _ => {
+                let has_no_zeros = pieces.iter().chain([old]).all(|load| load.file_size == load.memory_size);
+                require(!old.is_writable() && has_no_zeros && (index > 0 || count > 0), old.addr, Rule::Header)?;
+                holes.extend(gaps(old.span(), &spans));
+                continue;
+            }
+        };
         if new.file_span().end != old.file_span().end {
             // The file of a program interpreter holds its zeros.
             require(new.file_size == new.memory_size, old.addr, Rule::Header)?;
@@ -197,14 +225,22 @@ fn check_loads<'a>(input: &Image, output: &'a Image) -> Result<&'a [Segment], Er
         let mappable = load.align.is_power_of_two() && load.offset % load.align == load.addr.0 % load.align;
         require(mappable && (!load.is_executable() || is_only_code()), load.addr, Rule::Header)?;
     }
-    Ok(added)
+    Ok((holes, added))
+}
+
+/// Whether `span` holds only what unwinders and loaders read.
+fn cannot_run(input: &Image, span: Span) -> bool {
+    let mut inside = input.sections.iter().filter(|section| section.is_loaded() && section.span().overlaps(span));
+    inside.all(|it| it.kind == abi::SHT_NOTE || it.name == b".gcc_except_table" || it.name == b".sframe")
 }
 
 /// Loaded sections keep their indices. Only those that nothing but a header or a dynamic tag points to may move.
-fn moves(input: &Image, output: &Image) -> Result<Vec<(Span, Addr)>, Error> {
+fn moves(input: &Image, output: &Image, holes: &[Span]) -> Result<Vec<(Span, Addr)>, Error> {
     let mut moves = Vec::new();
     for (index, old) in input.sections.iter().enumerate() {
-        if !old.is_loaded() || old.kind == abi::SHT_DYNAMIC {
+        let is_left_out = old.is_loaded() && holes.iter().any(|hole| hole.overlaps(old.span()));
+        require(!is_left_out || UNWIND_TABLES.contains(&old.name), old.addr, Rule::Header)?;
+        if !old.is_loaded() || old.kind == abi::SHT_DYNAMIC || is_left_out {
             continue;
         }
         let may_grow = |new: &Section| SYMBOL_TABLES.contains(&old.kind) && new.addr >= input.span().end;

@@ -47,6 +47,14 @@ impl<'a> Unwinding<'a> {
         Ok(unwinding)
     }
 
+    /// Where the program could start to read the old tables in `holes`, sorted.
+    pub fn lost_entries(&self, input: &Image, holes: &[Span]) -> Vec<Addr> {
+        let is_lost = |addr: &Addr| holes.iter().any(|hole| hole.contains(*addr));
+        let mut entries: Vec<_> = self.old.entries().chain(index_addr(input)).filter(is_lost).collect();
+        entries.sort_unstable();
+        entries
+    }
+
     /// None if the function has no unwind entry.
     pub fn entries(&'a self, fragment: &WitnessedFragment) -> Result<Option<Entries<'a>>, Error> {
         match (self.old.covering(fragment.function), self.new.covering(fragment.span.start)) {

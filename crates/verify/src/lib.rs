@@ -71,7 +71,10 @@ fn verify_program(input: &Image, output: &Image, map: &AddressMap) -> Result<usi
     let files = Files::new(input, output, None);
     let layout = OutputSections::check(&files, &witness, map)?;
     let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;
-    let survey = survey(files, &unwinding, &map.edits)?;
+    let lost = unwinding.lost_entries(input, &layout.holes);
+    let survey = survey(files, &unwinding, &map.edits, &lost)?;
+    let used = survey.pointed_at.iter().find(|addr| lost.binary_search(addr).is_ok());
+    used.map_or(Ok(()), |&at| Err(Error::Broken { at, rule: Rule::UnwindTableInUse }))?;
     identity::check_bounds(input, &witness, &survey.pointed_at)?;
 
     let subroutines = witness.fragments.iter().filter(|fragment| fragment.purpose == Purpose::Subroutine);
@@ -90,14 +93,14 @@ fn verify_program(input: &Image, output: &Image, map: &AddressMap) -> Result<usi
     startup::check_entries(&context).map(|()| instructions)
 }
 
-fn survey(files: Files, unwinding: &Unwinding, edits: &[Edit]) -> Result<Survey, Error> {
+fn survey(files: Files, unwinding: &Unwinding, edits: &[Edit], watched: &[Addr]) -> Result<Survey, Error> {
     // Any other symbol is only a name, such as those with which annobin marks where each function ends.
     let mut symbols: Vec<_> = files.input.symbols().into_iter().filter(Symbol::is_function).collect();
     symbols.extend(files.input.dynamic_symbols());
     symbols.retain(Symbol::is_located);
     let arrivals = Arrivals::new(files, &unwinding.old, edits);
     arrivals.check_tables(&symbols)?;
-    Survey::take(&files, &unwinding.old, &symbols, &arrivals)
+    Survey::take(&files, &unwinding.old, &symbols, &arrivals, watched)
 }
 
 /// One in which new code may add nothing to what the original does.

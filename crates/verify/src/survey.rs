@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::unwind::Frames;
-use hotfold_elf::{RelocationKind, Symbol};
+use hotfold_elf::{RelocationKind, Section, Symbol};
 use hotfold_isa::{Flags, Flow, Insn, Operation, Reference, Role};
 use rayon::prelude::*;
 
@@ -18,7 +18,7 @@ pub(crate) struct Survey {
     /// The code, cut where each function starts, so each takes in the gap after it.
     /// Sorted, as are the other lists of addresses.
     pub functions: Vec<Span>,
-    /// The starts of functions, and the ends of named sections, whose address is a value in code or data.
+    /// The starts of functions, the ends of named sections and the `watched` addresses, if code or data has them as a value.
     pub pointed_at: Vec<Addr>,
     /// The flags that are read straight after a call, with its target if it is direct.
     pub returned_flags: Vec<(Option<Addr>, Flags)>,
@@ -28,17 +28,26 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Has `arrivals` check each function on the way, which saves a second sweep.
-    pub fn take(files: &Files, frames: &Frames, symbols: &[Symbol], arrivals: &Arrivals) -> Result<Self, Error> {
+    /// Has `arrivals` check each function on the way, which saves a second sweep. `watched` is sorted.
+    pub fn take(
+        files: &Files,
+        frames: &Frames,
+        symbols: &[Symbol],
+        arrivals: &Arrivals,
+        watched: &[Addr],
+    ) -> Result<Self, Error> {
         let functions = symbols.iter().filter(|symbol| symbol.is_function()).map(|symbol| symbol.addr);
         let functions =
             cut_at(&files.input.code(), functions.chain(frames.fdes.iter().map(|fde| fde.span.start)).collect());
         let code =
             Span::new(functions.first().map_or(Addr(0), |it| it.start), functions.last().map_or(Addr(0), |it| it.end));
+        let end = watched.last().map_or(code.end, |&last| code.end.max(last + 1));
         let ends: Vec<_> = named_sections(files.input).iter().map(|section| section.end).collect();
         let is_notable = |addr: &Addr| {
             code.contains(*addr) && functions.binary_search_by_key(addr, |function| function.start).is_ok()
                 || ends.contains(addr)
+                || watched.last().is_some_and(|last| (watched[0]..=*last).contains(addr))
+                    && watched.binary_search(addr).is_ok()
         };
 
         let parts = functions.par_chunks(1 << 8).map(|functions| {
@@ -51,7 +60,7 @@ impl Survey {
                 // What has no unwind entry and does not decode is data.
                 let sure = described.map_or(&insns[..], |span| span.select(&insns, |insn| insn.addr));
                 if sure.iter().all(|insn| insn.flow != Flow::Invalid) {
-                    part.add(files, sure, code, is_notable);
+                    part.add(files, sure, end, is_notable);
                 }
             }
             Ok(part)
@@ -70,7 +79,8 @@ impl Survey {
         Ok(Self { functions, ..survey })
     }
 
-    fn add(&mut self, files: &Files, insns: &[Insn], code: Span, is_notable: impl Fn(&Addr) -> bool) {
+    /// No address from `end` on is notable.
+    fn add(&mut self, files: &Files, insns: &[Insn], end: Addr, is_notable: impl Fn(&Addr) -> bool) {
         let mut live = Flags::NONE;
         for (index, insn) in insns.iter().enumerate().rev() {
             if insn.is_call() && !live.is_empty() {
@@ -83,7 +93,7 @@ impl Survey {
             };
             match insn.reference {
                 Reference::Address => self.pointed_at.extend(Some(insn.target).filter(&is_notable)),
-                Reference::Page if insn.target < code.end => {
+                Reference::Page if insn.target < end => {
                     self.pointed_at.extend(completed(files, &insns[index..]).filter(&is_notable))
                 }
                 _ if insn.immediate == 0 || files.input.position_independent => {}
@@ -123,10 +133,9 @@ fn stored_addresses(files: &Files) -> Result<Vec<Addr>, Error> {
             input.relocations()?.into_iter().filter(|relocation| relocation.kind == RelocationKind::Relative);
         return Ok(relative.map(|relocation| Addr(relocation.addend)).collect());
     }
-    let data = input
-        .sections
-        .iter()
-        .filter(|section| section.is_loaded() && !section.is_code() && section.addr.0.is_multiple_of(8));
+    let is_data =
+        |section: &&Section| section.is_loaded() && !section.is_code() && !section.name.starts_with(b".eh_frame");
+    let data = input.sections.iter().filter(is_data).filter(|section| section.addr.0.is_multiple_of(8));
     let (words, span) = (data.flat_map(|section| input.contents(section).as_chunks().0), input.span());
     Ok(words.map(|&word| Addr(u64::from_le_bytes(word))).filter(|&addr| span.contains(addr)).collect())
 }

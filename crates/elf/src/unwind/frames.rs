@@ -32,7 +32,6 @@ pub struct Fde<'a> {
     pub cie: CieId,
     /// Where the entry itself is loaded.
     pub addr: Addr,
-    pub(super) bytes: &'a [u8],
     pub(super) lsda: Option<Pointer>,
     pub instructions: &'a [u8],
 }
@@ -44,6 +43,13 @@ pub struct Frames<'a> {
     /// Sorted by address, without those that describe nothing.
     pub fdes: Vec<Fde<'a>>,
     pub(super) machine: Machine,
+    /// The table, up to the end of its last entry, and where it is loaded.
+    pub(super) table: &'a [u8],
+    pub(super) addr: Addr,
+    /// The FDEs that describe nothing, which a linker leaves for discarded code.
+    pub(super) dead: Vec<Fde<'a>>,
+    /// The terminators that come before an entry.
+    pub(super) terminators: Vec<Addr>,
 }
 
 /// A CIE in which each machine's function has just been called, with 32-bit relative addresses.
@@ -59,22 +65,25 @@ impl<'a> Frames<'a> {
     pub const STANDARD_CIE: CieId = CieId(0);
 
     pub fn parse(image: &Image<'a>) -> Result<Self, Malformed> {
-        let mut frames = Self {
-            cies: vec![Cie::parse(Addr(0), standard_cie(image.machine))?],
-            fdes: vec![],
-            machine: image.machine,
-        };
-        let Some((start, bytes)) = locate(image)? else { return Ok(frames) };
+        let (start, bytes) = locate(image)?.unwrap_or_default();
+        // Unwinders that use the index find entries beyond a terminator; without a section, it marks the end.
+        Self::read(image.machine, start, if image.sections.is_empty() { leading_entries(bytes) } else { bytes })
+    }
+
+    /// Reads a table that is loaded at `start`.
+    pub(super) fn read(machine: Machine, start: Addr, bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let (cies, (fdes, table, dead, terminators)) =
+            (vec![Cie::parse(Addr(0), standard_cie(machine))?], Default::default());
+        let mut frames = Self { cies, fdes, machine, table, addr: start, dead, terminators };
         let mut reader = Reader::new(bytes);
         while let (addr, rest, Ok(length)) = (start + reader.position() as u64, reader.rest(), reader.u32()) {
-            // Unwinders that use the index find entries beyond a terminator; without a section, it marks the end.
-            match length {
-                0 if image.sections.is_empty() => break,
-                0 => continue,
-                _ => {}
+            if length == 0 {
+                frames.terminators.push(addr);
+                continue;
             }
             let id = Reader::new(reader.take(length.into())?).u32()?;
             let entry = &rest[..4 + length as usize];
+            frames.table = &bytes[..reader.position()];
             if id == 0 {
                 frames.cies.push(Cie::parse(addr, entry)?);
                 continue;
@@ -82,15 +91,23 @@ impl<'a> Frames<'a> {
             let owner = (addr + 4).offset(-i64::from(id));
             let owner = frames.cies.binary_search_by_key(&owner, |cie| cie.addr);
             let owner = CieId::new(owner.map_err(|_| Malformed("an unwind entry has no CIE"))?);
-            frames.fdes.push(Fde::parse(addr, entry, owner, &frames.cies[owner])?);
+            let fde = Fde::parse(addr, entry, owner, &frames.cies[owner])?;
+            if fde.span.is_empty() || fde.span.start == Addr(0) { &mut frames.dead } else { &mut frames.fdes }
+                .push(fde);
         }
-        frames.fdes.retain(|fde| !fde.span.is_empty() && fde.span.start != Addr(0));
+        frames.terminators.retain(|&addr| addr - start < frames.table.len() as u64);
         frames.fdes.sort_by_key(|fde| fde.span.start);
         Ok(frames)
     }
 
     pub fn covering(&self, addr: Addr) -> Option<&Fde<'a>> {
         Span::find(&self.fdes, addr, |fde| fde.span).map(|index| &self.fdes[index])
+    }
+
+    /// Where each entry of the table starts, in no order.
+    pub fn entries(&self) -> impl Iterator<Item = Addr> {
+        let cies = self.cies[1..].iter().map(|cie| cie.addr);
+        cies.chain(self.fdes.iter().chain(&self.dead).map(|fde| fde.addr))
     }
 
     /// Whether an entry holds an absolute address, which the loader of a position-independent file must relocate.
@@ -111,6 +128,15 @@ fn locate<'a>(image: &Image<'a>) -> Result<Option<(Addr, &'a [u8])>, Malformed> 
     let [_version, encoding, _, _] = reader.array()?;
     let start = Encoding(encoding).pointer(&mut reader, index.addr)?.target;
     Ok(Some((start, image.bytes_from(start))))
+}
+
+/// The whole entries at the front of `bytes`, up to a terminator.
+pub(super) fn leading_entries(bytes: &[u8]) -> &[u8] {
+    let (mut reader, mut end) = (Reader::new(bytes), 0);
+    while reader.u32().is_ok_and(|length| length > 0 && reader.take(length.into()).is_ok()) {
+        end = reader.position();
+    }
+    &bytes[..end]
 }
 
 /// The length and the id that open every entry.
@@ -182,7 +208,7 @@ impl<'a> Fde<'a> {
         let data_size = if cie.has_augmentation_data() { reader.count()? } else { 0 };
         let instructions = &reader.rest()[data_size..];
         let lsda = cie.lsda_encoding.filter(|_| data_size > 0).map(|to| to.pointer(&mut reader, addr)).transpose()?;
-        Ok(Self { span, cie: id, addr, bytes, lsda: lsda.filter(|lsda| lsda.target != Addr(0)), instructions })
+        Ok(Self { span, cie: id, addr, lsda: lsda.filter(|lsda| lsda.target != Addr(0)), instructions })
     }
 
     /// Where its exception table is.

@@ -14,4 +14,7 @@ pub use frames::{Cie, CieId, Fde, Frames};
 pub use lsda::{CallSite, EncodedLsda, Lsda, NewCallSite};
 pub use row_writer::RowWriter;
 pub use rows::{Cfa, Row, Rows, Rule};
-pub use table_writer::{NewFde, Tables, write_tables};
+pub use table_writer::{NewFde, Tables, original_index, original_table, write_tables};
+
+pub const TABLE_SECTION: &str = ".eh_frame";
+pub const INDEX_SECTION: &str = ".eh_frame_hdr";

@@ -63,6 +63,18 @@ impl Encoding {
     /// Fills the start of `field`, which is loaded at `at`, with a pointer to `target`.
     pub fn store(self, field: &mut [u8], at: Addr, target: Addr) -> Result<(), Malformed> {
         let number = if self.is_relative() && target != Addr(0) { target - at } else { target.0 };
+        self.store_number(field, number)
+    }
+
+    /// Keeps a pointer at the start of `field` on its target, while the field moves by `distance`.
+    pub fn follow_move(self, field: &mut [u8], distance: u64) -> Result<(), Malformed> {
+        match self.number(&mut Reader::new(field))? {
+            number if number != 0 && self.is_relative() => self.store_number(field, number.wrapping_sub(distance)),
+            _ => Ok(()),
+        }
+    }
+
+    fn store_number(self, field: &mut [u8], number: u64) -> Result<(), Malformed> {
         let size = self.size()?;
         field[..size].copy_from_slice(&number.to_le_bytes()[..size]);
         if self.number(&mut Reader::new(field))? == number { Ok(()) } else { Err(OUT_OF_REACH) }

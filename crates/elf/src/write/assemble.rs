@@ -26,10 +26,15 @@ pub fn write<'a>(image: &Image<'a>, extension: &Extension, mut additions: Additi
     let additions = &additions;
     let mut output = Output::new(image, extension, additions);
     let mut bytes = std::mem::take(&mut output.bytes);
-    let loaded = &image.bytes[..loaded_end(image) as usize];
+    let shifted = &mut bytes[extension.headroom.file_shift() as usize..];
     let (entries, ()) = rayon::join(
         || sections::entries(&output),
-        || copy(loaded, &mut bytes[extension.headroom.file_shift() as usize..]),
+        || {
+            extension
+                .holes
+                .kept_bytes(loaded_end(image))
+                .for_each(|(old, new)| copy(&image.bytes[old], &mut shifted[new..]))
+        },
     );
     output.bytes = bytes;
     output.put_changes()?;

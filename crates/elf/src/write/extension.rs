@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use hotfold_base::{Addr, Machine, Span};
 
 use super::headroom::Headroom;
+use super::holes::Holes;
 use super::interpreter::is_interpreter;
 use crate::{Dynamic, Error, Image, abi};
 
@@ -25,6 +26,7 @@ pub struct Extension {
     pub code: Addr,
     pub(super) page: u64,
     pub(super) headroom: Headroom,
+    pub(super) holes: Holes,
     /// The new place of a dynamic section that has no room for `DT_INIT`.
     pub(super) dynamic: Option<Span>,
     /// The part of the writable segment that the file holds: that dynamic section, or else a word of zeros, since a
@@ -43,7 +45,8 @@ impl Extension {
         }
     }
 
-    pub fn plan(image: &Image, growth: Growth) -> Result<Self, Error> {
+    /// `superseded` are the indices of the sections that will be [added](ReadOnly::add) anew, and whose old bytes nothing needs.
+    pub fn plan(image: &Image, growth: Growth, superseded: &[usize]) -> Result<Self, Error> {
         if image.sections.is_empty() {
             return Err(Error::Unsupported("it has no section headers; give the file before they are removed".into()));
         }
@@ -58,9 +61,16 @@ impl Extension {
 
         let lacks = [image.segment(abi::PT_GNU_EH_FRAME).is_none(), image.build_id().is_none()];
         let added_headers = 2 + usize::from(counters.end > start) + lacks.into_iter().filter(|&lacks| lacks).count();
-        let headroom = Headroom::find(image, added_headers)?;
         let is_interpreter = is_interpreter(image)?;
-        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, dynamic, data, is_interpreter })
+        // glibc takes its own loader to be mapped without gaps, and would find that in place of what is mapped there later.
+        let holes = if is_interpreter { Holes::default() } else { Holes::find(image, superseded) };
+        let pieces: usize = image.loads().iter().map(|load| holes.pieces(load).len()).sum();
+        let (headroom, holes) = match Headroom::find(image, added_headers + pieces.saturating_sub(image.loads().len()))
+        {
+            Ok(headroom) => (headroom, holes),
+            Err(_) => (Headroom::find(image, added_headers)?, Holes::default()),
+        };
+        Ok(Self { counters, code: counters.end.align_up(page), page, headroom, holes, dynamic, data, is_interpreter })
     }
 
     /// The new writable segment. Empty if there is none.
@@ -68,10 +78,17 @@ impl Extension {
         Span::new(self.data.start, self.counters.end)
     }
 
+    /// Where the output's file has what the input's has at `offset`.
+    pub(super) fn file_offset(&self, offset: u64) -> u64 {
+        self.holes.offset(offset).wrapping_add(self.headroom.file_shift())
+    }
+
     /// Opens the read-only segment, which follows code of this size.
     pub fn read_only<'a>(&self, image: &Image<'a>, code_size: u64) -> ReadOnly<'a> {
         let start = (self.code + code_size).align_up(self.page);
-        let mut segment = ReadOnly { span: Span::sized(start, 0), tables: Vec::new() };
+        let left_out = image.sections.iter().enumerate().filter(|(_, section)| self.holes.hold(section));
+        let left_out = left_out.map(|(index, section)| (section.name, index)).collect();
+        let mut segment = ReadOnly { span: Span::sized(start, 0), tables: Vec::new(), left_out };
         if image.build_id().is_none() {
             let header = [4, NEW_BUILD_ID_SIZE as u32, abi::NT_GNU_BUILD_ID.0].map(u32::to_le_bytes);
             segment.push(Role::BuildId, [header.as_flattened(), b"GNU\0", &[0; NEW_BUILD_ID_SIZE]].concat().into());
@@ -108,6 +125,8 @@ pub(super) const NEW_BUILD_ID_SIZE: usize = 16;
 pub struct ReadOnly<'a> {
     pub(super) span: Span,
     pub(super) tables: Vec<Table<'a>>,
+    /// The names and indices of the input's sections that lie in holes.
+    left_out: Vec<(&'a [u8], usize)>,
 }
 
 pub(super) struct Table<'a> {
@@ -140,11 +159,15 @@ impl<'a> ReadOnly<'a> {
         self.span.end.align_up(Self::ALIGN)
     }
 
-    /// Adds a section, unless it is empty.
+    /// Adds a section, unless it is empty. If the input's section of that name is left out, this takes over its header.
     pub fn add(&mut self, name: &'static str, bytes: Vec<u8>) {
         if !bytes.is_empty() {
-            self.push(Role::New(name), bytes.into());
+            self.push(self.role_of(name), bytes.into());
         }
+    }
+
+    pub(super) fn role_of(&self, name: &'static str) -> Role {
+        self.left_out.iter().find(|old| old.0 == name.as_bytes()).map_or(Role::New(name), |old| Role::Moved(old.1))
     }
 
     fn push(&mut self, role: Role, bytes: Cow<'a, [u8]>) {

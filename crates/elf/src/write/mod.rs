@@ -4,13 +4,14 @@
 //! headers | old segments | writable (counters) | code | read-only | unloaded sections | section headers
 //! ```
 //!
-//! The old segments keep their addresses. Addresses come first, since the new bytes depend on them: [`Extension`]
+//! The old segments keep their addresses, and lose only their [`holes`]. Addresses come first, since the new bytes depend on them: [`Extension`]
 //! places the writable data and the code, [`ReadOnly`] places each table as it is added, and [`write`] joins them.
 
 mod assemble;
 mod dynamic_symbols;
 mod extension;
 mod headroom;
+mod holes;
 mod in_place;
 mod interpreter;
 mod output;

@@ -8,6 +8,7 @@ use super::extension::{NEW_BUILD_ID_SIZE, Role};
 use super::headroom::{Headroom, MOVABLE_TABLES};
 use super::{Additions, Extension};
 use crate::headers::FILE_HEADER_SIZE;
+use crate::unwind::INDEX_SECTION;
 use crate::{Image, Segment, abi};
 
 pub(super) struct Output<'a> {
@@ -24,13 +25,13 @@ pub(super) struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(image: &'a Image<'a>, extension: &'a Extension, additions: &'a Additions<'a>) -> Self {
         let shift = extension.headroom.file_shift();
-        let mut loads = image.loads().to_vec();
+        let mut loads: Vec<_> = image.loads().iter().flat_map(|load| extension.holes.pieces(load)).collect();
         loads[1..].iter_mut().for_each(|load| load.offset = load.offset.wrapping_add(shift));
         let first = &mut loads[0];
         (first.addr, first.physical) = (first.addr.offset(-(shift as i64)), first.physical.offset(-(shift as i64)));
         (first.file_size, first.memory_size) = (first.file_size + shift, first.memory_size + shift);
 
-        let mut file_end = first_free_offset(image) + shift;
+        let mut file_end = extension.file_offset(first_free_offset(image));
         if let Some(last) = loads.last_mut().filter(|_| extension.is_interpreter) {
             if last.file_size == 0 {
                 let align = last.align.max(extension.page);
@@ -64,7 +65,11 @@ impl<'a> Output<'a> {
                 moves.push((image.sections[index].span(), table.addr));
             }
         }
-        Self { image, extension, additions, bytes: vec![0; file_end as usize], loads, moves }
+        // With room for the unloaded sections, or appending those would copy the whole file. Untouched pages cost nothing.
+        let room = (image.bytes.len() - loaded_end(image) as usize) * 3 / 2 + image.bytes.len() / 16;
+        let mut bytes = vec![0; file_end as usize + room];
+        bytes.truncate(file_end as usize);
+        Self { image, extension, additions, bytes, loads, moves }
     }
 
     /// Where the byte that the input has at `addr` is in the output.
@@ -90,7 +95,9 @@ impl<'a> Output<'a> {
     pub fn put_changes(&mut self) -> Result<(), Malformed> {
         let Self { image, extension, additions, .. } = *self;
         for table in &additions.read_only.tables {
-            if let Role::Moved(index) = table.role {
+            if let Role::Moved(index) = table.role
+                && !extension.holes.hold(&image.sections[index])
+            {
                 self.put(image.sections[index].addr, &vec![0; image.sections[index].size as usize])?;
             }
         }
@@ -146,7 +153,8 @@ impl<'a> Output<'a> {
     pub fn segments(&self) -> Vec<Segment> {
         let place = |kind, span: Span, align| segment(kind, span, self.offset(span.start), align);
         let table = |role| self.additions.read_only.find(role).map(|table| table.span());
-        let index = table(Role::New(".eh_frame_hdr")).map(|span| place(abi::PT_GNU_EH_FRAME, span, 4));
+        let index =
+            table(self.additions.read_only.role_of(INDEX_SECTION)).map(|span| place(abi::PT_GNU_EH_FRAME, span, 4));
 
         let sframe = table(Role::New(".sframe"));
 
@@ -156,7 +164,11 @@ impl<'a> Output<'a> {
             match old.kind {
                 abi::PT_LOAD => {
                     let is_last = Some(old) == self.image.loads().last();
-                    segments.extend(loads.by_ref().take(if is_last { usize::MAX } else { 1 }));
+                    segments.extend(loads.by_ref().take(if is_last {
+                        usize::MAX
+                    } else {
+                        self.extension.holes.pieces(old).len()
+                    }));
                 }
                 abi::PT_GNU_EH_FRAME if index.is_some() => segments.extend(index),
                 abi::PT_GNU_SFRAME if sframe.is_some() => segments.extend(sframe.map(at)),
@@ -165,8 +177,7 @@ impl<'a> Output<'a> {
                 _ if self.moved(old.addr) != old.addr => {
                     segments.push(at(Span::sized(self.moved(old.addr), old.file_size)))
                 }
-                _ => segments
-                    .push(Segment { offset: old.offset.wrapping_add(self.extension.headroom.file_shift()), ..*old }),
+                _ => segments.push(Segment { offset: self.extension.file_offset(old.offset), ..*old }),
             }
         }
         segments.extend(index.filter(|_| self.image.segment(abi::PT_GNU_EH_FRAME).is_none()));

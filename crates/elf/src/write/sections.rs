@@ -118,7 +118,7 @@ fn kept<'a>(output: &Output<'a>, index: usize) -> Entry<'a> {
         && output.image.loads().last().is_some_and(|last| last.span().contains(old.addr));
     (entry.header.addr, entry.header.size) = (span.start, span.len());
     entry.header.offset = match span.start == old.addr && !is_filled {
-        true => old.offset.wrapping_add(output.extension.headroom.file_shift()),
+        true => output.extension.file_offset(old.offset),
         false => output.offset(span.start),
     };
     let replaces = |role| matches!(role, Role::New(name) if name.as_bytes() == old.name);

@@ -1,0 +1,11 @@
+// Makes a program's unwind table larger than any page, and its index larger than a small one.
+    .text
+    .rept 600
+    .cfi_startproc
+    .rept 60
+    .cfi_escape 0x2e, 0 // DW_CFA_GNU_args_size. A linker would drop no-ops.
+    .endr
+    ret
+    .cfi_endproc
+    .endr
+    .section .note.GNU-stack, "", %progbits
