@@ -9,7 +9,7 @@ use hotfold_base::{Addr, Reader, Writer, hex};
 use hotfold_debug::{Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
-use hotfold_records::{AddressMap, Stats, Tallied};
+use hotfold_records::{AddressMap, Stats, StoredMap, Tallied};
 
 use crate::Progress;
 use crate::attributes::Attributes;
@@ -118,6 +118,7 @@ impl Companion {
 pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
     let (original, output) = (input.image()?, Image::parse(&program)?);
     let (map, name) = (address_map_of(&output)?, path.file_name().unwrap_or_default());
+    let map = map.view();
     let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
     let split_units = &std::path::absolute(path)?.with_added_extension("split");
     let updated = sections_of(input).and_then(|sections| {
@@ -132,7 +133,11 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
 
     unwind_gaps(&original, &output, &map).iter().for_each(|gap| warn(gap));
     let stored = Image::parse(input.stored_bytes())?;
-    let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, address_map_of(&stored).ok().as_ref(), &map)?);
+    let mut own = Vec::from_iter(hotfold_debug::probe_notes(
+        &stored,
+        address_map_of(&stored).ok().as_ref().map(StoredMap::view).as_ref(),
+        &map,
+    )?);
 
     let mut companions = Vec::new();
     for (path, sections) in split_files {
@@ -209,9 +214,9 @@ fn unwind_gaps(original: &Image, output: &Image, map: &AddressMap) -> Vec<String
     sframe.into_iter().chain(debug_frame).collect()
 }
 
-pub(crate) fn address_map_of<'a>(output: &Image<'a>) -> Result<AddressMap<'a>> {
+pub(crate) fn address_map_of(output: &Image) -> Result<StoredMap> {
     let section = output.section(AddressMap::SECTION).context("hotfold did not write this file")?;
-    Ok(AddressMap::parse(output.contents(section))?)
+    Ok(StoredMap::parse(output.contents(section))?)
 }
 
 /// `path` with `suffix`, unless that names the input's own file `spared`.

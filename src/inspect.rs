@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use hotfold_base::{Addr, hex};
 use hotfold_elf::Image;
-use hotfold_records::{AddressMap, BlockCounts, CopiedBlock, Stats};
+use hotfold_records::{AddressMap, BlockCounts, CopiedBlock, Stats, StoredMap};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -43,7 +43,7 @@ fn facts(image: &Image) -> Result<Value> {
     let mut facts =
         json!({ "machine": image.machine.to_string(), "build_id": image.build_id().map(hex), "mode": "original" });
     if let Some(map) = contents(image, AddressMap::SECTION) {
-        facts["original_build_id"] = hex(AddressMap::parse(map)?.original_id).into();
+        facts["original_build_id"] = hex(StoredMap::parse(map)?.original_id()).into();
     }
     if let Some(stats) = contents(image, Stats::SECTION) {
         facts["functions"] = json!({ "pinned": {} });
@@ -107,7 +107,7 @@ fn copied_blocks(image: &Image, map: &[u8], names: &Regex) -> Result<Vec<Value>>
         block
     };
     let mut functions = Vec::new();
-    for fragment in AddressMap::parse(map)?.fragments.iter().filter(|fragment| fragment.function != Addr(0)) {
+    for fragment in StoredMap::parse(map)?.view().fragments.iter().filter(|fragment| fragment.function != Addr(0)) {
         let name = symbols.get(&fragment.span.start).or(symbols.get(&fragment.function));
         let name = String::from_utf8_lossy(name.copied().unwrap_or_default());
         if names.is_match(&name) {

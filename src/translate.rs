@@ -22,6 +22,7 @@ pub struct Translated {
 pub fn translate(output: &Path, addresses: &[u64], are_return_addresses: bool) -> Result<Translated> {
     let output = Input::open(output)?;
     let map = address_map_of(&output.image()?).with_context(|| output.name())?;
+    let map = map.view();
     let step = i64::from(are_return_addresses);
     let frames = addresses.iter().map(|&addr| {
         let original = original_address(&map, Addr(addr).offset(-step)).with_context(|| output.name())?;

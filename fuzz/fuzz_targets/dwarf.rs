@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use hotfold_debug::{Paths, original_sections, update};
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
-use hotfold_records::AddressMap;
+use hotfold_records::{AddressMap, StoredMap};
 
 /// The path of each original, its contents, and those of its output.
 static PROGRAMS: LazyLock<Vec<(PathBuf, Vec<u8>, Vec<u8>)>> = LazyLock::new(|| {
@@ -26,9 +26,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The padding of the ELF header chooses the program.
     let (path, original, output) = &PROGRAMS[usize::from(bytes[15]) % PROGRAMS.len()];
     let (original, output) = (Image::parse(original).unwrap(), Image::parse(output).unwrap());
-    let map = AddressMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap();
+    let map = StoredMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap();
     let paths = Paths { input: path, split_units: Path::new("/split") };
-    if let Ok(updated) = update(sections, &original, paths, &map, &mut drop) {
+    if let Ok(updated) = update(sections, &original, paths, &map.view(), &mut drop) {
         drop(original_sections(updated.sections));
     }
 });

@@ -6,15 +6,15 @@ use std::io::Write;
 use flate2::{Compression, write::ZlibEncoder};
 use hotfold_profile::Profile;
 use hotfold_records::counts::Described;
-use hotfold_records::{AddressMap, Stats};
+use hotfold_records::{Stats, StoredMap};
 
 /// The magic number and the version.
 const PREAMBLE: usize = 12;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = Stats::parse(bytes);
-    if let Ok(map) = AddressMap::parse(bytes) {
-        map.fragments.iter().for_each(|fragment| drop(fragment.runs()));
+    if let Ok(map) = StoredMap::parse(bytes) {
+        map.view().fragments.iter().for_each(|fragment| drop(fragment.runs()));
     }
     // No mutation gets past the checksum of a counts file's description, so its parts are also tried on their own.
     if let Some((&counters, encoded)) = bytes.split_first() {

@@ -140,7 +140,7 @@ fn exact_original(image: &Image, path: &Path, current: &Fingerprint, previous: O
     let map = address_map_of(image).ok()?;
     let is_its_original = |copy: &PathBuf| {
         let identity = Input::open(copy).ok().and_then(|copy| Some(copy.image().ok()?.identity().into_owned()));
-        identity.is_some_and(|identity| identity == map.original_id)
+        identity.is_some_and(|identity| identity == map.original_id())
     };
     let stored = previous.and_then(|bundle| {
         let entry = bundle.files().iter().find(|entry| entry.tuned == *current || entry.earlier.contains(current))?;

@@ -169,7 +169,7 @@ impl<'a> Finder<'a> {
     }
 
     fn original_id(&self, found: Found) -> Option<Vec<u8>> {
-        let of_output = |image: &Image| address_map_of(image).ok().map(|map| map.original_id.to_vec());
+        let of_output = |image: &Image| address_map_of(image).ok().map(|map| map.original_id().to_vec());
         self.with_image(found, of_output)?.or_else(|| self.identity(found))
     }
 

@@ -7,7 +7,7 @@ use hotfold_base::hex;
 use hotfold_formats::{DropReason, Dropped, Recording, SampledFile, Tally};
 use hotfold_profile::{Kind, Prior, translation};
 use hotfold_program::Program;
-use hotfold_records::{AddressMap, BlockCounts};
+use hotfold_records::{AddressMap, BlockCounts, StoredMap};
 
 use super::addresses::{Addresses, add_weighted};
 use super::deployed::{Deployed, Finder, Found};
@@ -102,14 +102,15 @@ fn are_neighbours(a: &SampledFile, b: &SampledFile) -> bool {
 /// Whether `output` is an optimized kernel, which alone does not hold its original, and `other` is that original.
 fn was_made_from(output: &Deployed, other: &Deployed) -> bool {
     let (Ok(output), Ok(other)) = (output.file.image(), other.file.image()) else { return false };
-    output.is_kernel() && address_map_of(&output).is_ok_and(|map| map.original_id == &*other.identity())
+    output.is_kernel() && address_map_of(&output).is_ok_and(|map| map.original_id() == &*other.identity())
 }
 
 fn attribute(binary: &Deployed, all: &[Deployed], target: &mut Addresses) -> Result<()> {
     let Deployed { file, tally, .. } = binary;
     let image = file.image()?;
-    let map = image.section(AddressMap::SECTION).map(|section| AddressMap::parse(image.contents(section)));
+    let map = image.section(AddressMap::SECTION).map(|section| StoredMap::parse(image.contents(section)));
     let map = map.transpose().with_context(|| file.name())?;
+    let map = map.as_ref().map(StoredMap::view);
     let translated = |program: &Program| map.as_ref().map(|map| translation::from_copies(tally, map, program));
     let prior = image.section(BlockCounts::SECTION).filter(|_| !tally.samples.is_empty());
     let prior =

@@ -2,10 +2,10 @@
 
 use hotfold_base::{Addr, Malformed, Reader, Span, Writer};
 
-use crate::{Error, Fragment, RunKind, Tallied, read_preamble};
+use crate::{Error, Fragment, RunKind, Tallied, columns, read_preamble};
 
 const MAGIC: &[u8; 8] = b"HFBLOCKS";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Most counts repeat one of the last few. Each entry says which in its low bits, or that a number follows.
 const RECENT: usize = 3;
 const CHOICE_BITS: u32 = 2;
@@ -74,28 +74,38 @@ impl BlockCounts {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let (mut out, mut addr, mut recent) = (MAGIC.to_vec(), Addr(0), [0; RECENT]);
-        out.u32(VERSION);
-        out.list(&self.0, |out, &(start, count)| {
+        let (mut steps, mut counts, mut addr, mut recent) = (Vec::new(), Vec::new(), Addr(0), [0; RECENT]);
+        steps.list(&self.0, |steps, &(start, count)| {
             let choice = recent.iter().position(|&known| known == count).unwrap_or(RECENT);
-            out.uleb((start - std::mem::replace(&mut addr, start)) << CHOICE_BITS | choice as u64);
+            steps.uleb((start - std::mem::replace(&mut addr, start)) << CHOICE_BITS | choice as u64);
             if choice == RECENT {
-                out.uleb(count);
-                remember(&mut recent, count);
+                counts.uleb(remember(&mut recent, count));
             }
         });
+        let mut out = MAGIC.to_vec();
+        out.u32(VERSION);
+        columns::write(&mut out, &[steps, counts]);
         out
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let (mut reader, mut addr, mut recent) = (Reader::new(bytes), Addr(0), [0; RECENT]);
-        read_preamble(&mut reader, MAGIC, VERSION)?;
-        Ok(Self(reader.list(|reader| {
-            let packed = reader.uleb()?;
+        let mut reader = Reader::new(bytes);
+        if read_preamble(&mut reader, MAGIC, VERSION)? < VERSION {
+            return Ok(Self::read(&mut reader, None)?);
+        }
+        let columns = columns::read(&mut reader, 2)?;
+        Ok(Self::read(&mut Reader::new(&columns[0]), Some(Reader::new(&columns[1])))?)
+    }
+
+    /// Version 1 has the counts among the steps.
+    fn read<'a>(steps: &mut Reader<'a>, mut counts: Option<Reader<'a>>) -> Result<Self, Malformed> {
+        let (mut addr, mut recent) = (Addr(0), [0; RECENT]);
+        Ok(Self(steps.list(|steps| {
+            let packed = steps.uleb()?;
             addr += packed >> CHOICE_BITS;
             match recent.get(packed as usize % (1 << CHOICE_BITS)) {
                 Some(&count) => Ok((addr, count)),
-                None => reader.uleb().map(|count| (addr, remember(&mut recent, count))),
+                None => counts.as_mut().unwrap_or(steps).uleb().map(|count| (addr, remember(&mut recent, count))),
             }
         })?))
     }
@@ -122,5 +132,11 @@ mod tests {
         });
         let counts = BlockCounts(entries.collect());
         assert_eq!(BlockCounts::parse(&counts.encode()), Ok(counts));
+    }
+
+    #[test]
+    fn the_first_release_is_read() {
+        let counts = BlockCounts::parse(b"HFBLOCKS\x01\0\0\0\x03\x43\x07\x09\x10");
+        assert_eq!(counts, Ok(BlockCounts(vec![(Addr(0x10), 7), (Addr(0x12), 7), (Addr(0x16), 0)])));
     }
 }

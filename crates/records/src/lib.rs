@@ -4,11 +4,14 @@
 
 mod address_map;
 mod blocks;
+mod columns;
 pub mod counts;
 mod own_table;
 mod runs;
 mod shape;
 mod stats;
+mod stored_map;
+mod stored_witness;
 mod witness;
 
 pub use address_map::{AddressMap, Edit, EditKind};
@@ -18,6 +21,8 @@ pub use own_table::OwnTable;
 pub use runs::{Fragment, Run, RunCursor, RunKind};
 pub use shape::{Anchor, BlockShape, CallKind, CallSite, Edge, EdgeKind, Shape, Tallied, Tally};
 pub use stats::Stats;
+pub use stored_map::StoredMap;
+pub use stored_witness::StoredWitness;
 pub use witness::{CutPoint, Purpose, Witness, WitnessedFragment};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -93,6 +93,58 @@ mod tag {
     pub const DEPTH: u8 = 0x2f;
 }
 
+/// What a byte of encoded runs belongs to. The order of the variants is part of the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RunField {
+    Tag,
+    /// A size or a depth.
+    Size,
+    /// The first byte of a distance, which is nearly random.
+    Distance,
+    /// Its further bytes, which are mostly small.
+    FarDistance,
+    InlinedAt,
+}
+
+/// Tells the field of each byte from the bytes before it. It accepts any bytes.
+pub(crate) struct FieldSequence {
+    next: RunField,
+    /// What follows the present number.
+    then: RunField,
+}
+
+impl RunField {
+    pub const COUNT: usize = 5;
+
+    pub fn sequence() -> FieldSequence {
+        FieldSequence { next: Self::Tag, then: Self::Tag }
+    }
+}
+
+impl FieldSequence {
+    pub fn next_field(&self) -> RunField {
+        self.next
+    }
+
+    /// Passes `byte`, and returns its field.
+    #[inline]
+    pub fn step(&mut self, byte: u8) -> RunField {
+        use RunField::{Distance, FarDistance, InlinedAt, Size, Tag};
+        let (field, last) = (self.next, if byte & tag::MOVED != 0 { Distance } else { Tag });
+        let size = if byte & tag::COPY != 0 { byte & tag::REST } else { (byte & tag::REST) >> tag::SIZE_SHIFT };
+        (self.next, self.then) = match (field, byte) {
+            (Tag, tag::INLINED) => (InlinedAt, Tag),
+            (Tag, tag::DEPTH) => (Size, Tag),
+            (Tag, _) if size == 0 => (Size, last),
+            (Tag, _) => (last, Tag),
+            (_, ..0x80) => (self.then, Tag),
+            (Distance, _) => (FarDistance, Tag),
+            _ => (field, self.then),
+        };
+        field
+    }
+}
+
 impl<Place> Run<Place> {
     /// One that is not inlined.
     pub fn new(span: Place, kind: RunKind, of: Addr) -> Self {

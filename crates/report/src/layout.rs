@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Malformed, Span};
 use hotfold_isa::{Flow, Insn, Role};
 use hotfold_program::Program;
-use hotfold_records::{AddressMap, EdgeKind, Error, Run, RunKind, Shape, Tallied};
+use hotfold_records::{AddressMap, EdgeKind, Error, Run, RunKind, Shape, StoredMap, Tallied};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -50,7 +50,8 @@ pub(crate) struct Link {
 impl<'a> PlacedCode<'a> {
     pub fn read(subject: &Subject<'a>) -> Result<Self, Error> {
         let section = subject.output.section(AddressMap::SECTION).ok_or(Malformed("it has no address map"))?;
-        let fragments = AddressMap::parse(subject.output.contents(section))?.fragments;
+        let map = StoredMap::parse(subject.output.contents(section))?;
+        let fragments = map.view().fragments;
         let runs = fragments.par_iter().map(|fragment| fragment.runs()).collect::<Result<Vec<_>, _>>()?;
 
         let place = |counts: &'a Tallied| Placed {

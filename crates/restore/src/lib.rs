@@ -15,7 +15,7 @@ use hotfold_base::{Addr, Malformed, Span};
 use hotfold_elf::unwind::{INDEX_SECTION, TABLE_SECTION, original_index, original_table};
 use hotfold_elf::write::before_growth;
 use hotfold_elf::{Image, Section, Segment, abi};
-use hotfold_records::AddressMap;
+use hotfold_records::{AddressMap, StoredMap};
 
 pub use record::Record;
 use sections::Sections;
@@ -37,7 +37,8 @@ impl From<Malformed> for Error {
 /// The original of `output`; none if hotfold did not write it.
 pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
     let contents = |name| output.section(name).map(|section| output.contents(section));
-    let Some(map) = contents(AddressMap::SECTION).map(AddressMap::parse).transpose()? else { return Ok(None) };
+    let Some(map) = contents(AddressMap::SECTION).map(StoredMap::parse).transpose()? else { return Ok(None) };
+    let map = map.view();
     let record = Record::parse(contents(Record::SECTION).ok_or(Error::Changed)?)?;
 
     let sections = Sections::pair(&record, output);

@@ -7,7 +7,7 @@ use hotfold_elf::unwind::{INDEX_SECTION, NewFde, TABLE_SECTION, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
-use hotfold_records::{AddressMap, BlockCounts, Edit, EditKind, Stats, Witness};
+use hotfold_records::{AddressMap, BlockCounts, Edit, EditKind, Stats, StoredWitness, Witness};
 use hotfold_restore::Record;
 use rayon::prelude::*;
 
@@ -111,7 +111,7 @@ impl Plan {
         read_only.add(AddressMap::SECTION, map.encode());
         let placed = self.fragments.iter().zip(&placement.spans);
         let witness = Witness { fragments: placed.map(|(fragment, &span)| fragment.witnessed(span)).collect() };
-        read_only.add(Witness::SECTION, witness.encode());
+        read_only.add(Witness::SECTION, StoredWitness::encode(&witness, &map));
         read_only.add(Record::SECTION, Record::of(program.image, &program.frames).encode());
         read_only.add(BlockCounts::SECTION, self.block_counts().to_vec());
         read_only.add(Stats::SECTION, self.stats.encode());

@@ -29,7 +29,7 @@ mod symbolic;
 
 use hotfold_base::Addr;
 use hotfold_elf::{Image, Section, Symbol};
-use hotfold_records::{AddressMap, Edit, OwnTable, Purpose, Witness};
+use hotfold_records::{AddressMap, Edit, OwnTable, Purpose, StoredMap, StoredWitness, Witness};
 use rayon::prelude::*;
 
 use crate::arrivals::Arrivals;
@@ -57,7 +57,8 @@ pub struct Report {
 /// Checks `output` against `input`. Of several faults, the same ones are reported at any thread count.
 pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
     let section = output.section(AddressMap::SECTION).ok_or(Error::NoAddressMap)?;
-    let map = AddressMap::parse(output.contents(section))?;
+    let map = StoredMap::parse(output.contents(section))?;
+    let map = map.view();
     if input.machine != output.machine || map.original_id != &*input.identity() {
         return Err(Error::OtherInput);
     }
@@ -67,7 +68,9 @@ pub fn verify(input: &Image, output: &Image) -> Result<Report, Error> {
 }
 
 fn verify_program(input: &Image, output: &Image, map: &AddressMap) -> Result<usize, Error> {
-    let witness = Witness::parse(output.contents(output.section(Witness::SECTION).ok_or(Error::NoWitness)?))?;
+    let witness =
+        StoredWitness::parse(output.contents(output.section(Witness::SECTION).ok_or(Error::NoWitness)?), map)?;
+    let witness = witness.view();
     let files = Files::new(input, output, None);
     let layout = OutputSections::check(&files, &witness, map)?;
     let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;

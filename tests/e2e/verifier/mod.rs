@@ -8,7 +8,7 @@ use hotfold_base::{Addr, Reader, Span};
 use hotfold_elf::abi;
 use hotfold_elf::unwind::Fde;
 use hotfold_isa::{Flow, Insn, Reference, Role};
-use hotfold_records::{EditKind, OwnTable, RunKind, Witness};
+use hotfold_records::{EditKind, OwnTable, RunKind, StoredWitness, Witness};
 use hotfold_verify::{Rule, verify};
 
 use self::pair::{Pair, put};
@@ -132,12 +132,20 @@ fn headers(pair: &Pair) {
 
 /// A wrong witness proves nothing.
 fn witness(pair: &Pair) {
-    let output = pair.output();
-    let witness = Witness::parse(output.contents(output.section(Witness::SECTION).unwrap())).unwrap();
-    let fragment = witness.fragments.iter().find(|fragment| fragment.function == pair.function("add")).unwrap();
-    pair.assert_flips_break(Span::sized(pair.address_of(fragment.encoded_cut_points), 1), 1, |rule| {
-        matches!(rule, Rule::UnwindRow(_) | Rule::Successor(_))
-    });
+    let (output, map) = (pair.output(), pair.map());
+    let stored = StoredWitness::parse(output.contents(output.section(Witness::SECTION).unwrap()), &map).unwrap();
+    let index = map.fragments.iter().position(|fragment| fragment.function == pair.function("add")).unwrap();
+    let with_flip = |mask: u8| {
+        let mut witness = stored.view();
+        let mut points = witness.fragments[index].encoded_cut_points.to_vec();
+        points[0] ^= mask;
+        witness.fragments[index].encoded_cut_points = &points;
+        pair.verdict_with_section(Witness::SECTION, &StoredWitness::encode(&witness, &map))
+    };
+    assert_eq!(with_flip(0), None);
+    let caught: Vec<_> = (0..8).filter_map(|bit| with_flip(1 << bit)).collect();
+    let is_in_the_proof = |rule: &Rule| matches!(rule, Rule::UnwindRow(_) | Rule::Successor(_));
+    assert!(caught.len() >= 7 && caught.iter().any(is_in_the_proof), "{caught:?}");
 }
 
 fn a_function_that_fails_its_proof_gets_a_plain_copy() {

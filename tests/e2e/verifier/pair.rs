@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_elf::Image;
 use hotfold_elf::unwind::{Fde, Frames};
 use hotfold_isa::{Code, Insn, Isa, Target};
-use hotfold_records::{AddressMap, EditKind, Run, RunKind};
+use hotfold_records::{AddressMap, EditKind, Run, RunKind, StoredMap};
 use hotfold_verify::{Error, Rule, verify};
 
 use crate::kit::{Elf, Program, read};
@@ -18,11 +18,15 @@ pub fn put(file: &mut [u8], addr: Addr, bytes: &[u8]) {
 pub struct Pair {
     pub old: Elf,
     pub new: Vec<u8>,
+    map: StoredMap,
 }
 
 impl Pair {
     pub fn read(original: &Program, output: &Program) -> Self {
-        Self { old: Elf::read(&original.file), new: read(&output.file) }
+        let new = read(&output.file);
+        let output = Image::parse(&new).unwrap();
+        let map = StoredMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap();
+        Self { old: Elf::read(&original.file), new, map }
     }
 
     pub fn input(&self) -> Image<'_> {
@@ -38,8 +42,7 @@ impl Pair {
     }
 
     pub fn map(&self) -> AddressMap<'_> {
-        let output = self.output();
-        AddressMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap()
+        self.map.view()
     }
 
     pub fn function(&self, name: &str) -> Addr {
@@ -128,7 +131,21 @@ impl Pair {
     pub fn verdict(&self, addr: Addr, bytes: &[u8]) -> Option<Rule> {
         let mut damaged = self.new.clone();
         put(&mut damaged, addr, bytes);
-        match verify(&self.input(), &Image::parse(&damaged).unwrap()).err()? {
+        self.verdict_on(&damaged)
+    }
+
+    /// The same with other contents, of any size, for a section that only hotfold reads.
+    pub fn verdict_with_section(&self, name: &str, contents: &[u8]) -> Option<Rule> {
+        let index = self.output().sections.iter().position(|section| section.name == name.as_bytes()).unwrap();
+        let header = u64::from_le_bytes(*self.new[40..].first_chunk().unwrap()) as usize + index * 64;
+        let mut damaged = [&self.new, contents].concat();
+        let place = [self.new.len(), contents.len()].map(|field| (field as u64).to_le_bytes());
+        damaged[header + 24..][..16].copy_from_slice(place.as_flattened());
+        self.verdict_on(&damaged)
+    }
+
+    fn verdict_on(&self, output: &[u8]) -> Option<Rule> {
+        match verify(&self.input(), &Image::parse(output).unwrap()).err()? {
             Error::Broken { rule, .. } => Some(rule),
             Error::Unproved(all) => Some(all[0].rule),
             _ => Some(Rule::Unsupported),
