@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Trial> {
     variants.map(test).into_iter().chain(tests![stay_for_a_program_that_reads_them]).collect()
 }
 
-fn with_many_frames(source: &str, variant: &str) -> Program {
+pub fn with_many_frames(source: &str, variant: &str) -> Program {
     Program::build(&[source, "many_frames.S"].map(|name| test_file("programs").join(name)), &Variant::parse(variant))
 }
 
@@ -23,7 +23,8 @@ fn table_size(program: &Program) -> usize {
 }
 
 fn has_old_table(output: &Program) -> bool {
-    Elf::read(&output.file).parsed().section_by_name(".hotfold.old.eh_frame").is_some()
+    let elf = Elf::read(&output.file);
+    elf.parsed().sections().any(|section| section.name().unwrap().starts_with(".hotfold.old.eh_frame"))
 }
 
 fn are_not_repeated(variant: &str) {

@@ -8,4 +8,15 @@
     ret
     .cfi_endproc
     .endr
+#ifdef __clang__
+    // Empty entries: one at the address of the next function, and one alone.
+    .cfi_startproc
+    .cfi_endproc
+    .cfi_startproc
+    ret
+    .cfi_endproc
+    .cfi_startproc
+    .cfi_endproc
+    ret
+#endif
     .section .note.GNU-stack, "", %progbits

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::code_bits::CodeBits;
-use crate::{Function, FunctionId, Import, Options, Pin, Revise, Xref, XrefKind, discover};
+use crate::{Function, FunctionId, Import, Pin, Revise, Xref, XrefKind, discover};
 
 pub struct Program<'a> {
     pub image: &'a Image<'a>,

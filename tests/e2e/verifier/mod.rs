@@ -5,20 +5,22 @@ mod mutants;
 mod pair;
 
 use hotfold_base::{Addr, Reader, Span};
-use hotfold_elf::abi;
 use hotfold_elf::unwind::Fde;
+use hotfold_elf::{Segment, abi};
 use hotfold_isa::{Flow, Insn, Reference, Role};
 use hotfold_records::{EditKind, OwnTable, RunKind, StoredWitness, Witness};
 use hotfold_verify::{Rule, verify};
 
 use self::pair::{Pair, put};
 use crate::kit::{Elf, Trial, compile, inspect, number, scratch, trial, write};
+use crate::unwind_tables::with_many_frames;
 
 pub fn tests() -> Vec<Trial> {
     let mut trials = tests![
         the_command_names_the_fault,
         a_function_that_fails_its_proof_gets_a_plain_copy,
         a_branch_into_a_redirect_is_found,
+        only_unused_unwind_tables_may_be_left_out,
         an_inlined_frame_is_checked
     ];
     for machine in ["x86_64", "aarch64"] {
@@ -181,6 +183,26 @@ fn a_branch_into_a_redirect_is_found() {
     let jump = pair.jump(site, target);
     pair.put_in_original(site.start, &jump);
     assert_eq!(pair.verdict(site.start, &jump), Some(Rule::IntoRedirect("a branch of the old code")));
+}
+
+fn only_unused_unwind_tables_may_be_left_out() {
+    let program = with_many_frames("small.c", "");
+    let mut pair = Pair::read(&program, &program.tuned(&[]));
+    let (input, output) = (pair.input(), pair.output());
+    let [table, constants] = [".eh_frame", ".rodata"].map(|name| input.section(name).unwrap().addr);
+    assert!(output.load_at(table).is_none() && pair.rule().is_none());
+
+    let holds_constants = |segment: &Segment| segment.kind == abi::PT_LOAD && segment.span().contains(constants);
+    let sizes = Addr(64 + output.segments.iter().position(holds_constants).unwrap() as u64 * 56 + 32);
+    assert_eq!(pair.verdict(sizes, [1u64.to_le_bytes(); 2].as_flattened()), Some(Rule::Header));
+
+    // The start-up code now takes the table's address.
+    let (code, mut insns) = (pair.function("register_tm_clones"), Vec::new());
+    pair.isa().decode(&input.bytes_from(code)[..64], code, &mut insns);
+    let end =
+        insns.iter().find(|insn| insn.reference == Reference::Address && pair.is_unedited(insn.addr)).unwrap().end();
+    pair.put_in_original(end.offset(-4), &(table.relative_to(end) as i32).to_le_bytes());
+    assert_eq!(pair.rule(), Some(Rule::UnwindTableInUse));
 }
 
 fn an_inlined_frame_is_checked() {

@@ -79,7 +79,11 @@ impl Frames<'_> {
     }
 
     fn index(&self, span: Span) -> Option<Vec<u8>> {
-        let entries: Vec<_> = self.fdes.iter().map(|fde| (fde.span.start, fde.addr)).collect();
+        // lld lists empty entries too, and of those for one address, as it leaves for folded functions, only the first.
+        let empty = self.dead.iter().filter(|fde| fde.span.start != Addr(0));
+        let mut entries: Vec<_> = self.fdes.iter().chain(empty).map(|fde| (fde.span.start, fde.addr)).collect();
+        entries.sort();
+        entries.dedup_by_key(|entry| entry.0);
         let mut bytes = write_index(&entries, self.addr, span.start).ok()?;
         // A linker reserves room for the entries that it then drops.
         (bytes.len() as u64..=bytes.len() as u64 * 2).contains(&span.len()).then_some(())?;
