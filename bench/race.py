@@ -60,8 +60,12 @@ class Race:
                 copies = [str(shutil.copy(files[name], f"{scratch}/{prefix}{turn}")) for turn, name in enumerate(names)]
                 self.rounds.append(dict(zip(names, one_round(command, copies), strict=True)))
 
+    def ratio(self, name: str, over: str) -> float:
+        """The median of the ratios of each round."""
+        return statistics.median(seconds[over] / seconds[name] for seconds in self.rounds)
+
     def speed(self, name: str, over: str) -> str:
-        """The median of the ratios of each round; a dash if either did not run."""
+        """A dash if either did not run."""
         if not {name, over} <= self.rounds[0].keys():
             return "-"
-        return f"{statistics.median(seconds[over] / seconds[name] for seconds in self.rounds):.3f}"
+        return f"{self.ratio(name, over):.3f}"

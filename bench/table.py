@@ -12,13 +12,19 @@ from pathlib import Path
 from race import Race
 
 HERE = Path(__file__).resolve().parent
-PROGRAMS = ["clang", "sqlite", "python", "cc1plus", "libllvm", "postgres"]
+PROGRAMS = ["clang", "sqlite", "python", "cc1plus", "libllvm", "postgres", "sqlite-arm64", "rebuild"]
 # The others are stripped, or lack the static relocations that BOLT needs.
 BOLT_CAN_DO = {"clang", "sqlite", "python"}
 HAS_UNLIKE_WORKLOAD = {"clang", "sqlite"}
 
-SPEED = "| Program | Workload | Over the original | BOLT over the original | Over BOLT | Over BOLT's best flags |"
-COST = "| Program | `instrument` | BOLT | `optimize` | BOLT | Coverage | Taken branches | Growth, stripped |"
+# It runs under an emulator, whose times mean nothing.
+ONLY_COUNTED = {"sqlite-arm64"}
+# Stands for SQLite from clang, with and without PGO.
+REBUILD = "rebuild"
+
+SPEED = "| Program | Workload | Over the original | Over BOLT's best flags | Over the baseline |"
+COST = "| Program | `instrument` | BOLT | `optimize` | BOLT | Instructions | Taken branches | Growth, stripped |"
+GAP = "| SQLite from clang, over the plain build | hotfold | PGO | Both | Share of the baseline's gap closed |"
 
 
 def output(*command: object) -> str:
@@ -45,10 +51,10 @@ def stripped_size(file: Path) -> int:
     return size
 
 
-def optimize(hotfold: Path, name: str, program: Path) -> Path:
-    instrumented, counts, optimized = (program.with_name(f"hotfold.{part}") for part in ("inst", "counts", "out"))
+def optimize(hotfold: Path, name: str, program: Path, label: str = "hotfold") -> Path:
+    instrumented, counts, optimized = (program.with_name(f"{label}.{part}") for part in ("inst", "counts", "out"))
     counts.unlink(missing_ok=True)
-    logs = [program.with_name(f"hotfold-{step}.log") for step in ("instrument", "optimize")]
+    logs = [program.with_name(f"{label}-{step}.log") for step in ("instrument", "optimize")]
     timed(logs[0], hotfold, "instrument", "-q", program, "-o", instrumented, "--counts", counts)
     output(HERE / "run", name, "train", instrumented)
     timed(logs[1], hotfold, "optimize", "-q", program, "-p", counts, "-o", optimized)
@@ -59,16 +65,28 @@ def cost_row(hotfold: Path, name: str, files: dict[str, Path]) -> list[str]:
     original, optimized = files["original"], files["hotfold"]
     logs = [f"{tool}{step}.log" for step in ("instrument", "optimize") for tool in ("hotfold-", "")]
     facts = json.loads(output(hotfold, "inspect", "--json", optimized))
-    taken = facts["taken_branches"]["after"] / facts["taken_branches"]["before"] - 1
+    fewer, taken = (facts[key]["after"] / facts[key]["before"] - 1 for key in ("instructions", "taken_branches"))
     growth = stripped_size(optimized) / stripped_size(original) - 1
     costs = [cost(original.with_name(log)) for log in logs]
-    return [name, *costs, f"{facts['coverage']:.3f}", f"{taken:+.0%}", f"{growth:+.1%}"]
+    return [name, *costs, f"{fewer:+.1%}", f"{taken:+.0%}", f"{growth:+.1%}"]
 
 
 def speed_row(name: str, workload: str, files: dict[str, Path], rounds: int) -> list[str]:
     race = Race([str(HERE / "run"), name, workload], files, rounds)
-    pairs = [("hotfold", "original"), ("bolt", "original"), ("hotfold", "bolt"), ("hotfold", "best")]
-    return [name, workload, *(race.speed(*pair) for pair in pairs)]
+    return [name, workload, *(race.speed("hotfold", other) for other in ("original", "best", "baseline"))]
+
+
+def gap_row(hotfold: Path, baseline: Path | None, rounds: int) -> list[str]:
+    """The gap is that between the plain build and the rebuild, when the baseline has tuned both."""
+    plain, rebuilt = (Path(output(HERE / "build", name)) for name in ("sqlite-clang", "sqlite-pgo"))
+    files = {"original": plain, "pgo": rebuilt, "hotfold": optimize(hotfold, "sqlite-clang", plain)}
+    files["both"] = optimize(hotfold, "sqlite-pgo", rebuilt)
+    if baseline:
+        files["from"] = optimize(baseline, "sqlite-clang", plain, "baseline")
+        files["to"] = optimize(baseline, "sqlite-pgo", rebuilt, "baseline")
+    race = Race([str(HERE / "run"), "sqlite-clang", "test"], files, rounds)
+    closed = f"{(race.ratio('hotfold', 'from') - 1) / (race.ratio('to', 'from') - 1):.0%}" if baseline else "-"
+    return ["Speed", *(race.speed(name, "original") for name in ("hotfold", "pgo", "both")), closed]
 
 
 def print_table(header: str, rows: list[list[str]]) -> None:
@@ -80,19 +98,27 @@ def main() -> None:
     parser.add_argument("programs", nargs="*", default=PROGRAMS, help=f"by default {' '.join(PROGRAMS)}")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--hotfold", type=Path, default=HERE.parent / "target/release/hotfold")
+    parser.add_argument("--baseline", type=Path, help="another hotfold, whose outputs join the races")
+    parser.add_argument("--no-bolt", action="store_true")
     arguments = parser.parse_args()
 
     speeds, costs = [], []
-    for name in arguments.programs:
+    for name in (name for name in arguments.programs if name != REBUILD):
         program = Path(output(HERE / "build", name))
         files = {"original": program, "hotfold": optimize(arguments.hotfold, name, program)}
-        if name in BOLT_CAN_DO:
-            files |= {"bolt": Path(output(HERE / "bolt", name)), "best": Path(output(HERE / "bolt", name, "best"))}
+        if name in BOLT_CAN_DO and not arguments.no_bolt:
+            files["best"] = Path(output(HERE / "bolt", name, "best"))
         costs.append(cost_row(arguments.hotfold, name, files))
+        if name in ONLY_COUNTED:
+            continue
+        if arguments.baseline:
+            files["baseline"] = optimize(arguments.baseline, name, program, "baseline")
         workloads = ["test", "unlike"] if name in HAS_UNLIKE_WORKLOAD else ["test"]
         speeds += [speed_row(name, workload, files, arguments.rounds) for workload in workloads]
     print_table(SPEED, speeds)
     print_table(COST, costs)
+    if REBUILD in arguments.programs:
+        print_table(GAP, [gap_row(arguments.hotfold, arguments.baseline, arguments.rounds)])
 
 
 if __name__ == "__main__":

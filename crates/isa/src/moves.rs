@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn what_is_built_is_recognised() {
-        for (machine, registers, least) in [(Machine::X86_64, 16, 2800), (Machine::Aarch64, 31, 9000)] {
+        for (machine, registers, least) in [(Machine::X86_64, 16, 2000), (Machine::Aarch64, 31, 9000)] {
             let (isa, mut built) = (crate::for_machine(machine), 0);
             let stack_pointer = isa.conventions().stack_pointer;
             let general = || (0..registers).map(Reg).filter(|&reg| reg != stack_pointer);

@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn aarch64_keeps_its_destination() {
         let arm = |word: u32, from, to| renamed(Machine::Aarch64, &word.to_le_bytes(), from, to).unwrap_or_default();
-        assert_eq!(arm(0x9100_4273, 19, 0), "add x19, x0, #0x10, lsl #0x0");
+        assert_eq!(arm(0x9100_4273, 19, 0), "add x19, x0, #0x10");
         assert_eq!(arm(0xb400_0053, 19, 1), "cbz x1,");
         assert_eq!(arm(0xf840_8660, 19, 1), "", "ldr x0, [x19], #8");
     }

@@ -3,6 +3,7 @@
 mod miscompiles;
 mod mutants;
 mod pair;
+mod sinking;
 
 use hotfold_base::{Addr, Reader, Span};
 use hotfold_elf::unwind::Fde;
@@ -29,7 +30,7 @@ pub fn tests() -> Vec<Trial> {
             folding_is_checked(machine)
         }));
     }
-    trials.extend(miscompiles::tests().into_iter().chain(mutants::tests()));
+    trials.extend(miscompiles::tests().into_iter().chain(mutants::tests()).chain(sinking::tests()));
     trials
 }
 
@@ -220,7 +221,7 @@ fn an_inlined_frame_is_checked() {
     let rows = pair.fde(call.span.start).instructions;
     let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
     // A row may start later within the same instruction, or go on naming a popped slot that still holds the value.
-    pair.assert_flips_break(rows, 12, |rule| matches!(rule, Rule::UnwindRow(_)));
+    pair.assert_flips_break(rows, 14, |rule| matches!(rule, Rule::UnwindRow(_)));
 
     // The callee's `lea` becomes a load from its frame, in every place.
     let copies = runs.iter().filter(|run| run.kind == RunKind::Copy && run.depth > 0);

@@ -18,7 +18,7 @@ const MUTATIONS: [(&str, Mutation); 4] =
 pub fn tests() -> Vec<Trial> {
     let cases = ["x86_64", "aarch64"]
         .into_iter()
-        .flat_map(|machine| ["every_edit.cc", "shortcuts.c"].map(|source| (machine, source)));
+        .flat_map(|machine| ["every_edit.cc", "shortcuts.c", "fast_paths.c"].map(|source| (machine, source)));
     cases
         .map(|(machine, source)| {
             trial(format!("verifier::mutants::{machine}::{source}"), move || check(machine, source))

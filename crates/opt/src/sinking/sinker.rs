@@ -10,8 +10,9 @@ use super::folding;
 use super::step::{Kind, Step};
 
 const WORD: i32 = StackAccess::WORD;
-/// The stack pointer stays so near its place that one instruction takes it there, on any machine.
-const FARTHEST: i32 = 0xff0;
+/// How far the stack pointer may be from its place. Protection against stack clashes counts saves as probes, so what
+/// goes without must be well under a page.
+const FARTHEST: i32 = 0x400;
 const SPILL_SIZE: u32 = 5;
 
 /// A part of a state that is deferred or not as one: the move to the register with this number, or the frame.
@@ -125,6 +126,7 @@ impl<O: Output> Sinker<'_, O> {
                 self.defer_step(step.moves_stack);
                 return self.drop_released(instruction);
             }
+            Kind::Adjust if step.moves_stack < 0 => self.flush_frame(false),
             Kind::Adjust => self.sync_stack(),
             Kind::Save(access) if self.defer_save(access, step) => return self.out.omit(frame, size),
             Kind::Save(access) | Kind::Access(access) if self.access(access, size) => return,

@@ -9,6 +9,9 @@ use hotfold_isa::{Comparison, Encoded, Flow, Isa, Reg, RegSet, Source, StackAcce
 
 use crate::stack::{StackUse, stack_pointer_use};
 
+/// Below a larger frame, the slot of a return address may be what touches the guard page.
+const HALF_A_PAGE: u32 = 0x800;
+
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
     /// It reads and writes registers, and any memory but the stack.
@@ -23,7 +26,7 @@ pub(super) enum Kind {
     Access(StackAccess),
     /// It uses these bytes of the stack in another way.
     OnStack(Range<i32>),
-    /// It lets an address on the stack escape.
+    /// It needs the whole frame, as when it lets an address there escape.
     Escape,
     /// It tests the target of an indirect call or jump.
     Compare(Comparison),
@@ -89,7 +92,9 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
         Op::Copy(encoded) if encoded.insn.flow == Flow::Next => encoded,
         Op::Copy(encoded) if encoded.insn.flow == Flow::Trap => return Step::of(Kind::System),
         Op::Synthetic(Synthetic::ReserveSlot) => {
-            return Step { is_frameless: true, moves_stack: -(SLOT as i32), ..Step::of(Kind::Adjust) };
+            let is_a_probe = region.frame_size_at(instruction.origin.outermost()).is_none_or(|size| size > HALF_A_PAGE);
+            let kind = if is_a_probe { Kind::Escape } else { Kind::Adjust };
+            return Step { is_frameless: true, moves_stack: -(SLOT as i32), ..Step::of(kind) };
         }
         Op::Synthetic(Synthetic::ReleaseSlot) => return Step { moves_stack: SLOT as i32, ..Step::of(Kind::Adjust) },
         Op::Synthetic(Synthetic::Compare(comparison)) => return of_comparison(isa, region, instruction, comparison),

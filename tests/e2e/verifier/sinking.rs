@@ -1,0 +1,39 @@
+//! Code that defers its saves is proved, and no longer once its compensation or its unwind rows are wrong.
+
+use hotfold_base::Span;
+use hotfold_isa::Code;
+use hotfold_records::RunKind;
+use hotfold_verify::Rule;
+
+use super::pair::Pair;
+use crate::kit::{Trial, compile, inspect, number, trial};
+
+pub fn tests() -> Vec<Trial> {
+    let each = |machine| trial(format!("verifier::deferred_saves_are_checked::{machine}"), move || check(machine));
+    ["x86_64", "aarch64"].map(each).into()
+}
+
+fn check(machine: &str) {
+    let program = compile("fast_paths.c", machine);
+    let optimized = program.tuned(&[]);
+    optimized.assert_runs_like(&program, &[]);
+    let report = inspect(&optimized.file);
+    assert!(number(&report, "instructions.after") < 0.8 * number(&report, "instructions.before"), "{report:#}");
+
+    let pair = Pair::read(&program, &optimized);
+    let compensation: Vec<_> =
+        pair.runs_of("lookup").into_iter().filter(|run| run.kind == RunKind::Compensation).collect();
+    assert!(compensation.len() >= 3, "{compensation:#?}");
+    for run in compensation {
+        let mut nothing = Code::default();
+        pair.isa().pad(run.span.len() as u32, &mut nothing);
+        assert_ne!(pair.verdict(run.span.start, &nothing.bytes), None, "{run:?} can be dropped");
+        // Only the bits of a prefix or an index that is not used may change.
+        pair.assert_flips_break(run.span, 4, |_| true);
+    }
+
+    // The original's rows say that the registers are on the stack.
+    let [old, new] = [pair.function("lookup"), pair.fragment("lookup").start].map(|addr| pair.fde(addr).instructions);
+    let rows = Span::sized(pair.address_of(new), new.len().min(old.len()) as u64);
+    assert!(matches!(pair.verdict(rows.start, &old[..rows.len() as usize]), Some(Rule::UnwindRow(_))));
+}
