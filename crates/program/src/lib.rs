@@ -21,6 +21,7 @@ mod registers;
 mod return_addresses;
 mod scan;
 mod shape;
+mod signal_handlers;
 mod tables;
 mod vtables;
 mod xref;

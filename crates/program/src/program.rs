@@ -46,6 +46,7 @@ pub struct Program<'a> {
     pub(crate) lookups: Vec<crate::Lookup>,
     pub(crate) return_address_readers: crate::return_addresses::ReturnAddressReaders,
     pub(crate) liveness: std::sync::OnceLock<crate::Liveness>,
+    pub(crate) edits_interrupted_code: std::sync::OnceLock<bool>,
 }
 
 impl<'a> Program<'a> {
@@ -80,6 +81,7 @@ impl<'a> Program<'a> {
             lookups: Vec::new(),
             return_address_readers: Default::default(),
             liveness: Default::default(),
+            edits_interrupted_code: Default::default(),
         })
     }
 

@@ -68,6 +68,7 @@ fn is_candidate(program: &Program, id: FunctionId, with_frame: bool) -> bool {
     let opening = || program.decode(Span::sized(function.span.start, GLANCE.min(function.span.len())));
     function.pin.is_none()
         && !function.opaque
+        && !program.edits_interrupted_code()
         && program.fde(function).is_none_or(|fde| fde.lsda().is_none())
         && !program.may_read_return_address(function.span.start)
         && may_be_inlined(program.isa, &opening(), program.image.bytes_from(function.span.start), with_frame)

@@ -36,6 +36,10 @@ impl<'a> Handlers<'a> {
         self.old.call_site(old.end.offset(-1)).is_some_and(|site| site.landing_pad.is_some())
     }
 
+    pub fn copy_has_landing_pad(&self, new: Span) -> bool {
+        self.new.call_site(new.end.offset(-1)).is_some_and(|site| site.landing_pad.is_some())
+    }
+
     /// Compares the actions of an instruction and its copy. Returns the copy's landing pad and the original's, if it
     /// remains to be checked that one stands for the other.
     ///

@@ -49,6 +49,11 @@ impl Cmd {
         self
     }
 
+    /// Switches a pass off.
+    pub fn without(self, pass: &str) -> Self {
+        self.env(DISABLE, format!("spare-unprofitable,{pass}"))
+    }
+
     /// Lets hotfold mend a failed proof, as it does for its users.
     pub fn with_fallback(mut self) -> Self {
         self.0.env_remove(UNPROVED);

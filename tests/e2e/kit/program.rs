@@ -86,6 +86,14 @@ impl Program {
         self.rewrite("optimize", args!["-p", self.train(args)])
     }
 
+    /// The same without one pass.
+    #[track_caller]
+    pub fn tuned_without(&self, pass: &str) -> Self {
+        let (counts, output) = (self.train(&[]), self.sibling("optimize"));
+        hotfold!["optimize", self.file, "-p", counts, "-o", output.file].without(pass).succeeds();
+        output
+    }
+
     pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Cmd {
         let executable = self.launcher.as_ref().unwrap_or(&self.file);
         let command = match self.variant.has("aarch64") {

@@ -208,7 +208,7 @@ fn only_unused_unwind_tables_may_be_left_out() {
 
 fn an_inlined_frame_is_checked() {
     let program = compile("shortcuts.c", "");
-    let mut pair = Pair::read(&program, &program.tuned(&[]));
+    let mut pair = Pair::read(&program, &program.tuned_without("sink-code"));
     let runs = pair.runs_of("caller");
     let slots: Vec<_> = runs.iter().filter(|run| run.kind == RunKind::Compensation).collect();
     let call = pair.run("caller", RunKind::Call);
@@ -220,8 +220,8 @@ fn an_inlined_frame_is_checked() {
     pair.assert_flips_break(call.span, 6, |rule| rule == Rule::Access);
     let rows = pair.fde(call.span.start).instructions;
     let rows = Span::sized(pair.address_of(rows), rows.iter().rposition(|&byte| byte != 0).unwrap() as u64);
-    // A row may start later within the same instruction, or go on naming a popped slot that still holds the value.
-    pair.assert_flips_break(rows, 14, |rule| matches!(rule, Rule::UnwindRow(_)));
+    // A row may start later, as long as that is within the same instruction.
+    pair.assert_flips_break(rows, 6, |rule| matches!(rule, Rule::UnwindRow(_)));
 
     // The callee's `lea` becomes a load from its frame, in every place.
     let copies = runs.iter().filter(|run| run.kind == RunKind::Copy && run.depth > 0);

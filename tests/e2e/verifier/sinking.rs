@@ -17,8 +17,9 @@ fn check(machine: &str) {
     let program = compile("fast_paths.c", machine);
     let optimized = program.tuned(&[]);
     optimized.assert_runs_like(&program, &[]);
-    let report = inspect(&optimized.file);
-    assert!(number(&report, "instructions.after") < 0.8 * number(&report, "instructions.before"), "{report:#}");
+    let [with, without] =
+        [&optimized, &program.tuned_without("sink-code")].map(|it| number(&inspect(&it.file), "instructions.after"));
+    assert!(with < 0.9 * without, "{with} instructions, and {without} without sinking");
 
     let pair = Pair::read(&program, &optimized);
     let compensation: Vec<_> =

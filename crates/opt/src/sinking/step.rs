@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use hotfold_base::Addr;
 use hotfold_ir::{Block, Condition, Destination, Instruction, Mobility, Op, Region, SLOT, Terminator};
-use hotfold_isa::effects::{self, Effects};
-use hotfold_isa::{Comparison, Encoded, Flow, Isa, Reg, RegSet, Source, StackAccess, Synthetic};
+use hotfold_isa::effects::{self, Binary, Effects, Location};
+use hotfold_isa::{Comparison, Encoded, Flow, Isa, Reg, RegSet, Role, Source, StackAccess, Synthetic};
 
 use crate::stack::{StackUse, stack_pointer_use};
 
@@ -34,7 +34,7 @@ pub(super) enum Kind {
     Leave,
     /// It needs just the original's state.
     Barrier,
-    /// A trap or a system call, which shows even the dead registers and flags.
+    /// A trap, a system call or a request to an emulator, which shows even the dead registers and flags.
     System,
 }
 
@@ -106,8 +106,11 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
     step.is_frameless = region.frame_size_at(origin.addr).map(i64::from) == Some(conventions.entry_frame_size);
     step.kind = match (effects.as_assignment(stack_pointer).filter(|_| sinks), effects.as_stack_access(stack_pointer)) {
         _ if matches!(step.kind, Kind::Barrier | Kind::System) => step.kind,
+        _ if is_a_request(effects) => Kind::System,
         (_, Some(access)) if sinks && access.is_store => Kind::Save(access),
-        _ if effects.uses_memory() && region.catches_at(origin.outermost()) => Kind::Barrier,
+        _ if may_fault(effects) && region.catches_at(origin.outermost()) => Kind::Barrier,
+        // The models of a prefetch and of a probe's no-op do not say which registers they read.
+        _ if effects.ops.is_empty() && encoded.insn.role == Role::Plain => Kind::Barrier,
         (_, Some(access)) => Kind::Access(access),
         (Some((to, Source::Stack(_))), _) if to == stack_pointer => Kind::Adjust,
         (Some((to, Source::Stack(_))), _) if to != conventions.frame_pointer => step.kind,
@@ -115,6 +118,20 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
         _ => step.kind,
     };
     step
+}
+
+/// Whether an instruction only gives a register its own value. Valgrind and simulators take that for a request.
+fn is_a_request(effects: &Effects) -> bool {
+    let Some(&effects::Op::Write(to, value)) = effects.ops.last() else { return false };
+    let is_own = |value| effects[value] == effects::Op::Read(to);
+    effects.writes() == to.into()
+        && (is_own(value)
+            || matches!(effects[value], effects::Op::Binary(Binary::Or, left, right) if is_own(left) && is_own(right)))
+}
+
+/// Floating-point arithmetic may trap too.
+fn may_fault(effects: &Effects) -> bool {
+    effects.uses_memory() || effects.ops.contains(&effects::Op::Read(Location::Rest))
 }
 
 fn of_comparison(isa: &dyn Isa, region: &Region, instruction: &Instruction, comparison: &Comparison) -> Step {

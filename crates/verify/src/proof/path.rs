@@ -71,6 +71,7 @@ impl Prover<'_> {
         let insn = Span::sized(addr, self.effects.len.into());
         require(self.span.covers(insn), addr, Rule::RunsOff)?;
         self.check_row(path, addr)?;
+        self.check_trap(path, insn)?;
 
         let (stack_pointer, made) = (files.isa.conventions().stack_pointer, path.footprint.matched.len());
         let top = path.state.reg(stack_pointer);

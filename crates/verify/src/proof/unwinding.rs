@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use gimli::RegisterRule;
 use hotfold_base::{Addr, Span};
+use hotfold_isa::effects::{Location, Op};
 use hotfold_isa::{Conventions, Flow, Isa, RegSet, Role};
 
 use super::Prover;
@@ -143,6 +144,19 @@ impl Prover<'_> {
         require(!may_land || is_ready && !has_frame, new.start, Rule::Handler(site.start))?;
         // After a tail call, the frame and its handlers are gone.
         if old.call.is_some() || self.function.contains(site.start) { self.check_handler(site, new) } else { Ok(()) }
+    }
+
+    /// The same for the instruction in hand, if it may trap without an access, as floating-point arithmetic does.
+    pub(super) fn check_trap(&mut self, path: &Path, new: Span) -> Result<(), Error> {
+        let handlers = self.unwind.as_ref().and_then(|unwind| unwind.handlers.as_ref());
+        let may_trap = !self.effects.uses_memory() && self.effects.ops.contains(&Op::Read(Location::Rest));
+        if !may_trap || handlers.is_none_or(|handlers| !handlers.copy_has_landing_pad(new)) {
+            return Ok(());
+        }
+        let (conventions, made) = (self.context.files.isa.conventions(), path.footprint.matched.len());
+        let is_ready =
+            |step: &Step| step.saves.are_made(&path.footprint.saves) && step.has_the_frame_of(&path.state, conventions);
+        require(self.original.any_beside(&mut self.terms, made, is_ready), new.start, Rule::Frame)
     }
 
     /// Makes the return address of the call `new` stand for that of `old`. An unwinder looks up the byte before it.
