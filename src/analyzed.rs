@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hotfold_elf::Image;
 use hotfold_kernel::Kernel;
 use hotfold_program::{Options, Program};
-use hotfold_records::Tallied;
+use hotfold_records::{Lag, Tallied};
 use hotfold_rewrite::{Controls, Plan, Scramble};
 
 use crate::debug::Described;
@@ -14,7 +14,7 @@ use crate::files::Input;
 use crate::{Keep, Progress, debug};
 
 /// Takes the input, the output and its path. It outlives the analysis, whose memory is freed first.
-type Describer = fn(&Input, Vec<u8>, &Path, &dyn Progress) -> Result<Described>;
+type Describer = fn(&Input, Vec<u8>, &hotfold_debug::Changes, &Path, &dyn Progress) -> Result<Described>;
 
 pub(crate) struct Analyzed<'a> {
     pub program: Program<'a>,
@@ -61,14 +61,14 @@ impl<'a> Analyzed<'a> {
     /// How an output gets its debug information. That of a kernel is not updated.
     pub fn describer(&self) -> Describer {
         match self.kernel {
-            Some(_) => |_, program, _, _| Ok(Described { program, companions: Vec::new() }),
+            Some(_) => |_, program, _, _, _| Ok(Described { program, companions: Vec::new() }),
             None => debug::describe,
         }
     }
 
-    pub fn write(&self, plan: Plan) -> Result<Vec<u8>> {
+    pub fn write(&self, plan: Plan) -> Result<(Vec<u8>, Lag)> {
         Ok(match &self.kernel {
-            Some(kernel) => kernel.write(&self.program, &plan)?,
+            Some(kernel) => (kernel.write(&self.program, &plan)?, Lag::default()),
             None => plan.write(&self.program)?,
         })
     }

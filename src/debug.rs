@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hotfold_base::{Addr, Reader, Writer, hex};
-use hotfold_debug::{Paths, Updated};
+use hotfold_debug::{Changes, MINI_SECTION, Output, Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
 use hotfold_records::{AddressMap, Stats, StoredMap, Tallied};
@@ -20,9 +20,6 @@ const LINK_SECTION: &str = ".gnu_debuglink";
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Lists more directories that are laid out like the system's.
 const DIRECTORIES_VARIABLE: &str = "HOTFOLD_DEBUG_PATH";
-/// Where a distribution installs its programs and libraries.
-const DISTRIBUTION_DIRECTORIES: [&str; 9] =
-    ["/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec"];
 
 /// The debug file that belongs to `program`, which lies at `path`, if it has no debug information of its own.
 pub(crate) fn find_file(program: &Image, path: &Path) -> Option<Input> {
@@ -77,7 +74,7 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
     let holder = input.debug_file.as_deref().unwrap_or(input);
     let mut sections = Unloaded::all(holder.stored_bytes()).with_context(|| holder.name())?;
     sections.retain(|section| section.header.is_debug() && section.header.has_bytes());
-    sections.retain(|section| section.header.name != LINK_SECTION.as_bytes());
+    sections.retain(|section| ![LINK_SECTION, MINI_SECTION].map(str::as_bytes).contains(&section.header.name));
     if Image::parse(input.stored_bytes())?.section(AddressMap::SECTION).is_some() {
         sections = hotfold_debug::original_sections(sections).with_context(|| holder.name())?;
     }
@@ -87,9 +84,9 @@ pub(crate) fn sections_of(input: &Input) -> Result<Vec<Unloaded<'_>>> {
 /// The counts of `functions` by source line, as LLVM reads them.
 pub(crate) fn source_profile(input: &Input, mut functions: Vec<Tallied>) -> Result<String> {
     functions.sort_by_key(|function| function.shape.addr);
-    let text = hotfold_debug::source_profile(&sections_of(input)?, &input.image()?, &functions);
+    let text = hotfold_debug::source_profile(&sections_of(input)?, &input.image()?, &input.path, &functions);
     let text = text.with_context(|| input.name())?;
-    let way_out = "build it with -g, or -gline-tables-only -fdebug-info-for-profiling, and without -gsplit-dwarf";
+    let way_out = "build it with -g, or -gline-tables-only -fdebug-info-for-profiling, and keep any .dwo files";
     ensure!(!text.is_empty(), "{}: no function that ran has debug information; {way_out}", input.name());
     Ok(text)
 }
@@ -115,15 +112,22 @@ impl Companion {
 }
 
 /// Gives `program`, which was made from `input` and will be written to `path`, its debug information.
-pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &dyn Progress) -> Result<Described> {
+pub(crate) fn describe(
+    input: &Input,
+    program: Vec<u8>,
+    changes: &Changes,
+    path: &Path,
+    progress: &dyn Progress,
+) -> Result<Described> {
     let (original, output) = (input.image()?, Image::parse(&program)?);
     let (map, name) = (address_map_of(&output)?, path.file_name().unwrap_or_default());
     let map = map.view();
     let warn = |message: &str| progress.warn(&format!("{}: {message}", path.display()));
     let split_units = &std::path::absolute(path)?.with_added_extension("split");
+    let written = Output { image: &output, map: &map, changes };
     let updated = sections_of(input).and_then(|sections| {
         let name = || input.debug_file.as_deref().unwrap_or(input).name();
-        hotfold_debug::update(sections, &original, Paths { input: &input.path, split_units }, &map, &mut |message| {
+        hotfold_debug::update(sections, &original, Paths { input: &input.path, split_units }, written, &mut |message| {
             warn(&message)
         })
         .with_context(name)
@@ -131,13 +135,16 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     let Updated { sections, package, split_files } =
         updated.inspect_err(|error| warn(&format!("it gets no debug information: {error:#}"))).unwrap_or_default();
 
-    unwind_gaps(&original, &output, &map).iter().for_each(|gap| warn(gap));
+    sframe_gap(&original, &output, &map).iter().for_each(|gap| warn(gap));
     let stored = Image::parse(input.stored_bytes())?;
-    let mut own = Vec::from_iter(hotfold_debug::probe_notes(
-        &stored,
-        address_map_of(&stored).ok().as_ref().map(StoredMap::view).as_ref(),
-        &map,
-    )?);
+    let earlier = address_map_of(&stored).ok();
+    let earlier = earlier.as_ref().map(StoredMap::view);
+    let mut own = Vec::from_iter(hotfold_debug::probe_notes(&stored, earlier.as_ref(), &map)?);
+    let mini = hotfold_debug::mini_debug_info((&stored, earlier.as_ref()), &original, written);
+    let mini = mini.inspect_err(|error| warn(&format!("{MINI_SECTION} is left out: {error}"))).unwrap_or_default();
+    // Tools that find a `.symtab` look for no other.
+    let is_stripped = stored.symbols().is_empty() && (mini.is_some() || input.debug_file.is_some());
+    let symbols = if is_stripped { Symbols::Strip } else { Symbols::Keep };
 
     let mut companions = Vec::new();
     for (path, sections) in split_files {
@@ -158,13 +165,13 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
 
     let Some(old_file) = &input.debug_file else {
         if let Some((name, _)) = link_of(&original).filter(|_| sections.is_empty())
-            && wants_debug_file(input, &original, &output, name)
+            && wants_debug_file(&output)
         {
-            let way_out = format!("put that beside the input, or name its tree in ${DIRECTORIES_VARIABLE}");
-            warn(&format!("it gets no debug file, since {} was not found; if you want one, {way_out}", name.display()));
+            let places = format!("beside the input or under ${DIRECTORIES_VARIABLE}");
+            warn(&format!("it gets no debug file, since {} was not found {places}", name.display()));
         }
-        own.extend(sections);
-        let program = if own.is_empty() { program } else { add_unloaded(program, own, Symbols::Keep)? };
+        own.extend(sections.into_iter().chain(mini));
+        let program = if own.is_empty() { program } else { add_unloaded(program, own, symbols)? };
         return Ok(Described { program, companions });
     };
     let (file, file_path) = (
@@ -177,41 +184,31 @@ pub(crate) fn describe(input: &Input, program: Vec<u8>, path: &Path, progress: &
     link.u32(crc32fast::hash(&file));
     let mut link = Unloaded::new(LINK_SECTION, link);
     link.header.align = 4;
-    own.push(link);
-    let program = add_unloaded(program, own, if stored.symbols().is_empty() { Symbols::Strip } else { Symbols::Keep })?;
+    own.extend([link].into_iter().chain(mini));
+    let program = add_unloaded(program, own, symbols)?;
     companions.push(Companion { path: file_path, bytes: file, model: old_file.metadata.clone() });
     Ok(Described { program, companions })
 }
 
-/// Whether the user would miss a debug file for `output`, whose `original` links to the file `link`.
-///
-/// Nobody ships an instrumented copy. And nearly every file of a distribution links to a debug file that is not
-/// installed, which matters only to a user who has said where to look.
-fn wants_debug_file(input: &Input, original: &Image, output: &Image, link: &Path) -> bool {
+/// Whether the user has asked for a debug file for `output`, by saying where to look. Nobody ships an instrumented copy.
+fn wants_debug_file(output: &Image) -> bool {
     let mode = stats_of(output).and_then(|stats| stats.get::<String>("mode"));
-    let path = input.path.canonicalize().unwrap_or_default();
-    let is_installed = DISTRIBUTION_DIRECTORIES.iter().any(|directory| path.starts_with(directory));
-    // Debian and its derivatives name the link after all but the first byte of the build id.
-    let id_tail = original.build_id().and_then(|id| id.get(1..));
-    let is_named_by_id = id_tail.is_some_and(|tail| link == Path::new(&format!("{}.debug", hex(tail))));
     let is_asked_for = std::env::var_os(DIRECTORIES_VARIABLE).is_some_and(|listed| !listed.is_empty());
-    mode.as_deref() != Some("instrumented") && (is_asked_for || !is_installed && !is_named_by_id)
+    is_asked_for && mode.as_deref() != Some("instrumented")
 }
 
 fn stats_of(output: &Image) -> Option<Stats> {
     Stats::parse(output.contents(output.section(Stats::SECTION)?)).ok()
 }
 
-/// Says which unwind tables other than `.eh_frame` lack copies.
-fn unwind_gaps(original: &Image, output: &Image, map: &AddressMap) -> Vec<String> {
+/// Says so if `.sframe` lacks copies.
+fn sframe_gap(original: &Image, output: &Image, map: &AddressMap) -> Option<String> {
     const SFRAME_COUNT_OFFSET: u64 = 8;
     let entries = |image: &Image| image.integer(image.section(".sframe")?.addr + SFRAME_COUNT_OFFSET, 4);
     let copies = map.fragments.iter().filter(|fragment| fragment.function != Addr(0)).count() as u64;
     let described = entries(output).zip(entries(original)).map(|(new, old)| new.saturating_sub(old));
     let sframe = described.filter(|&described| described < copies);
-    let sframe = sframe.map(|described| format!(".sframe describes only {described} of the {copies} copies"));
-    let debug_frame = original.section(".debug_frame").map(|_| ".debug_frame describes only the old code".to_owned());
-    sframe.into_iter().chain(debug_frame).collect()
+    sframe.map(|described| format!(".sframe describes only {described} of the {copies} copies"))
 }
 
 pub(crate) fn address_map_of(output: &Image) -> Result<StoredMap> {

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use hotfold_base::{Addr, Span};
+use hotfold_debug::Changes;
 use hotfold_elf::Image;
 use hotfold_program::{Pin, Program};
 use hotfold_records::Stats;
@@ -60,12 +61,14 @@ pub(crate) fn rewrite(
         progress.suspended(&mut || eprint!("{dumps}"));
 
         progress.phase("link");
-        let bytes = analyzed.write(plan).with_context(|| input.name())?;
+        let folded = plan.folded();
+        let (bytes, lag) = analyzed.write(plan).with_context(|| input.name())?;
         let describe = analyzed.describer();
         drop(analyzed);
 
         progress.phase("describe");
-        let Described { program: bytes, companions } = describe(&input, bytes, output, warner)?;
+        let Described { program: bytes, companions } =
+            describe(&input, bytes, &Changes { folded, lag }, output, warner)?;
 
         progress.phase("verify");
         let attributes = input.attributes();

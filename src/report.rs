@@ -67,7 +67,7 @@ impl Report {
 
         progress.phase("link");
         let (stats, folded) = (&plan.stats.clone(), &plan.folded());
-        let bytes = analyzed.write(plan).with_context(|| input.name())?;
+        let bytes = analyzed.write(plan).with_context(|| input.name())?.0;
         progress.phase("write");
         let output = &Image::parse(&bytes)?;
         let subject = Subject { name, program: &analyzed.program, profile: &settled.functions, output, stats, folded };

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use hotfold_debug::{Paths, original_sections, update};
+use hotfold_debug::{Changes, Output, Paths, original_sections, update};
 use hotfold_elf::Image;
 use hotfold_elf::write::Unloaded;
 use hotfold_records::{AddressMap, StoredMap};
@@ -28,7 +28,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (original, output) = (Image::parse(original).unwrap(), Image::parse(output).unwrap());
     let map = StoredMap::parse(output.contents(output.section(AddressMap::SECTION).unwrap())).unwrap();
     let paths = Paths { input: path, split_units: Path::new("/split") };
-    if let Ok(updated) = update(sections, &original, paths, &map.view(), &mut drop) {
+    let output = Output { image: &output, map: &map.view(), changes: &Changes::default() };
+    if let Ok(updated) = update(sections, &original, paths, output, &mut drop) {
         drop(original_sections(updated.sections));
     }
 });

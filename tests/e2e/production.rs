@@ -13,7 +13,8 @@ pub fn tests() -> Vec<Trial> {
     tests![
         an_output_gives_what_its_original_gives,
         a_stripped_output_gives_the_same_code,
-        an_output_that_was_changed_is_refused,
+        an_output_whose_code_was_changed_is_refused,
+        an_output_keeps_what_patchelf_has_done,
         the_last_release_is_matched_with_or_without_symbols,
         max_stale_fails_a_decayed_profile,
         an_unrelated_profile_is_refused,
@@ -93,10 +94,42 @@ fn a_stripped_output_gives_the_same_code() {
     }
 }
 
-fn an_output_that_was_changed_is_refused() {
+fn an_output_whose_code_was_changed_is_refused() {
     let optimized = compile("releases.c", "").tuned(SHORT);
-    cmd!["patchelf", "--set-rpath", "/opt/service/lib", optimized.file].succeeds();
+    let mut elf = Elf::read(&optimized.file);
+    let start = elf.parsed().section_by_name(".fini").unwrap().file_range().unwrap().0;
+    elf.bytes[start as usize + 8] ^= 1;
+    std::fs::write(&optimized.file, elf.bytes).unwrap();
     hotfold!["instrument", optimized.file, "-o", scratch("out")].fails_with("changed after hotfold wrote it");
+}
+
+fn an_output_keeps_what_patchelf_has_done() {
+    const LONG_PATH: &str = "/opt/a/path/that/needs/a/larger/string/table";
+    const INTERPRETER: &str = "/lib64/../lib64/ld-linux-x86-64.so.2";
+    for variant in ["gcc -Wl,-rpath,/build/lib", "clang lld nopie stripped", "gcc shared"] {
+        let program = compile("releases.c", variant);
+        let counts = program.train(SHORT);
+        let mut output = program.rewrite("optimize", args!["-p", counts]);
+        let code = section(&output, ".hotfold.text").len();
+        let edits = [
+            ("set-rpath", "rpath", "/opt/lib"),
+            ("set-rpath", "rpath", LONG_PATH),
+            ("add-needed", "needed", "libm.so.6"),
+        ];
+        let interpreter = (!program.variant.has("shared")).then_some(("set-interpreter", "interpreter", INTERPRETER));
+        for (edit, query, value) in edits.into_iter().chain(interpreter) {
+            cmd!["patchelf", format!("--{edit}"), value, output.file].succeeds();
+            output = output.rewrite("optimize", args!["-p", counts]);
+            let said = cmd!["patchelf", format!("--print-{query}"), output.file].succeeds().stdout;
+            assert_eq!(
+                (said.lines().next(), section(&output, ".hotfold.text").len()),
+                (Some(value), code),
+                "{variant}"
+            );
+            output.assert_runs_like(&program, SHORT);
+            output.stripped().assert_runs_like(&program, SHORT);
+        }
+    }
 }
 
 fn the_last_release_is_matched_with_or_without_symbols() {

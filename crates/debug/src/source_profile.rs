@@ -15,6 +15,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 
 use gimli::constants::*;
 use hotfold_base::{Addr, Span};
@@ -25,6 +26,7 @@ use hotfold_records::{CallKind, Tallied};
 use crate::dwarf::{self, Bytes, Declaration, LineTable, Row, Tree, Unit, attributes, code_ranges};
 use crate::error::Result;
 use crate::sections::Sections;
+use crate::split::{Package, SplitUnits};
 
 /// LLVM defines this symbol once a pass has added bits to a discriminator.
 const FLOW_SENSITIVE_MARK: &[u8] = b"__llvm_fs_discriminator__";
@@ -58,27 +60,36 @@ struct Point {
 }
 
 /// The profile of those `functions` that the debug sections describe, sorted by address. Empty if they describe none.
-pub fn source_profile(stored: &[Unloaded], image: &Image, functions: &[Tallied]) -> Result<String> {
+///
+/// The split units of `image` are looked for beside `path`. A function whose unit is not found is left out.
+pub fn source_profile(stored: &[Unloaded], image: &Image, path: &Path, functions: &[Tallied]) -> Result<String> {
     let (sections, code) = (Sections::load(stored)?, image.code());
     let is_code = |addr| Span::find(&code, addr, |&span| span).is_some();
+    let package = Package::beside(path)?;
+    let split = SplitUnits::load(&sections, package.as_ref(), path)?;
     let dwarf = sections.dwarf();
     let parsed: Vec<_> =
         dwarf::headers(&dwarf)?.into_iter().map(|header| Ok(dwarf.unit(header)?)).collect::<Result<_>>()?;
     let units: Vec<_> = parsed.iter().map(|unit: &gimli::Unit<Bytes>| unit.unit_ref(&dwarf)).collect();
+    let split_of = |skeleton: &Unit<'_>| split.of(skeleton.header.offset().0);
+    let opened = units.iter().map(|skeleton| split_of(skeleton).map(|own| own.open(&dwarf, skeleton.unit)).transpose());
+    let opened: Vec<_> = opened.collect::<Result<_>>()?;
     let (mut profile, mut names) = (BTreeMap::<String, Function>::new(), BTreeMap::new());
     let is_flow_sensitive = image.symbols().iter().any(|symbol| symbol.name == FLOW_SENSITIVE_MARK);
-    for &unit in &units {
+    for (&skeleton, own) in units.iter().zip(&opened) {
+        let Some(lines) = LineTable::read(&sections, skeleton, is_code)? else { continue };
+        let own = own.as_ref().map(|(dwarf, parsed)| [parsed.unit_ref(dwarf)]);
+        let (unit, units) = own.as_ref().map_or((skeleton, &units[..]), |own| (own[0], own));
         let tree = Tree::read(unit)?;
-        let Some(lines) = LineTable::read(&sections, unit, is_code)? else { continue };
         let producer = attributes(unit, tree.0[0].start)?.into_iter().find(|it| it.name() == DW_AT_producer);
         let producer = producer.and_then(|producer| unit.attr_string(producer.value()).ok());
         let is_gcc = producer.is_some_and(|name| name.starts_with(b"GNU"));
         let discriminators = match is_gcc {
             true => Discriminators::Foreign,
-            false if is_flow_sensitive || has_unpacked_discriminator(unit)? => Discriminators::FlowSensitive,
+            false if is_flow_sensitive || has_unpacked_discriminator(skeleton)? => Discriminators::FlowSensitive,
             false => Discriminators::Packed,
         };
-        let reader = UnitReader { units: &units, unit, tree: &tree, discriminators };
+        let reader = UnitReader { units, unit, tree: &tree, discriminators };
         for index in tree.functions() {
             let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
             code.retain(|span| is_code(span.start));

@@ -223,6 +223,7 @@ pub(crate) fn apply<'a>(
     let mut changed = Changed::default();
     changed.0.iter_mut().zip(spliced.collect::<Result<Vec<_>>>()?).for_each(|(slot, bytes)| *slot = bytes);
 
+    let mut faults = Vec::new();
     for batch in Holder::all(dwarf)?.chunks(BATCH) {
         let corrections = batch.par_iter().map(|holder| {
             let mut corrections = Vec::new();
@@ -232,12 +233,18 @@ pub(crate) fn apply<'a>(
             })?;
             Ok(corrections)
         });
-        for (kind, (field, value)) in corrections.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-            let bytes = changed[kind].get_or_insert_with(|| sections[kind].to_vec());
-            field.write(value, bytes.get_mut(field.at..).unwrap_or_default())?;
+        for (corrections, holder) in corrections.collect::<Vec<Result<_>>>().into_iter().zip(batch) {
+            let write = |(kind, (field, value)): (Kind, (Field, u64))| {
+                let bytes = changed[kind].get_or_insert_with(|| sections[kind].to_vec());
+                field.write(value, bytes.get_mut(field.at..).unwrap_or_default())
+            };
+            match (corrections.and_then(|all| all.into_iter().try_for_each(write)), holder.unit()) {
+                (Err(error), Some(unit)) => faults.push((unit, error)),
+                (result, _) => result?,
+            }
         }
     }
-    Ok(changed)
+    if faults.is_empty() { Ok(changed) } else { Err(Error::InUnits(faults)) }
 }
 
 #[cfg(test)]

@@ -127,7 +127,7 @@ impl<'a> Section<'a> {
 
     /// Whether this holds debug information, or names a file that does.
     pub fn is_debug(&self) -> bool {
-        let prefixes: [&[u8]; 5] = [b".debug_", b".zdebug_", b".gnu_debug", b".gdb_index", b".stab"];
+        let prefixes: [&[u8]; 5] = [b".debug", b".zdebug_", b".gnu_debug", b".gdb_index", b".stab"];
         !self.is_loaded() && prefixes.iter().any(|prefix| self.name.starts_with(prefix))
     }
 }

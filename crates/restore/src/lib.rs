@@ -6,7 +6,9 @@
 //! as static relocations.
 //!
 //! Nothing here relies on file offsets, section indices or unloaded sections of the output: strip tools change them all.
+//! What an installer has changed in the output's data or in its tables for the loader, the original gets too.
 
+mod loader_tables;
 mod record;
 mod sections;
 mod symbols;
@@ -24,7 +26,7 @@ use sections::Sections;
 pub enum Error {
     #[error("hotfold wrote it, but its record of the original cannot be read: {0}")]
     Record(#[from] hotfold_records::Error),
-    #[error("it was changed after hotfold wrote it, by more than stripping; give the original")]
+    #[error("it was changed after hotfold wrote it, in a way that hotfold cannot follow; give the original")]
     Changed,
 }
 
@@ -39,16 +41,30 @@ pub fn original(output: &Image) -> Result<Option<Vec<u8>>, Error> {
     let contents = |name| output.section(name).map(|section| output.contents(section));
     let Some(map) = contents(AddressMap::SECTION).map(StoredMap::parse).transpose()? else { return Ok(None) };
     let map = map.view();
-    let record = Record::parse(contents(Record::SECTION).ok_or(Error::Changed)?)?;
-
-    let sections = Sections::pair(&record, output);
-    let mut file = loaded_bytes(&record, &map, &sections, output).ok_or(Error::Changed)?;
-    let symbols = symbols::original(&record, &map, &sections, output);
-    sections.append(&symbols, &mut file);
-    match Image::parse(&file) {
-        Ok(image) if record::checksum(&image) == record.checksum && sections.is_unpatched(&image) => Ok(Some(file)),
-        _ => Err(Error::Changed),
+    let mut record = Record::parse(contents(Record::SECTION).ok_or(Error::Changed)?)?;
+    // An installer may also say anew whether the stack is executable.
+    for stack in record.segments.iter_mut().filter(|segment| segment.kind == abi::PT_GNU_STACK) {
+        stack.flags = output.segment(abi::PT_GNU_STACK).map_or(stack.flags, |now| now.flags);
     }
+
+    let mut sections = Sections::pair(&record, output);
+    let mut file = loaded_bytes(&record, &map, &sections, output).ok_or(Error::Changed)?;
+    let (loaded, symbols) = (file.len(), symbols::original(&record, &map, &sections, output));
+    sections.append(&symbols, &mut file);
+    let image = Image::parse(&file).map_err(|_| Error::Changed)?;
+    let is_unpatched = sections.is_unpatched(&image);
+    if is_unpatched && record::checksum(&image) == record.checksum {
+        return Ok(Some(file));
+    }
+    if record.code_checksum != Some(record::code_checksum(&image)) {
+        return Err(Error::Changed);
+    }
+    if !is_unpatched {
+        let front = file[..loaded].to_vec();
+        file = loader_tables::carry_over(record, &mut sections, &image, output, front).ok_or(Error::Changed)?;
+        sections.append(&symbols, &mut file);
+    }
+    Ok(Some(file))
 }
 
 /// The front of the original file, up to the end of its last segment.

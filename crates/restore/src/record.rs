@@ -7,10 +7,11 @@ use hotfold_records::read_preamble;
 use xxhash_rust::xxh3::Xxh3;
 
 const MAGIC: &[u8; 8] = b"HFORIGIN";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE_HEADER_SIZE: usize = 64;
 /// Where the ELF header says where the program headers are, where the section headers are, and how many and which.
 const SEGMENT_TABLE_FIELD: std::ops::Range<usize> = 32..40;
+const SEGMENT_COUNT_FIELD: std::ops::Range<usize> = 56..58;
 pub(crate) const SECTION_TABLE_FIELD: std::ops::Range<usize> = 40..48;
 pub(crate) const SECTION_COUNT_FIELDS: std::ops::Range<usize> = 60..64;
 
@@ -18,6 +19,8 @@ pub(crate) const SECTION_COUNT_FIELDS: std::ops::Range<usize> = 60..64;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub(crate) checksum: u64,
+    /// Of the code alone, which installers leave as it is. Version 1 lacks it.
+    pub(crate) code_checksum: Option<u64>,
     /// Without its account of the section headers.
     file_header: [u8; FILE_HEADER_SIZE],
     pub(crate) segments: Vec<Segment>,
@@ -55,6 +58,7 @@ impl<'a> Record<'a> {
         let symbols = image.symbols();
         Self {
             checksum: checksum(image),
+            code_checksum: Some(code_checksum(image)),
             file_header,
             segments: image.segments.clone(),
             sections: sections.collect(),
@@ -62,6 +66,13 @@ impl<'a> Record<'a> {
             has_symbols: !symbols.is_empty(),
             outlines: outlines(image, &symbols, frames),
         }
+    }
+
+    /// Gives the original these program headers, at this offset of its file.
+    pub(crate) fn move_segment_table(&mut self, segments: Vec<Segment>, offset: u64) {
+        self.file_header[SEGMENT_TABLE_FIELD].copy_from_slice(&offset.to_le_bytes());
+        self.file_header[SEGMENT_COUNT_FIELD].copy_from_slice(&(segments.len() as u16).to_le_bytes());
+        self.segments = segments;
     }
 
     pub(crate) fn write_headers(&self, file: &mut [u8]) -> Option<()> {
@@ -104,12 +115,13 @@ impl<'a> Record<'a> {
             out.uleb(outline.span.start - std::mem::replace(&mut start, outline.span.start));
             out.uleb(outline.span.len() << 1 | u64::from(outline.is_function));
         });
+        out.u64(self.code_checksum.unwrap_or_default());
         out
     }
 
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, hotfold_records::Error> {
         let (mut reader, mut start) = (Reader::new(bytes), Addr(0));
-        read_preamble(&mut reader, MAGIC, VERSION)?;
+        let version = read_preamble(&mut reader, MAGIC, VERSION)?;
         Ok(Self {
             checksum: reader.u64()?,
             file_header: reader.array()?,
@@ -122,6 +134,7 @@ impl<'a> Record<'a> {
                 let packed = reader.uleb()?;
                 Ok(Outline { span: Span::sized(start, packed >> 1), is_function: packed & 1 == 1 })
             })?,
+            code_checksum: (version > 1).then(|| reader.u64()).transpose()?,
         })
     }
 }
@@ -161,9 +174,16 @@ pub(crate) fn headers_size(image: &Image) -> u64 {
 
 /// Of the loaded sections, but for the dynamic symbols: those hold section indices, which a strip tool may renumber.
 pub(crate) fn checksum(image: &Image) -> u64 {
+    checksum_of(image, |section| section.is_loaded() && section.kind != abi::SHT_DYNSYM)
+}
+
+pub(crate) fn code_checksum(image: &Image) -> u64 {
+    checksum_of(image, |section| section.is_code())
+}
+
+fn checksum_of(image: &Image, counts: impl Fn(&Section) -> bool) -> u64 {
     let mut hash = Xxh3::new();
-    let sections = image.sections.iter().filter(|section| section.is_loaded() && section.kind != abi::SHT_DYNSYM);
-    sections.for_each(|section| hash.update(image.contents(section)));
+    image.sections.iter().filter(|section| counts(section)).for_each(|section| hash.update(image.contents(section)));
     hash.digest()
 }
 

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use hotfold_base::{Addr, Writer};
-use hotfold_elf::unwind::{INDEX_SECTION, TABLE_SECTION};
-use hotfold_elf::write::{REPLACED_PREFIX, SYMBOL_TABLES, Strings, Trailer};
+use hotfold_elf::write::{REPLACED_PREFIX, Strings, Trailer};
 use hotfold_elf::{Image, Section, Symbol, abi};
 
 use crate::record::{Record, SECTION_COUNT_FIELDS, SECTION_TABLE_FIELD};
@@ -50,14 +49,24 @@ impl<'a> Sections<'a> {
         self.list.push((header, in_output));
     }
 
-    /// The loaded sections that the output has at another address: as they were, and as they are.
+    /// The sections that the output still has: as they were, and as they are.
+    fn pairs(&self) -> impl Iterator<Item = (&Section<'a>, &Section<'a>)> {
+        self.list.iter().filter_map(|(old, index)| Some((old, &self.output.sections[(*index)?])))
+    }
+
+    /// The loaded ones among those that the output has at another address.
     pub fn moved(&self) -> impl Iterator<Item = (&Section<'a>, &Section<'a>)> {
-        let pairs = self.list.iter().filter_map(|(old, index)| Some((old, &self.output.sections[(*index)?])));
-        pairs.filter(|(old, now)| old.is_loaded() && old.has_bytes() && now.has_bytes() && old.addr != now.addr)
+        self.pairs().filter(|(old, now)| old.is_loaded() && old.has_bytes() && now.has_bytes() && old.addr != now.addr)
+    }
+
+    /// The header of the original's section at `index`, and the contents that the output has for it.
+    pub fn nth(&mut self, index: usize) -> Option<(&mut Section<'a>, &'a [u8])> {
+        let (old, index) = self.list.get_mut(index)?;
+        Some((old, self.output.contents(&self.output.sections[(*index)?])))
     }
 
     /// Whether the output still tells the loader what `original` does. A tool like `patchelf` appends to tables and
-    /// rewrites the dynamic section, and restoring would silently undo both.
+    /// rewrites the dynamic section.
     pub fn is_unpatched(&self, original: &Image) -> bool {
         let moved: Vec<_> = self.moved().filter(|(old, _)| old.kind != abi::SHT_DYNAMIC).collect();
         let has_moved = |from: u64, to: u64| {
@@ -68,11 +77,9 @@ impl<'a> Sections<'a> {
         let [old, new] = [original, self.output].map(|image| {
             image.dynamic.entries.iter().copied().filter(|entry| entry.0 != abi::DT_INIT).collect::<Vec<_>>()
         });
-        let may_grow = |old: &Section| {
-            SYMBOL_TABLES.iter().any(|table| table.1 == old.kind)
-                || [TABLE_SECTION, INDEX_SECTION].map(str::as_bytes).contains(&old.name)
-        };
-        moved.iter().all(|(old, now)| old.size == now.size || may_grow(old))
+        let is_text =
+            |section: &Section| section.is_loaded() && section.kind == abi::SHT_STRTAB || section.name == b".interp";
+        self.pairs().all(|(old, now)| !is_text(old) || old.size == now.size)
             && old.len() == new.len()
             && old.iter().zip(&new).all(|(old, new)| old.0 == new.0 && (old.1 == new.1 || has_moved(old.1, new.1)))
     }

@@ -1,7 +1,7 @@
 use hotfold_base::{Addr, Offset, Span};
 use hotfold_elf::unwind::{CieId, EncodedLsda};
 use hotfold_isa::Code;
-use hotfold_records::{Purpose, WitnessedFragment};
+use hotfold_records::{Lag, Purpose, WitnessedFragment};
 
 /// Contiguous new code that lacks only its address.
 #[derive(Debug, Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Fragment {
     pub runs: Vec<u8>,
     pub cut_points: Vec<u8>,
     pub unwind: Option<Unwind>,
+    /// Its addresses count from the fragment's start.
+    pub lag: Lag,
     /// The index of its function's first counter.
     pub first_counter: u64,
 }

@@ -7,7 +7,7 @@ use hotfold_elf::unwind::{INDEX_SECTION, NewFde, TABLE_SECTION, write_tables};
 use hotfold_elf::write::{self, Additions, CopiedFunction, Extension, Growth, ReadOnly};
 use hotfold_isa::Role;
 use hotfold_program::Program;
-use hotfold_records::{AddressMap, BlockCounts, Edit, EditKind, Stats, StoredWitness, Witness};
+use hotfold_records::{AddressMap, BlockCounts, Edit, EditKind, Lag, Stats, StoredWitness, Witness};
 use hotfold_restore::Record;
 use rayon::prelude::*;
 
@@ -18,7 +18,8 @@ use crate::runtime::{Hooks, Runtime};
 use crate::{exports, own_tables, sframe, superseded, veneers};
 
 impl Plan {
-    pub fn write(mut self, program: &Program) -> Result<Vec<u8>, Error> {
+    /// The file, and where its new code lags.
+    pub fn write(mut self, program: &Program) -> Result<(Vec<u8>, Lag), Error> {
         let image = program.image;
         if image.position_independent && program.frames.has_absolute_pointers() {
             let cause = "its unwind tables hold absolute addresses; build all of its code with -fPIC";
@@ -71,10 +72,12 @@ impl Plan {
             exported,
             routines: hooks.names,
         };
+        let mut lag = Lag::default();
+        self.fragments.iter().zip(&placement.spans).for_each(|(fragment, span)| lag.append(&fragment.lag, span.start));
         // Memory is at its peak while the file is put together.
         drop(placement);
         drop(self);
-        Ok(write::write(image, &extension, additions)?)
+        Ok((write::write(image, &extension, additions)?, lag))
     }
 
     fn fragments(&self, placement: &Placement) -> impl Iterator<Item = hotfold_records::Fragment<'_>> {
@@ -106,7 +109,7 @@ impl Plan {
             fragments: fragments.collect(),
             edits: edits.collect(),
         };
-        let sframe = sframe::extended(program.image, &map.fragments, read_only.next_addr());
+        let sframe = sframe::extended(program.image, &program.frames, &fdes, read_only.next_addr());
         read_only.add(sframe::SECTION, sframe.unwrap_or_default());
         read_only.add(AddressMap::SECTION, map.encode());
         let placed = self.fragments.iter().zip(&placement.spans);

@@ -122,8 +122,7 @@ pub(crate) fn describe_lookups(program: &Program, body: &Body, region: &mut Regi
 /// Gives the sizes of the frames, and what may be deferred. Without those, no frame is inlined in the region or from
 /// it, and no code sinks.
 pub(crate) fn describe_frames(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
-    // SFrame cannot say where a callee has saved the caller's registers.
-    if program.image.section(crate::sframe::SECTION).is_some() || program.edits_interrupted_code() {
+    if program.edits_interrupted_code() {
         return;
     }
     let starts = || [frame.span.start].into_iter().chain(frame.rows.after(frame.span.start).iter().map(|row| row.0));

@@ -24,6 +24,9 @@ fn faults_of_file(file: &Path) -> Faults {
     let llvm = llvm.lines().filter(|line| line.starts_with("error") || line.starts_with("warning"));
     // readelf gets to split units from their program, and cannot read them alone.
     let is_split = file.extension().is_some_and(|kind| kind == "dwo" || kind == "dwp");
+    // In DWARF 4 their range lists are in the program.
+    let llvm =
+        llvm.filter(|line| !is_split || !line.contains("invalid range list offset") && !line.contains("Aggregated"));
     let readelf = || cmd!["sh", "-c", "readelf --debug-dump \"$0\" > /dev/null", file].run().stderr;
     let gnu = if is_split { String::new() } else { readelf() };
     let is_word = |word: &&str| !word.contains(|letter: char| letter.is_ascii_digit() || letter == '/');

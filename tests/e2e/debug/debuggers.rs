@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::{debuggee, line, scrambled};
 use crate::kit::{Program, Trial, compile, require, scratch, trial};
 
-const FORMS: [&str; 10] = [
+const FORMS: [&str; 11] = [
     "gcc -g",
     "gcc -g -O0",
     "gcc -gdwarf-4 -fcf-protection=full",
     "gcc -g -O0 -fcf-protection=full",
     "gcc -g -gsplit-dwarf",
+    "gcc -g -fno-asynchronous-unwind-tables",
     "gcc aarch64 -g -mbranch-protection=standard",
     "clang lld aarch64 -g -O0",
     "clang -g",

@@ -6,7 +6,7 @@ use object::{Object, ObjectSection};
 use super::debuggers::gdb;
 use super::positions::assert_same_positions;
 use super::{debuggee, line, scrambled, shipped};
-use crate::kit::{Elf, Program, Trial, read, scratch, write};
+use crate::kit::{Cmd, Elf, Program, Trial, read, scratch, write};
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -14,7 +14,8 @@ pub fn tests() -> Vec<Trial> {
         a_debug_file_of_another_build_is_not_used,
         only_a_wanted_debug_file_is_missed,
         what_dwz_has_shrunk_can_grow,
-        damaged_information_is_left_out,
+        a_damaged_unit_is_left_out_alone,
+        a_missing_split_unit_costs_only_its_own_entries,
         no_damage_stops_a_rewrite,
         sframe_describes_the_copies,
         a_stripped_output_translates,
@@ -39,29 +40,24 @@ fn a_debug_file_gets_a_successor() {
 fn a_debug_file_of_another_build_is_not_used() {
     let shipped = shipped(&debuggee("-g"), &debuggee("-g -O1"));
     let output = scratch("out");
-    let said = hotfold!["optimize", shipped.file, "--scramble", "1", "-o", output].succeeds().stderr;
+    let said = hotfold!["optimize", shipped.file, "--scramble", "1", "-o", output]
+        .env("HOTFOLD_DEBUG_PATH", "absent")
+        .succeeds()
+        .stderr;
     assert!(said.contains("debuggee.dbg was not found"), "{said}");
     assert!(!cmd!["readelf", "-S", output].succeeds().stdout.contains("debug"));
 }
 
 fn only_a_wanted_debug_file_is_missed() {
-    let (program, output) = (debuggee("-g -Wl,--build-id=0x0123456789abcdef"), scratch("out"));
-    let linked_to = |name: &str| {
-        let (link, stripped) = (write(name, "absent"), scratch("stripped"));
-        cmd!["objcopy", "--strip-all", format!("--add-gnu-debuglink={}", link.display()), program.file, stripped]
-            .succeeds();
-        std::fs::remove_file(link).unwrap();
-        stripped
-    };
-    let scramble = |file: &std::path::Path| hotfold!["optimize", file, "--scramble", "1", "-o", output];
-    let is_missed = |said: String| said.contains("it gets no debug file");
-
-    let own = linked_to("own.debug");
-    assert!(is_missed(scramble(&own).succeeds().stderr));
-    assert!(!is_missed(hotfold!["instrument", own, "-o", output].succeeds().stderr));
-    let packaged = linked_to("23456789abcdef.debug");
-    assert!(!is_missed(scramble(&packaged).succeeds().stderr));
-    assert!(is_missed(scramble(&packaged).env("HOTFOLD_DEBUG_PATH", "absent").succeeds().stderr));
+    let program = debuggee("-g");
+    let link = write("own.debug", "absent");
+    cmd!["objcopy", "--strip-all", "--add-gnu-debuglink=own.debug", program.file, "stripped"].succeeds();
+    std::fs::remove_file(link).unwrap();
+    let scramble = || hotfold!["optimize", "stripped", "--scramble", "1", "-o", "out"];
+    let is_missed = |command: Cmd| command.succeeds().stderr.contains("it gets no debug file");
+    assert!(!is_missed(scramble()));
+    assert!(is_missed(scramble().env("HOTFOLD_DEBUG_PATH", "absent")));
+    assert!(!is_missed(hotfold!["instrument", "stripped", "-o", "out"].env("HOTFOLD_DEBUG_PATH", "absent")));
 }
 
 fn what_dwz_has_shrunk_can_grow() {
@@ -70,13 +66,30 @@ fn what_dwz_has_shrunk_can_grow() {
     assert_same_positions(&program, &scrambled(&program).file);
 }
 
-fn damaged_information_is_left_out() {
-    let (program, output) = (debuggee("-g"), scratch("out"));
-    write("junk", [0x7f; 64]);
-    cmd!["objcopy", "--update-section", ".debug_abbrev=junk", program.file].succeeds();
-    let said = hotfold!["optimize", program.file, "--scramble", "1", "-o", output].succeeds().stderr;
-    assert!(said.contains("it gets no debug information"), "{said}");
-    assert!(!cmd!["readelf", "-S", output].succeeds().stdout.contains("debug"));
+fn a_damaged_unit_is_left_out_alone() {
+    let program = debuggee("-g");
+    let mut elf = Elf::read(&program.file);
+    let start = elf.parsed().section_by_name(".debug_info").unwrap().file_range().unwrap().0 as usize;
+    let second = start + 4 + u32::from_le_bytes(*elf.bytes[start..].first_chunk().unwrap()) as usize;
+    let end = second + 4 + u32::from_le_bytes(*elf.bytes[second..].first_chunk().unwrap()) as usize;
+    elf.bytes[end - 40..end].fill(0x7f);
+    std::fs::write(&program.file, elf.bytes).unwrap();
+    let output = program.sibling("out");
+    let said = hotfold!["optimize", program.file, "--scramble", "1", "-o", output.file].succeeds().stderr;
+    assert!(said.contains("debuggee_leaf.c is left out") && !said.contains("debuggee.c"), "{said}");
+    let lines = gdb(&output, &["break report", "run judge", "bt"]);
+    let rare = format!("debuggee.c:{}", line("rare"));
+    assert!(lines.iter().any(|text| text.starts_with("#1  work (n=4") && text.ends_with(&rare)), "{lines:#?}");
+}
+
+fn a_missing_split_unit_costs_only_its_own_entries() {
+    let program = debuggee("-g -gsplit-dwarf");
+    std::fs::remove_file(program.file.with_file_name("debuggee-debuggee_leaf.dwo")).unwrap();
+    let output = program.sibling("out");
+    let said = hotfold!["optimize", program.file, "--scramble", "1", "-o", output.file].succeeds().stderr;
+    assert!(said.contains("debuggee_leaf.dwo was not found"), "{said}");
+    let lines = gdb(&output, &["break work", "run judge", "print limit"]);
+    assert!(lines.contains(&"$1 = 3".into()), "{lines:#?}");
 }
 
 fn no_damage_stops_a_rewrite() {
@@ -94,30 +107,31 @@ fn no_damage_stops_a_rewrite() {
                 bytes[start as usize + random.below(size as usize)] = [0, 0x7f, 0x80, 0xff][random.below(4)];
             }
             let said = hotfold!["optimize", write("damaged", bytes), "-p", counts, "-o", "out"].succeeds().stderr;
-            warnings += usize::from(said.contains("it gets no debug information"));
+            warnings += usize::from(said.contains("it gets no debug information") || said.contains("is left out"));
         }
     }
     assert!(warnings > 20, "only {warnings} files were found to be damaged");
 }
 
-/// Each row of a copy has the rule that its original has, and each function has all its old rules.
+/// At each row of the new code, SFrame gives the frame that `.eh_frame` does.
 fn sframe_describes_the_copies() {
     let program = debuggee("-Wa,--gsframe");
-    let tuned = program.tuned(&["train"]);
-    let rows = |program: &Program| {
-        let text = cmd!["readelf", "--sframe", program.file].succeeds().stdout;
-        let rows = text.lines().filter_map(|line| line.trim().split_once(' '));
-        rows.filter_map(|(addr, rule)| Some((u64::from_str_radix(addr, 16).ok()?, rule.to_owned()))).collect::<Vec<_>>()
+    let rows = |program: &Program, option| {
+        let text = cmd!["readelf", option, program.file].succeeds().stdout;
+        let rows = text.lines().map(str::split_whitespace).filter_map(|mut fields| fields.next().zip(fields.next()));
+        let rows = rows.filter(|row| row.0.len() == 16).map(|(addr, frame)| (addr, frame.replace("rsp", "sp")));
+        rows.filter_map(|(addr, frame)| Some((u64::from_str_radix(addr, 16).ok()?, frame))).collect::<Vec<_>>()
     };
-    let (old, new, copy) = (rows(&program), rows(&tuned), Elf::read(&tuned.file).symbol("work"));
-    assert_eq!(new[..old.len()], old);
-    assert!(new.iter().filter(|row| copy.contains(&row.0)).count() > 2, "{new:#?}");
-    for (addr, rule) in new.iter().filter(|row| copy.contains(&row.0)) {
-        let frames = hotfold!["translate", tuned.file, format!("{addr:x}")].succeeds().stdout;
-        let original = u64::from_str_radix(&frames.split_whitespace().last().unwrap()[2..], 16).unwrap();
-        assert_eq!(&old.iter().rfind(|row| row.0 <= original).unwrap().1, rule);
+    let old = rows(&program, "--sframe");
+    for output in [program.tuned(&["train"]), program.rewrite("instrument", &[])] {
+        let (new, copy) = (rows(&output, "--sframe"), Elf::read(&output.file).symbol("work"));
+        assert_eq!(new[..old.len()], old);
+        let [new, mut expected] = [new, rows(&output, "--debug-dump=frames-interp")]
+            .map(|rows| rows.into_iter().filter(|row| copy.contains(&row.0)).collect::<Vec<_>>());
+        expected.dedup_by(|later, earlier| later.1 == earlier.1);
+        assert!(new.len() > 2 && expected.iter().all(|row| new.contains(row)), "{new:?} lacks some of {expected:?}");
+        output.assert_runs_like(&program, &["judge"]);
     }
-    tuned.assert_runs_like(&program, &["judge"]);
 }
 
 fn a_stripped_output_translates() {

@@ -3,14 +3,18 @@
 mod checkers;
 mod debuggers;
 mod files;
+mod packaging;
 mod positions;
 mod profilers;
 mod symbolizers;
+mod transcripts;
 
 use crate::kit::{Program, Trial, Variant, read_text, test_file};
 
 pub fn tests() -> Vec<Trial> {
-    [debuggers::tests(), files::tests(), profilers::tests(), symbolizers::tests()].into_iter().flatten().collect()
+    let modules =
+        [debuggers::tests, files::tests, packaging::tests, profilers::tests, symbolizers::tests, transcripts::tests];
+    modules.into_iter().flat_map(|tests| tests()).collect()
 }
 
 fn debuggee(variant: &str) -> Program {

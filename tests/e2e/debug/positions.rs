@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::kit::{Cmd, Program, write};
+use object::{Object, ObjectSymbol};
+
+use crate::kit::{Cmd, Elf, Program, write};
 
 /// Returns how many instructions have a position.
 pub fn assert_same_positions(original: &Program, output: &Path) -> usize {
@@ -20,6 +22,7 @@ pub fn assert_same_positions(original: &Program, output: &Path) -> usize {
     let (chains, mut old_chains) = (symbolize(output, &new), symbolize(&original.linked, &old.concat()).into_iter());
     let (lines, old_lines) = (addr2line(output, &new), addr2line(&original.linked, &innermost));
 
+    let entries: Vec<_> = Elf::read(&original.linked).parsed().symbols().map(|symbol| symbol.address()).collect();
     let (mut described, mut differences) = (0, Vec::new());
     for (index, (addr, frames)) in new.iter().zip(&old).enumerate() {
         let mut parts: Vec<_> = old_chains.by_ref().take(frames.len()).collect();
@@ -32,6 +35,10 @@ pub fn assert_same_positions(original: &Program, output: &Path) -> usize {
         described += 1;
         let expected = parts.concat();
         let (chain, line, old_line) = (&chains[index], &lines[index], &old_lines[index]);
+        // What only prepares for a call of the callee's entry is no instance of the callee, or a breakpoint stops twice.
+        if parts.len() == 2 && *chain == parts[1] && entries.contains(&frames[0]) {
+            continue;
+        }
         if *chain != expected {
             differences.push(format!("{addr:#x} stands for {frames:x?}, but has\n  {chain:?}, not\n  {expected:?}"));
         } else if parts.len() == frames.len() && line != old_line && file_and_line(line) != file_and_line(&chain[0]) {

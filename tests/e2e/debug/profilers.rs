@@ -77,6 +77,13 @@ fn clang_lays_out_a_branch_by_the_exported_profile() {
     };
     assert!(!rare_call_is_last(&[]) && rare_call_is_last(&[format!("-fprofile-sample-use={}", profile.display())]));
 
+    for version in ["-gdwarf-4", "-gdwarf-5"] {
+        let split = debuggee(&format!("clang -fdebug-info-for-profiling {version} -gsplit-dwarf"));
+        hotfold!["convert", split.file, "-p", split.train(&["train"]), "--format", "llvm-sample", "-o", profile]
+            .succeeds();
+        assert_eq!(read_text(&profile), text, "{version}");
+    }
+
     let bare = debuggee("");
     hotfold!["convert", bare.file, "-p", bare.train(&["train"]), "--format", "llvm-sample", "-o", profile]
         .fails_with("-g");

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::checkers::{Faults, faults};
+use super::debuggers::gdb;
 use super::positions::assert_same_positions;
 use super::{debuggee, scrambled};
 use crate::kit::{Program, Trial, compile, read, trial, write};
 
-const FORMS: [&str; 16] = [
+const FORMS: [&str; 17] = [
     "gcc -g",
     "gcc -g3 -gdwarf-4 -gpubnames -fdebug-types-section -ffunction-sections -Wl,--gc-sections",
     "gcc -g3 -gdwarf-3",
@@ -23,6 +24,7 @@ const FORMS: [&str; 16] = [
     "clang lld -gdwarf-4 -ffunction-sections",
     "clang lld -g -flto=thin",
     "clang lld -g -gsplit-dwarf",
+    "clang lld -gdwarf-4 -gsplit-dwarf",
     "clang lld aarch64 -g",
 ];
 const CXX_FORMS: [&str; 3] = ["gcc -g", "gcc -gdwarf-3", "clang -g"];
@@ -33,8 +35,12 @@ pub fn tests() -> Vec<Trial> {
     let cxx =
         CXX_FORMS.map(|form| trial(name(format!("C++ {form}")), move || check_rewrites(&compile("workload.cc", form))));
     let large = tests![a_program_of_your_choice].into_iter().map(|trial| trial.with_ignored_flag(true));
-    let others =
-        tests![a_package_gets_a_successor, each_callee_of_a_call_has_its_frame, a_rust_panic_prints_the_same_backtrace];
+    let others = tests![
+        a_package_gets_a_successor,
+        type_units_are_kept_and_indexed,
+        each_callee_of_a_call_has_its_frame,
+        a_rust_panic_prints_the_same_backtrace
+    ];
     c.into_iter().chain(cxx).chain(others).chain(large).collect()
 }
 
@@ -44,13 +50,36 @@ fn each_callee_of_a_call_has_its_frame() {
 }
 
 fn a_package_gets_a_successor() {
-    let program = debuggee("clang lld -g -gsplit-dwarf");
+    for version in ["-gdwarf-4", "-gdwarf-5"] {
+        check_package(&compile(
+            "typed.cc",
+            &format!("clang lld {version} -gsplit-dwarf -fdebug-types-section -gpubnames"),
+        ));
+    }
+}
+
+fn check_package(program: &Program) {
     cmd!["llvm-dwp-22", "-e", program.file, "-o", program.file.with_added_extension("dwp")].succeeds();
-    for output in [program.tuned(&["train"]), scrambled(&program)] {
+    for output in [program.tuned(&["train"]), scrambled(program)] {
         assert!(
             output.file.with_added_extension("dwp").exists() && !output.file.with_added_extension("split").exists()
         );
-        check(&program, &output.file, &faults(&program.file));
+        check(program, &output.file, &faults(&program.file));
+        let types = cmd!["llvm-dwarfdump-22", "--debug-tu-index", output.file.with_added_extension("dwp")].succeeds();
+        assert!(types.stdout.contains("units = 2"), "{}", types.stdout);
+    }
+}
+
+fn type_units_are_kept_and_indexed() {
+    for form in ["gcc -gdwarf-4 -gsplit-dwarf", "clang -g -gsplit-dwarf -gpubnames", "clang -g -gpubnames"] {
+        let program = compile("typed.cc", &format!("{form} -fdebug-types-section"));
+        let tuned = program.sibling("out");
+        let said =
+            hotfold!["-q", "optimize", program.file, "-p", program.train(&[]), "-o", tuned.file].succeeds().stderr;
+        assert_eq!(said, "");
+        check(&program, &tuned.file, &faults(&program.file));
+        let shown = gdb(&tuned, &["break area", "run x", "print *box"]).pop();
+        assert_eq!(shown.unwrap(), "$1 = {low = {x = 2, y = 2}, high = {x = 3, y = 8}}", "{form}");
     }
 }
 

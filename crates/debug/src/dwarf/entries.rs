@@ -78,6 +78,16 @@ impl<'a> Tree<'a> {
         std::iter::successors(within(parent + 1), move |&child| within(self.descendants(child).end))
     }
 
+    /// The index of the entry at this offset of the section.
+    pub fn index_of(&self, offset: usize) -> Option<usize> {
+        self.0.binary_search_by_key(&offset, |entry| entry.start).ok()
+    }
+
+    /// The entries from the root to the one at `index`.
+    pub fn path_to(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(0), move |&parent| self.children(parent).take_while(|&child| child <= index).last())
+    }
+
     pub fn has_location_lists(&self) -> bool {
         let forms = [DW_FORM_sec_offset, DW_FORM_loclistx, DW_FORM_data4];
         let mut specs = self.0.iter().flat_map(|entry| entry.shape.attributes());
@@ -145,6 +155,10 @@ pub(crate) fn attributes<'a>(unit: Unit<'a>, entry: usize) -> Result<Vec<Attribu
         Ok(Attribute { spec, parsed, range: start..base + raw.next_offset().0 })
     };
     specs.iter().map(read).collect()
+}
+
+pub(crate) fn root_attributes(unit: Unit) -> Result<Vec<Attribute>> {
+    attributes(unit, unit.header.offset().0 + unit.header.root_offset().0)
 }
 
 /// The ranges of an entry in their own order, without empty ones.

@@ -1,4 +1,4 @@
-//! What a location expression depends on.
+//! The references in a location expression, and changes to its operations.
 
 use gimli::constants::*;
 use gimli::{Encoding, Operation};
@@ -53,30 +53,59 @@ fn operand_link(reader: &mut Reader, unit: &Header) -> Result<Option<Link>> {
     Ok(Some(Link::relative(operand, Kind::Info, unit.offset().0)))
 }
 
-/// Whether `expression` holds in another function's frame and unit, where the stack pointer has another value.
-pub(crate) fn is_portable(mut expression: Bytes, encoding: Encoding, stack_pointer: u16) -> bool {
-    while !expression.is_empty() {
-        let portable = Operation::parse(&mut expression, encoding).is_ok_and(|operation| match operation {
-            Operation::Register { register } => register.0 != stack_pointer,
-            Operation::RegisterOffset { register, base_type, .. } => register.0 != stack_pointer && base_type.0 == 0,
-            Operation::Deref { base_type, .. }
-            | Operation::TypedLiteral { base_type, .. }
-            | Operation::Convert { base_type }
-            | Operation::Reinterpret { base_type } => base_type.0 == 0,
-            Operation::FrameOffset { .. }
-            | Operation::CallFrameCFA
-            | Operation::EntryValue { .. }
-            | Operation::ParameterRef { .. }
-            | Operation::Call { .. }
-            | Operation::VariableValue { .. }
-            | Operation::ImplicitPointer { .. }
-            | Operation::AddressIndex { .. }
-            | Operation::ConstantIndex { .. } => false,
-            _ => true,
-        });
-        if !portable {
-            return false;
+/// What becomes of one operation.
+pub(crate) enum Edit {
+    Keep,
+    Replace(Vec<u8>),
+    /// What it reads is no longer there.
+    Lose,
+}
+
+/// `expression` with each operation edited. A piece of a composite with a lost operation becomes empty. None if no
+/// piece is left, or the expression cannot be read.
+pub(crate) fn edited<'a>(
+    expression: &'a [u8],
+    encoding: Encoding,
+    mut edit: impl FnMut(&Operation<Bytes<'a>>) -> Edit,
+) -> Option<Vec<u8>> {
+    let (mut rest, mut out) = (Bytes::new(expression, gimli::LittleEndian), Vec::new());
+    // The old and the new position of each operation; and the new end and the old target of each branch.
+    let (mut positions, mut branches) = (Vec::new(), Vec::<(usize, usize)>::new());
+    let (mut piece_start, mut is_lost, mut has_value) = (0, false, false);
+    while !rest.is_empty() {
+        let start = expression.len() - rest.len();
+        let operation = Operation::parse(&mut rest, encoding).ok()?;
+        let end = expression.len() - rest.len();
+        positions.push((start, out.len()));
+        match (&operation, edit(&operation)) {
+            (Operation::Piece { .. }, _) => {
+                if std::mem::take(&mut is_lost) {
+                    out.truncate(piece_start);
+                    branches.retain(|branch| branch.0 <= piece_start);
+                }
+                has_value |= out.len() > piece_start;
+                out.extend(&expression[start..end]);
+                piece_start = out.len();
+            }
+            (&Operation::Bra { target } | &Operation::Skip { target }, _) => {
+                out.extend(&expression[start..end]);
+                branches.push((out.len(), end.checked_add_signed(target.into())?));
+            }
+            (_, Edit::Keep) => out.extend(&expression[start..end]),
+            (_, Edit::Replace(bytes)) => out.extend(bytes),
+            (_, Edit::Lose) => is_lost = true,
         }
     }
-    true
+    positions.push((expression.len(), out.len()));
+    for (end, target) in branches {
+        let target = positions[positions.binary_search_by_key(&target, |position| position.0).ok()?].1;
+        out[end - 2..end].copy_from_slice(&i16::try_from(target as isize - end as isize).ok()?.to_le_bytes());
+    }
+    (!is_lost && (has_value || out.len() > piece_start)).then_some(out)
+}
+
+/// The operation that `expression` consists of.
+pub(crate) fn sole_operation(expression: &[u8], encoding: Encoding) -> Option<Operation<Bytes<'_>>> {
+    let mut rest = Bytes::new(expression, gimli::LittleEndian);
+    Operation::parse(&mut rest, encoding).ok().filter(|_| rest.is_empty())
 }

@@ -1,6 +1,6 @@
 //! Finds every offset that points into a section whose contents can shift.
 //!
-//! Those are `.debug_info`, `.debug_line`, `.debug_loc`, `.debug_loclists` and `.debug_ranges`. The others only ever
+//! Those are `.debug_info`, `.debug_line`, `.debug_loc`, `.debug_loclists`, `.debug_ranges` and `.debug_addr`. The others only ever
 //! grow at their end, or nothing points into them.
 
 use gimli::UnitType;
@@ -28,14 +28,22 @@ impl<'a> Holder<'a> {
         let mut all = vec![Self::AddressRanges, Self::LocationIndexes, Self::GdbIndex];
         all.extend([Kind::PubNames, Kind::PubTypes, Kind::GnuPubNames, Kind::GnuPubTypes].map(Self::PublicNames));
         all.extend(headers(dwarf)?.into_iter().map(|header| Self::Unit(Kind::Info, header)));
-        for header in dwarf.type_units() {
-            all.push(Self::Unit(Kind::Types, header?));
-        }
+        all.extend(dwarf.type_units().map_while(|header| header.ok()).map(|header| Self::Unit(Kind::Types, header)));
         Ok(all)
+    }
+
+    /// The offset of a unit of `.debug_info`.
+    pub fn unit(&self) -> Option<usize> {
+        if let Self::Unit(Kind::Info, header) = self { Some(header.offset().0) } else { None }
     }
 
     pub fn links(&self, sections: &'a Sections, dwarf: &Dwarf<'a>, report: Report) -> Result<()> {
         match *self {
+            // Only its root has an offset that can change, and its damage is no reason to give up any other unit.
+            Self::Unit(Kind::Types, header) => {
+                _ = dwarf.unit(header).map(|unit| unit_links(sections, Kind::Types, unit.unit_ref(dwarf), report));
+                Ok(())
+            }
             Self::Unit(kind, header) => unit_links(sections, kind, dwarf.unit(header)?.unit_ref(dwarf), report),
             Self::AddressRanges => Contribution::all(&sections[Kind::Aranges])?.into_iter().try_for_each(|mut set| {
                 set.reader.u16()?;
@@ -61,7 +69,8 @@ fn unit_links(sections: &Sections, kind: Kind, unit: Unit, report: Report) -> Re
             let attribute = Attribute { spec, parsed, range: start..base + raw.next_offset().0 };
             attribute_links(&attribute, &unit.header, &mut |link| {
                 // Nothing is added to a type unit, so what counts from its start stays as it is.
-                let is_type_unit = kind == Kind::Types || matches!(unit.header.type_(), UnitType::Type { .. });
+                let is_type_unit = kind == Kind::Types
+                    || matches!(unit.header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. });
                 if is_type_unit && link.origin.is_some() { Ok(()) } else { report(kind, link) }
             })?;
             indirect_links(sections, unit, &attribute, report)?;
@@ -93,6 +102,7 @@ pub(crate) fn attribute_links(
         (_, Value::DebugInfoRef(offset)) => absolute(offset.0, Kind::Info),
         (_, Value::DebugLineRef(offset)) => absolute(offset.0, Kind::Line),
         (_, Value::LocationListsRef(offset)) => absolute(offset.0, location_section(unit)),
+        (_, Value::DebugAddrBase(offset)) => absolute(offset.0, Kind::Addr),
         (_, Value::DebugLocListsBase(offset)) => absolute(offset.0, Kind::LocLists),
         (DW_AT_GNU_locviews, Value::SecOffset(offset)) => match views_origin(unit) {
             0 => absolute(offset, location_section(unit)),
@@ -134,6 +144,7 @@ fn indirect_links<'a>(sections: &Sections, unit: Unit<'a>, attribute: &Attribute
             expression_links(data.0, &unit.header, &mut |link| report(kind, link.placed(start + link.field.at)))?;
         }
     } else if let (DW_AT_macros | DW_AT_GNU_macros, Some(offset)) = (attribute.name(), attribute.value().offset_value())
+        && unit.dwarf.file_type == gimli::DwarfFileType::Main
     {
         const HAS_LONG_OFFSETS: u8 = 1;
         const HAS_LINE_TABLE: u8 = 2;

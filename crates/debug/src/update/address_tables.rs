@@ -8,15 +8,11 @@ use crate::error::{Error, Result};
 use crate::sections::{Kind, Sections};
 use crate::splice::{Splice, Splices};
 
-fn of_unit(grown: &[Grown], unit: usize) -> Option<&Grown> {
-    grown.binary_search_by_key(&unit, |grown| grown.unit).ok().map(|index| &grown[index])
-}
-
 pub(super) fn extend_aranges(sections: &Sections, grown: &[Grown], splices: &mut Splices) -> Result<()> {
     const END: [u8; 16] = [0; 16];
     for mut set in Contribution::all(&sections[Kind::Aranges])? {
         set.reader.u16()?;
-        let Some(grown) = of_unit(grown, set.offset()?.1) else { continue };
+        let Some(grown) = Grown::of(grown, set.offset()?.1) else { continue };
         if !set.reader.rest().ends_with(&END) {
             return Err(Malformed("a table of address ranges has no end").into());
         }
@@ -39,7 +35,7 @@ pub(super) fn extend_gdb_index(sections: &Sections, grown: &[Grown], splices: &m
     let (mut list, mut added) = (sections.reader(Kind::GdbIndex, units as usize)?, Vec::new());
     for index in 0..type_units.saturating_sub(units) / 16 {
         let (unit, _size) = (list.u64()?, list.u64()?);
-        for span in of_unit(grown, unit as usize).into_iter().flat_map(|grown| &grown.code) {
+        for span in Grown::of(grown, unit as usize).into_iter().flat_map(|grown| &grown.code) {
             added.u64(span.start.0);
             added.u64(span.end.0);
             added.u32(index);

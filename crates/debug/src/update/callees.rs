@@ -1,12 +1,13 @@
 //! The functions that hotfold has inlined, which any unit may have to describe.
 
+use std::sync::Arc;
+
 use gimli::constants::*;
 use hotfold_base::{Addr, Span};
 
 use super::home::Home;
 use crate::dwarf::{LineTable, Tree, Unit};
-
-use crate::moves::Spans;
+use crate::spans::Spans;
 
 pub(super) struct Callee<'a> {
     pub unit: Unit<'a>,
@@ -17,6 +18,8 @@ pub(super) struct Callee<'a> {
     pub skeleton: Unit<'a>,
     /// The callee's entries, with its own as the root.
     pub tree: Tree<'a>,
+    /// All entries of its unit, if that is a split unit.
+    pub whole_tree: Option<Arc<Tree<'a>>>,
     pub code: Spans,
     /// Only the rows of `code`.
     pub lines: LineTable<'a>,

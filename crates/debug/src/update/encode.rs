@@ -5,7 +5,7 @@ use gimli::{Abbreviation, Encoding};
 use hotfold_base::{Addr, Reader, Writer};
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::{Attribute, Header, Target, attribute_links};
+use crate::dwarf::{Attribute, Bytes, Header, Target, attribute_links, expression_links};
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::splice::Blob;
@@ -74,6 +74,15 @@ impl NewEntry {
         self.add(name, DW_FORM_udata).uleb(value);
     }
 
+    pub fn word(&mut self, name: DwAt, value: u64) {
+        self.add(name, DW_FORM_data8).u64(value);
+    }
+
+    pub fn take_attributes(&mut self, other: Self) {
+        self.shape.extend(&other.shape[shape_of(other.tag, false).len()..]);
+        self.values.append(&other.values);
+    }
+
     pub fn text(&mut self, name: DwAt, text: &[u8]) {
         self.add(name, DW_FORM_string).extend(text.iter().chain(&[0]));
     }
@@ -94,8 +103,11 @@ impl NewEntry {
         }
     }
 
-    pub fn expression(&mut self, name: DwAt, expression: &[u8]) {
-        self.add(name, if self.encoding.version >= 4 { DW_FORM_exprloc } else { DW_FORM_block }).blob(expression);
+    /// The expression must hold in `unit`, which the entry goes into.
+    pub fn expression(&mut self, name: DwAt, expression: &[u8], unit: &Header) -> Result<()> {
+        let form = if self.encoding.version >= 4 { DW_FORM_exprloc } else { DW_FORM_block };
+        self.add(name, form).uleb(expression.len() as u64);
+        append_expression(expression, unit, &mut self.values)
     }
 
     pub fn reference(&mut self, name: DwAt, entry: Target, is_in_unit: bool) {
@@ -112,6 +124,15 @@ impl NewEntry {
         self.add(name, if self.encoding.version >= 4 { DW_FORM_sec_offset } else { old_form });
         self.values.link(size, section, list, None);
     }
+}
+
+pub(super) fn append_expression(expression: &[u8], unit: &Header, Blob { bytes, links }: &mut Blob) -> Result<()> {
+    expression_links(Bytes::new(expression, gimli::LittleEndian), unit, &mut |link| {
+        links.push(link.placed(bytes.len() + link.field.at));
+        Ok(())
+    })?;
+    bytes.extend_from_slice(expression);
+    Ok(())
 }
 
 fn shape_of(tag: DwTag, has_children: bool) -> Vec<u8> {
@@ -164,6 +185,11 @@ impl Shapes {
         });
         out.bytes.uleb(code);
         out.append(&entry.values);
+    }
+
+    /// The size of the table that the unit had.
+    pub fn old_size(&self) -> usize {
+        self.old_size + 1
     }
 
     /// The new table, if the old one will not do.

@@ -14,14 +14,19 @@
 
 use gimli::constants::*;
 use hotfold_base::{Addr, Span};
+use rustc_hash::FxHashMap;
 
-use super::copies::{Copy, Inlined};
+use super::call_sites::{is_call_site, is_tail_call, return_address};
+use super::copies::Copy;
+use super::duplicates::instances;
 use super::encode::NewEntry;
+use super::locations::{Location, Own, from_frame_address, sole_register};
+use super::states;
 use super::unit::{END, Parent, Update};
-use crate::dwarf::{Attribute, Bytes, Unit, code_ranges};
+use crate::dwarf::{Attribute, Target, Value, code_ranges};
 use crate::error::Result;
-use crate::moves::{Spans, Translation};
 use crate::sections::Kind;
+use crate::spans::{Spans, difference, holds, intersection, merged};
 use crate::splice::{Blob, Label, Splice};
 
 /// The attributes that say where an entry's code is.
@@ -33,11 +38,21 @@ const SHARED: [DwTag; 5] =
     [DW_TAG_subprogram, DW_TAG_class_type, DW_TAG_structure_type, DW_TAG_union_type, DW_TAG_namespace];
 
 /// The entries for one fragment, as they are written.
-pub(super) struct Scope<'s, 'a> {
+struct Writing<'s, 'a> {
     copy: &'s Copy<'a>,
-    /// The inlined calls that no scope has taken yet.
-    calls: Vec<(Addr, &'s Inlined<'a>)>,
+    /// The index of each call site of the function, by its return address. Only if a call is inlined.
+    sites: FxHashMap<Addr, usize>,
+    /// Where the first copy of each entry is in `out`, by the entry's old offset.
+    copied: FxHashMap<usize, usize>,
     out: &'s mut Blob,
+}
+
+/// The new code of a scope.
+#[derive(Clone, Copy)]
+struct Scope<'s> {
+    code: &'s [Span],
+    /// What the scopes in it may cover: all of the fragment, unless an inlined call around them has several instances.
+    bounds: &'s [Span],
 }
 
 impl<'a> Update<'_, 'a> {
@@ -95,56 +110,139 @@ impl<'a> Update<'_, 'a> {
     ) -> Result<Parent> {
         let mut attributes = self.attributes(index)?;
         attributes.retain(|attribute| !hidden || attribute.name() != DW_AT_external);
-        let mut entry = self.translated(index, true, &attributes, &copy.translation)?;
+        let (code, first_links) = (copy.translation.spans(old), (out.links.len(), self.lists.links().len()));
+        let mut entry = self.translated(index, true, &attributes, copy, &code)?;
         if hidden {
             entry.flag(DW_AT_external, false);
         }
-        self.lists.cover(&mut entry, &entry_first(copy.translation.spans(old), copy.entry(old[0].start)));
+        self.lists.cover(&mut entry, &entry_first(code.clone(), copy.entry(old[0].start)));
         let function = self.open(entry, self.tree.0[index].start, out);
-        let calls = copy.inlined.iter().flat_map(|(&call, all)| all.iter().map(move |one| (call, one))).collect();
-        self.copy_children(index, old, &mut Scope { copy, calls, out })?;
+        let (mut writing, sites) =
+            (Writing { copy, sites: FxHashMap::default(), copied: FxHashMap::default(), out }, self.call_sites(index));
+        for &site in sites.iter().filter(|_| !copy.inlined.is_empty()) {
+            writing.sites.extend(return_address(self.unit, &self.attributes(site)?)?.map(|end| (end, site)));
+        }
+        self.copy_children(index, old, Scope { code: &code, bounds: &[copy.span] }, &mut writing)?;
+        for site in sites.into_iter().filter(|&site| !hidden && is_tail_call(self.tree, site)) {
+            self.copy_tail_call(site, &mut writing)?;
+        }
+
+        // A pointer without a location, or the bound of an array, names the variable that holds its value.
+        let links = writing.out.links[first_links.0..].iter_mut().chain(&mut self.lists.links()[first_links.1..]);
+        for link in links.filter(|link| link.section == Kind::Info && link.field.size >= 4) {
+            if let Target::Old(old) = link.target
+                && let Some(&new) = writing.copied.get(&old)
+            {
+                link.target = Target::New(Label::Entry(self.function), new);
+            }
+        }
         Ok(function)
     }
 
-    /// `old` is the code of the entry at `index`, if it has any.
-    fn copy_children(&mut self, index: usize, old: &[Span], scope: &mut Scope<'_, 'a>) -> Result<()> {
+    /// `old` is the code of the entry at `index`, if it has any. Returns the new code that the children cover.
+    fn copy_children(
+        &mut self,
+        index: usize,
+        old: &[Span],
+        scope: Scope,
+        writing: &mut Writing<'_, 'a>,
+    ) -> Result<Spans> {
+        let mut taken = Spans::new();
         for child in self.tree.children(index) {
-            self.copy_entry(child, scope)?;
+            taken.extend(self.copy_entry(child, scope, writing)?);
         }
-        for (call, inlined) in scope.calls.extract_if(.., |call| old.iter().any(|span| span.contains(call.0))) {
-            self.inlined_call(call, inlined, scope.out)?;
+        if old.is_empty() {
+            return Ok(taken);
         }
-        Ok(())
+        let (copy, own) = (writing.copy, difference(scope.code, &merged(taken)));
+        let mut inlined_code = Spans::new();
+        let calls = merged(old.into()).into_iter().flat_map(|span| copy.inlined.range(span.start..span.end));
+        for (&call, inlined) in calls.flat_map(|(call, all)| all.iter().map(move |inlined| (call, inlined))) {
+            let code = intersection(&inlined.translation.spans(&inlined.callee.code), &own);
+            // After a tail call or a promotion, the arguments may be those of another function.
+            let is_direct = self.context.moves.target_at(call) == Some(inlined.callee.code[0].start);
+            let site = inlined.translation.mappings_over(inlined.translation.extent()).find_map(|it| it.inlined_at);
+            let site = site.and_then(|call| writing.sites.get(&call.end)).filter(|_| is_direct);
+            let arguments = site.map(|&site| self.arguments(site)).transpose()?.unwrap_or_default();
+            inlined_code.extend(code.iter().copied());
+            self.inlined_call(call, (copy, inlined, &arguments), code, writing.out)?;
+        }
+        self.add_duplicated_stops(copy, &difference(&own, &merged(inlined_code)), writing.out);
+        Ok(scope.code.into())
     }
 
-    fn copy_entry(&mut self, index: usize, scope: &mut Scope<'_, 'a>) -> Result<()> {
-        let (old, translation) = (self.tree.0[index], &scope.copy.translation);
-        if SHARED.contains(&old.tag()) {
-            return Ok(());
+    /// Returns the new code that the copies of the entry at `index` cover.
+    fn copy_entry(&mut self, index: usize, scope: Scope, writing: &mut Writing<'_, 'a>) -> Result<Spans> {
+        let (old, copy) = (self.tree.0[index], writing.copy);
+        if SHARED.contains(&old.tag()) || is_tail_call(self.tree, index) {
+            return Ok(Spans::new());
         }
         let attributes = self.attributes(index)?;
         if old.has_ranges() {
-            let code = code_ranges(self.unit, &attributes)?;
-            let Some(new) = scope_code(&code, translation) else { return Ok(()) };
-            let mut entry = self.translated(index, true, &attributes, translation)?;
-            self.lists.cover(&mut entry, &new);
-            let entered = attributes.iter().find(|attribute| attribute.name() == DW_AT_entry_pc);
-            let entered = entered.map(|entered| entered.address(self.unit)).transpose()?.flatten();
-            let entered = entered.and_then(|addr| translation.entry(addr));
-            if let Some(addr) = entered.filter(|&addr| new.iter().any(|span| span.contains(addr))) {
-                entry.address(DW_AT_entry_pc, addr);
-            }
-            return self.write_with_children(index, entry, &code, scope);
+            return self.copy_scope(index, &attributes, scope, writing);
         }
-        for point in self.points(old.tag(), &attributes, translation)? {
-            let mut entry = self.translated(index, old.shape.has_children(), &attributes, translation)?;
-            point.into_iter().for_each(|(name, addr)| entry.address(name, addr));
-            match old.shape.has_children() {
-                true => self.write_with_children(index, entry, &[], scope)?,
-                false => self.write(&entry, old.start, scope.out),
+        let find = |name| attributes.iter().find(|attribute| attribute.name() == name);
+        let Some(point) = find(DW_AT_call_return_pc).or(find(DW_AT_call_pc)).or(find(DW_AT_low_pc)) else {
+            let entry = self.translated(index, old.shape.has_children(), &attributes, copy, scope.code)?;
+            return self.write_with_children(index, entry, &[], scope, writing);
+        };
+        // Each copy of a call site or of a label: its code, and the address that names it.
+        let (name, addr) = (point.name(), point.address(self.unit)?.unwrap_or_default());
+        let points: Vec<_> = match name {
+            DW_AT_call_pc => copy.translation.copies(addr).map(|call| (call.start, call.start)).collect(),
+            _ if is_call_site(old.tag()) => {
+                copy.translation.copies(addr.offset(-1)).map(|call| (call.end.offset(-1), call.end)).collect()
             }
+            _ => copy.translation.entry(addr).map(|addr| (addr, addr)).into_iter().collect(),
+        };
+        for (byte, addr) in points.into_iter().filter(|point| holds(scope.bounds, point.0)) {
+            let code = &[Span::sized(byte, 1)];
+            let mut entry = self.translated(index, old.shape.has_children(), &attributes, copy, code)?;
+            entry.address(name, addr);
+            self.write_with_children(index, entry, &[], Scope { code, ..scope }, writing)?;
         }
-        Ok(())
+        Ok(Spans::new())
+    }
+
+    fn copy_scope(
+        &mut self,
+        index: usize,
+        attributes: &[Attribute<'a>],
+        outer: Scope,
+        writing: &mut Writing<'_, 'a>,
+    ) -> Result<Spans> {
+        let (old, translation) = (code_ranges(self.unit, attributes)?, &writing.copy.translation);
+        let Some(start) = old.first().map(|first| first.start) else { return Ok(Spans::new()) };
+        let all = intersection(&translation.spans(&old), outer.bounds);
+        let is_call = self.tree.0[index].tag() == DW_TAG_inlined_subroutine;
+        let entries = translation.copies(start).map(|copy| copy.start).filter(|_| is_call);
+        let instances = instances(all.clone(), entries);
+        let entered = attributes.iter().find(|attribute| attribute.name() == DW_AT_entry_pc);
+        let entered = entered.map(|entered| entered.address(self.unit)).transpose()?.flatten();
+        for (code, first) in &instances {
+            let mut entry = self.translated(index, true, attributes, writing.copy, code)?;
+            self.lists.cover(&mut entry, &entry_first(code.clone(), first.or(translation.entry(start))));
+            let copies = entered
+                .into_iter()
+                .flat_map(|old| translation.copies(old).map(|it| it.start).chain(translation.entry(old)));
+            copies.filter(|&addr| holds(code, addr)).take(1).for_each(|addr| entry.address(DW_AT_entry_pc, addr));
+            let bounds = if instances.len() > 1 { code } else { outer.bounds };
+            self.write_with_children(index, entry, &old, Scope { code, bounds }, writing)?;
+        }
+        Ok(all)
+    }
+
+    /// gdb shows the frame of a tail call only if one chain of sites leads to the callee. So the copy that calls enter
+    /// has each site of the function once, at its old address; and gdb ignores the old body's site for that address.
+    fn copy_tail_call(&mut self, index: usize, writing: &mut Writing<'_, 'a>) -> Result<()> {
+        let (attributes, has_children) = (self.attributes(index)?, self.tree.0[index].shape.has_children());
+        let mut entry = self.translated(index, has_children, &attributes, writing.copy, &[])?;
+        for address in
+            attributes.iter().filter(|it| [DW_AT_call_return_pc, DW_AT_call_pc, DW_AT_low_pc].contains(&it.name()))
+        {
+            entry.keep(address, &self.unit.header, self.info())?;
+        }
+        self.write_with_children(index, entry, &[], Scope { code: &[], bounds: &[] }, writing).map(drop)
     }
 
     fn write_with_children(
@@ -152,54 +250,68 @@ impl<'a> Update<'_, 'a> {
         index: usize,
         entry: NewEntry,
         old: &[Span],
-        scope: &mut Scope<'_, 'a>,
-    ) -> Result<()> {
-        let parent = self.open(entry, self.tree.0[index].start, scope.out);
-        self.copy_children(index, old, scope)?;
-        self.close(parent, scope.out);
-        Ok(())
+        scope: Scope,
+        writing: &mut Writing<'_, 'a>,
+    ) -> Result<Spans> {
+        let original = self.tree.0[index];
+        writing.copied.entry(original.start).or_insert(writing.out.bytes.len());
+        if !original.shape.has_children() && !original.has_ranges() {
+            self.write(&entry, original.start, writing.out);
+            return Ok(Spans::new());
+        }
+        let parent = self.open(entry, original.start, writing.out);
+        let taken = self.copy_children(index, old, scope, writing)?;
+        self.close(parent, writing.out);
+        Ok(taken)
     }
 
-    /// The address attribute of each copy of a call site or a label. Any other entry has one copy, without one.
-    fn points(
-        &self,
-        tag: DwTag,
-        attributes: &[Attribute<'a>],
-        translation: &Translation,
-    ) -> Result<Vec<Option<(DwAt, Addr)>>> {
-        let find = |name| attributes.iter().find(|attribute| attribute.name() == name);
-        let Some(point) = find(DW_AT_call_return_pc).or(find(DW_AT_call_pc)).or(find(DW_AT_low_pc)) else {
-            return Ok(vec![None]);
-        };
-        let (name, old) = (point.name(), point.address(self.unit)?.unwrap_or_default());
-        Ok(if name == DW_AT_call_return_pc || tag == DW_TAG_GNU_call_site {
-            translation.copies(old.offset(-1)).map(|call| Some((name, call.end))).collect()
-        } else if name == DW_AT_call_pc {
-            translation.copies(old).map(|call| Some((name, call.start))).collect()
-        } else {
-            translation.entry(old).into_iter().map(|addr| Some((name, addr))).collect()
-        })
+    /// Adapts the expressions of this unit's functions.
+    pub fn own(&self) -> Own {
+        Own { encoding: self.unit.encoding(), stack_pointer: self.context.moves.isa.conventions().dwarf_stack_pointer }
     }
 
-    /// An entry with the attributes that hold no code address, and with translated location lists.
+    /// The frame base for `copy`, if `old` will not do. clang's is a register, and the canonical frame address is safer.
+    fn frame_base(&self, old: &[u8], copy: &Copy) -> Option<Vec<u8>> {
+        let register = sole_register(old, self.unit.encoding());
+        let register = register.filter(|&register| copy.states.changes(register, self.own().stack_pointer))?;
+        states::frame_base(self.context.moves, copy.function, register).map(from_frame_address)
+    }
+
+    /// An entry with the attributes that hold no code address, and with locations that hold in `code`.
     fn translated(
         &mut self,
         index: usize,
         has_children: bool,
         attributes: &[Attribute<'a>],
-        translation: &Translation,
+        copy: &Copy,
+        code: &[Span],
     ) -> Result<NewEntry> {
-        let mut entry = NewEntry::new(&self.unit.header, self.tree.0[index].tag(), has_children);
-        for attribute in attributes {
+        let (tag, own) = (self.tree.0[index].tag(), self.own());
+        let mut entry = NewEntry::new(&self.unit.header, tag, has_children);
+        let is_argument = tag == DW_TAG_call_site_parameter || tag == DW_TAG_GNU_call_site_parameter;
+        let omitted = [&PLACES[..], &DISPENSABLE, &[DW_AT_call_return_pc, DW_AT_call_pc]];
+        for attribute in attributes.iter().filter(|it| !omitted.iter().any(|all| all.contains(&it.name()))) {
             let name = attribute.name();
-            if [&PLACES[..], &DISPENSABLE, &[DW_AT_call_return_pc, DW_AT_call_pc]].iter().any(|all| all.contains(&name))
-            {
-                continue;
+            let location = match (name, attribute.value()) {
+                // It only says which argument is meant.
+                (DW_AT_location, _) if is_argument => None,
+                (DW_AT_frame_base, Value::Exprloc(old)) => self.frame_base(&old.0, copy).map(Location::Single),
+                _ => Location::of(self.unit, attribute, (&copy.for_locations, &copy.states, code), |old, state| {
+                    own.adapt(old, state)
+                })?,
+            };
+            match (location, attribute.value()) {
+                (Some(Location::Single(new)), Value::Exprloc(old)) if new == old.0.slice() => {
+                    entry.keep(attribute, &self.unit.header, self.info())?
+                }
+                // Only a location may be a list.
+                (Some(Location::List(_)), Value::Exprloc(_)) if name != DW_AT_location => {}
+                (Some(location), _) => _ = self.lists.add_location(&mut entry, name, &location)?,
+                (None, _) => entry.keep(attribute, &self.unit.header, self.info())?,
             }
-            match locations(self.unit, attribute, translation)? {
-                Some(list) => _ = self.lists.add_locations(&mut entry, name, &list)?,
-                None => entry.keep(attribute, &self.unit.header, &self.context.sections[Kind::Info])?,
-            }
+        }
+        if let Some(&stand_in) = self.stand_ins.get(&index) {
+            entry.reference(DW_AT_GNU_call_site_target, stand_in, true);
         }
         Ok(entry)
     }
@@ -219,12 +331,6 @@ impl<'a> Update<'_, 'a> {
     }
 }
 
-/// The new code of a scope, if it has any.
-pub(super) fn scope_code(old: &[Span], translation: &Translation) -> Option<Spans> {
-    let new = entry_first(translation.spans(old), translation.entry(old.first()?.start));
-    (!new.is_empty()).then_some(new)
-}
-
 /// Debuggers take the start of the first range for the entry.
 pub(super) fn entry_first(mut spans: Spans, entry: Option<Addr>) -> Spans {
     if let Some((index, entry)) = entry.and_then(|entry| Some((Span::find(&spans, entry, |&span| span)?, entry))) {
@@ -233,21 +339,6 @@ pub(super) fn entry_first(mut spans: Spans, entry: Option<Addr>) -> Spans {
         spans.extend((whole.start < entry).then_some(Span::new(whole.start, entry)));
     }
     spans
-}
-
-/// The translation of the location list that `attribute` refers to, if it refers to one.
-pub(super) fn locations<'a>(
-    unit: Unit<'a>,
-    attribute: &Attribute<'a>,
-    translation: &Translation,
-) -> Result<Option<Vec<(Span, Bytes<'a>)>>> {
-    let Some(mut old) = unit.attr_locations(attribute.value())? else { return Ok(None) };
-    let mut new = Vec::new();
-    while let Some(gimli::LocationListEntry { range, data }) = old.next()? {
-        let spans = translation.spans(&[Span::new(Addr(range.begin), Addr(range.end))]);
-        new.extend(spans.into_iter().map(|span| (span, data.0)));
-    }
-    Ok(Some(new))
 }
 
 #[cfg(test)]

@@ -4,91 +4,139 @@
 //! its name and type, and adds only what depends on the code.
 
 use gimli::constants::*;
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Span};
 
 use super::callees::Callee;
-use super::copies::Inlined;
+use super::copies::{Copy, Inlined};
+use super::duplicates::instances;
 use super::encode::NewEntry;
-use super::functions::{entry_first, locations, scope_code};
+use super::functions::entry_first;
+use super::locations::{self, Location};
 use super::unit::Update;
-use crate::dwarf::{Declaration, Target, Value, attributes, code_ranges, is_portable};
+use crate::dwarf::{Declaration, Target, Value, attributes, code_ranges};
 use crate::error::Result;
+use crate::spans::{Spans, difference, intersection, merged};
 use crate::splice::{Blob, Label};
 
-impl<'a> Update<'_, 'a> {
-    pub fn inlined_call(&mut self, call: Addr, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        let Inlined { callee, translation, entry: entered, .. } = inlined;
-        let mut entry = NewEntry::new(&self.unit.header, DW_TAG_inlined_subroutine, true);
-        self.identify(&mut entry, callee, 0)?;
-        self.lists.cover(&mut entry, &entry_first(translation.spans(&callee.code), Some(*entered)));
-        if let Some(row) = self.files.as_ref().and_then(|files| files.table.row_at(call)) {
-            entry.number(DW_AT_call_file, row.file.into());
-            entry.number(DW_AT_call_line, row.line.into());
-            entry.number(DW_AT_call_column, row.column.into());
-            if row.discriminator != 0 {
-                entry.number(DW_AT_GNU_discriminator, row.discriminator.into());
-            }
-        }
-        self.inlined_parent(0, entry, inlined, out)
-    }
+/// A callee at one call.
+struct Call<'s, 'a> {
+    copy: &'s Copy<'a>,
+    inlined: &'s Inlined<'a>,
+    locations: locations::Inlined<'s, 'a>,
+}
 
-    /// Writes `entry` for the callee's entry at `index`, and the children of that.
-    fn inlined_parent(&mut self, index: usize, entry: NewEntry, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        let parent = self.open(entry, inlined.callee.tree.0[index].start, out);
-        for child in inlined.callee.tree.children(index) {
-            match inlined.callee.tree.0[child].tag() {
-                DW_TAG_formal_parameter | DW_TAG_variable if self.reaches(inlined.callee) => {
-                    self.inlined_variable(child, inlined, out)?
+impl<'a> Update<'_, 'a> {
+    /// Describes `code`, which is inlined at the call at `addr`. That passes these `arguments`.
+    pub fn inlined_call(
+        &mut self,
+        addr: Addr,
+        (copy, inlined, arguments): (&Copy<'a>, &Inlined<'a>, &[(u16, &'a [u8])]),
+        code: Spans,
+        out: &mut Blob,
+    ) -> Result<()> {
+        let callee = inlined.callee;
+        let frame_base = attributes(callee.unit, callee.tree.0[0].start)?.into_iter().find_map(|it| match it.value() {
+            Value::Exprloc(base) if it.name() == DW_AT_frame_base => Some(base.0.slice()),
+            _ => None,
+        });
+        let (frame_base, is_at_home) = (frame_base.unwrap_or_default(), callee.home == self.home);
+        let locations = locations::Inlined { caller: self.own(), unit: callee.unit, is_at_home, frame_base, arguments };
+        let call = Call { copy, inlined, locations };
+        self.source = callee.home;
+        for (code, entered) in instances(code, inlined.entries.iter().copied()) {
+            let mut entry = NewEntry::new(&self.unit.header, DW_TAG_inlined_subroutine, true);
+            self.identify(&mut entry, callee, 0)?;
+            self.lists.cover(&mut entry, &entry_first(code.clone(), entered));
+            if let Some(row) = self.files.as_ref().and_then(|files| files.table.row_at(addr)) {
+                entry.number(DW_AT_call_file, row.file.into());
+                entry.number(DW_AT_call_line, row.line.into());
+                entry.number(DW_AT_call_column, row.column.into());
+                if row.discriminator != 0 {
+                    entry.number(DW_AT_GNU_discriminator, row.discriminator.into());
                 }
-                DW_TAG_lexical_block | DW_TAG_inlined_subroutine => self.inlined_scope(child, inlined, out)?,
-                _ => {}
             }
+            self.inlined_parent(0, entry, &call, &code, out)?;
         }
-        self.close(parent, out);
+        self.source = self.home;
         Ok(())
     }
 
-    fn inlined_scope(&mut self, index: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        let (callee, old) = (inlined.callee, inlined.callee.tree.0[index]);
-        let attributes = attributes(callee.unit, old.start)?;
-        let mut entry = NewEntry::new(&self.unit.header, old.tag(), true);
-        if old.has_ranges() {
-            let Some(code) = scope_code(&code_ranges(callee.unit, &attributes)?, &inlined.translation) else {
-                return Ok(());
-            };
-            self.lists.cover(&mut entry, &code);
-        }
-        if old.tag() == DW_TAG_inlined_subroutine {
-            self.identify(&mut entry, callee, index)?;
-        }
-        for (name, value) in attributes.iter().filter_map(|old| Some((old.name(), old.parsed.udata_value()?))) {
-            match (name, &mut self.files) {
-                (DW_AT_call_file, Some(files)) => entry.number(name, files.adopt(callee, value as u32).into()),
-                (DW_AT_call_line | DW_AT_call_column | DW_AT_GNU_discriminator, _) => entry.number(name, value),
+    /// Writes `entry` for the callee's entry at `index`, and the children of that. Returns the part of `code` that they
+    /// cover.
+    fn inlined_parent(
+        &mut self,
+        index: usize,
+        entry: NewEntry,
+        call: &Call<'_, 'a>,
+        code: &[Span],
+        out: &mut Blob,
+    ) -> Result<Spans> {
+        let (callee, mut taken) = (call.inlined.callee, Spans::new());
+        let parent = self.open(entry, callee.tree.0[index].start, out);
+        for child in callee.tree.children(index) {
+            match callee.tree.0[child].tag() {
+                DW_TAG_formal_parameter | DW_TAG_variable => self.inlined_variable(child, call, code, out)?,
+                DW_TAG_lexical_block | DW_TAG_inlined_subroutine => {
+                    taken.extend(self.inlined_scope(child, call, code, out)?)
+                }
                 _ => {}
             }
         }
-        self.inlined_parent(index, entry, inlined, out)
+        if callee.tree.0[index].has_ranges() {
+            self.add_duplicated_stops(call.copy, &difference(code, &merged(taken)), out);
+            taken = code.into();
+        }
+        self.close(parent, out);
+        Ok(taken)
     }
 
-    fn inlined_variable(&mut self, index: usize, inlined: &Inlined<'a>, out: &mut Blob) -> Result<()> {
-        let (callee, old) = (inlined.callee, inlined.callee.tree.0[index]);
-        let attributes = attributes(callee.unit, old.start)?;
-        let mut entry = NewEntry::new(&self.unit.header, old.tag(), false);
-        self.identify(&mut entry, callee, index)?;
-        let stack_pointer = self.context.moves.isa.conventions().dwarf_stack_pointer;
-        let holds = |expression| is_portable(expression, callee.unit.encoding(), stack_pointer);
-        for attribute in &attributes {
-            match (attribute.name(), attribute.value()) {
-                (DW_AT_location, Value::Exprloc(expression)) if holds(expression.0) => {
-                    entry.expression(DW_AT_location, &expression.0);
+    /// Returns the part of `outer` that the scope covers.
+    fn inlined_scope(&mut self, index: usize, call: &Call<'_, 'a>, outer: &[Span], out: &mut Blob) -> Result<Spans> {
+        let (Inlined { callee, translation, .. }, mut taken) = (call.inlined, Spans::new());
+        let old = callee.tree.0[index];
+        let (attributes, is_call) = (attributes(callee.unit, old.start)?, old.tag() == DW_TAG_inlined_subroutine);
+        let ranges = code_ranges(callee.unit, &attributes)?;
+        let code = if old.has_ranges() { intersection(&translation.spans(&ranges), outer) } else { outer.into() };
+        let start = ranges.first().map(|first| first.start);
+        let entries = start.filter(|_| is_call).into_iter().flat_map(|start| translation.copies(start));
+        for (code, entered) in instances(code, entries.map(|entry| entry.start)) {
+            let mut entry = NewEntry::new(&self.unit.header, old.tag(), true);
+            if let Some(start) = start {
+                self.lists.cover(&mut entry, &entry_first(code.clone(), entered.or(translation.entry(start))));
+            }
+            if is_call {
+                self.identify(&mut entry, callee, index)?;
+            }
+            for (name, value) in attributes.iter().filter_map(|old| Some((old.name(), old.parsed.udata_value()?))) {
+                match (name, &mut self.files) {
+                    (DW_AT_call_file, Some(files)) => entry.number(name, files.adopt(callee, value as u32).into()),
+                    (DW_AT_call_line | DW_AT_call_column | DW_AT_GNU_discriminator, _) => entry.number(name, value),
+                    _ => {}
                 }
+            }
+            taken.extend(self.inlined_parent(index, entry, call, &code, out)?);
+        }
+        Ok(taken)
+    }
+
+    fn inlined_variable(&mut self, index: usize, call: &Call<'_, 'a>, code: &[Span], out: &mut Blob) -> Result<()> {
+        let Inlined { callee, translation, .. } = call.inlined;
+        let old = callee.tree.0[index];
+        let mut entry = NewEntry::new(&self.unit.header, old.tag(), false);
+        if self.reaches(callee) {
+            self.identify(&mut entry, callee, index)?;
+        } else {
+            let Some(named) = self.foreign_variable(callee, old.start, out)? else { return Ok(()) };
+            entry = named;
+        }
+        for attribute in &attributes(callee.unit, old.start)? {
+            match (attribute.name(), attribute.value()) {
                 (DW_AT_location, _) => {
-                    let mut list = locations(callee.unit, attribute, &inlined.translation)?.unwrap_or_default();
-                    list.retain(|entry| holds(entry.1));
-                    if !self.lists.add_locations(&mut entry, DW_AT_location, &list)? {
+                    let adapt = |old: &[u8], state: &_| call.locations.adapt(old, state);
+                    let location = Location::of(callee.unit, attribute, (translation, &call.copy.states, code), adapt)?;
+                    if !location.map_or(Ok(false), |it| self.lists.add_location(&mut entry, DW_AT_location, &it))? {
                         // Without this, it would inherit its original's.
-                        entry.expression(DW_AT_location, &[]);
+                        entry.expression(DW_AT_location, &[], &self.unit.header)?;
                     }
                 }
                 (DW_AT_const_value, value) if !matches!(value, Value::DebugStrOffsetsIndex(_)) => {

@@ -2,15 +2,16 @@
 
 use gimli::constants::*;
 use hotfold_base::{Addr, Span, Writer};
+use rustc_hash::FxHashMap;
 
 use super::context::Context;
-use super::encode::NewEntry;
-use crate::dwarf::{
-    Bytes, Contribution, Field, Target, Tree, Unit, attributes, expression_links, location_section, views_origin,
-};
+use super::encode::{NewEntry, append_expression};
+use super::locations::Location;
+use crate::dwarf::{Contribution, Field, Link, Target, Tree, Unit, attributes, location_section, views_origin};
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::splice::{Blob, Label, Splice, Splices};
+use crate::split::SplitUnit;
 
 /// Where a list ends in DWARF 4.
 pub(super) const OLD_END: [u8; 16] = [0; 16];
@@ -18,6 +19,9 @@ pub(super) const OLD_END: [u8; 16] = [0; 16];
 pub(super) struct Lists<'a> {
     unit: Unit<'a>,
     is_split: bool,
+    /// For a split unit of DWARF 4: how many addresses it has in the program, and the index of each that it gains.
+    old_addresses: usize,
+    addresses: FxHashMap<Addr, usize>,
     ranges: Vec<u8>,
     /// The offset of each range list in `ranges`, which then holds the old ones too, if they go by index. In a split
     /// unit they must, since readers disagree on what an offset in a package counts from.
@@ -43,8 +47,9 @@ struct OldLocations {
 }
 
 impl<'a> Lists<'a> {
-    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &Tree, is_split: bool) -> Result<Self> {
-        let (mut ranges, mut range_index) = (Vec::new(), is_split.then(Vec::new));
+    pub fn new(context: Context<'a>, unit: Unit<'a>, tree: &Tree, split: Option<&SplitUnit>) -> Result<Self> {
+        let is_split = split.is_some();
+        let (mut ranges, mut range_index) = (Vec::new(), (is_split && unit.header.version() >= 5).then(Vec::new));
         if let Some(index) = range_index.as_mut().filter(|_| !context.sections[Kind::RngLists].is_empty()) {
             let mut table = Contribution::at(&context.sections[Kind::RngLists], 0)?;
             let (_version_and_sizes, count) = (table.reader.u32()?, table.reader.u32()? as usize);
@@ -56,6 +61,8 @@ impl<'a> Lists<'a> {
         Ok(Self {
             unit,
             is_split,
+            old_addresses: split.map_or(0, |split| split.addresses.len() / 8),
+            addresses: FxHashMap::default(),
             ranges,
             range_index,
             locations: Blob::default(),
@@ -118,19 +125,32 @@ impl<'a> Lists<'a> {
     }
 
     /// Returns whether it has added the attribute. Each expression must hold in this unit.
-    pub fn add_locations(&mut self, entry: &mut NewEntry, name: DwAt, list: &[(Span, Bytes)]) -> Result<bool> {
-        if list.is_empty() || self.old.is_none() {
-            return Ok(false);
-        }
+    ///
+    /// A unit that has no list gets none: gdb would take gcc's unit for an optimized one, and stop before its prologues.
+    pub fn add_location(&mut self, entry: &mut NewEntry, name: DwAt, location: &Location) -> Result<bool> {
+        let list = match location {
+            Location::Single(expression) => {
+                return entry.expression(name, expression, &self.unit.header).map(|()| true);
+            }
+            Location::List(list) if list.is_empty() || self.old.is_none() => return Ok(false),
+            Location::List(list) => list,
+        };
         let (unit, start) = (self.unit, Target::New(self.label(), self.locations.bytes.len()));
         entry.list(name, location_section(&unit.header), start);
         self.location_starts.push(self.locations.bytes.len());
-        let Blob { bytes, links } = &mut self.locations;
         // gdb 13 ignores a base address in a split unit.
-        let base = (!self.is_split).then(|| open(unit, list.iter().map(|it| it.0), DW_LLE_base_address.0, bytes));
-        for &(span, expression) in list {
+        let spans = list.iter().map(|entry| entry.0);
+        let base = (!self.is_split).then(|| open(unit, spans, DW_LLE_base_address.0, &mut self.locations.bytes));
+        for (span, expression) in list {
+            let bytes = &mut self.locations.bytes;
             if let Some(base) = base {
-                bounds(unit, span, base, bytes);
+                bounds(unit, *span, base, bytes);
+            } else if unit.header.version() < 5 {
+                let next = self.old_addresses + self.addresses.len();
+                // GNU's entry has the number of the standard's, and a length of fixed size.
+                bytes.push(DW_LLE_startx_length.0);
+                bytes.uleb(*self.addresses.entry(span.start).or_insert(next) as u64);
+                bytes.u32(span.len() as u32);
             } else {
                 bytes.push(DW_LLE_start_length.0);
                 bytes.u64(span.start.0);
@@ -141,14 +161,26 @@ impl<'a> Lists<'a> {
             } else {
                 bytes.u16(expression.len() as u16)
             }
-            expression_links(expression, &unit.header, &mut |link| {
-                links.push(link.placed(bytes.len() + link.field.at));
-                Ok(())
-            })?;
-            bytes.extend_from_slice(&expression);
+            append_expression(expression, &unit.header, &mut self.locations)?;
         }
-        close(unit, bytes);
+        if self.is_split {
+            self.locations.bytes.push(DW_LLE_end_of_list.0)
+        } else {
+            close(unit, &mut self.locations.bytes)
+        }
         Ok(true)
+    }
+
+    /// What a split unit of DWARF 4 adds to its part of `.debug_addr`.
+    pub fn new_addresses(&self) -> Vec<u8> {
+        let mut addresses: Vec<_> = self.addresses.iter().collect();
+        addresses.sort_unstable_by_key(|address| address.1);
+        addresses.into_iter().flat_map(|address| address.0.0.to_le_bytes()).collect()
+    }
+
+    /// The references in the new location lists.
+    pub fn links(&mut self) -> &mut [Link] {
+        &mut self.locations.links
     }
 
     pub fn finish(self, context: Context, splices: &mut Splices) -> Result<()> {
@@ -227,19 +259,30 @@ impl OldLocations {
             let views = views.and_then(|views| views.value().offset_value()?.checked_add(views_origin(&unit.header)));
             for attribute in &attributes {
                 let Some(list) = unit.attr_locations_offset(attribute.value())?.map(|list| list.0) else { continue };
-                let front = views.map_or(list, |views| views.min(list));
+                let tables = context.location_tables;
+                let table = tables.get(tables.partition_point(|table| table.1 <= list));
+                let table = table.filter(|_| unit.header.version() >= 5);
+                // BOLT writes the lists anew, and leaves the offsets of their views as they were.
+                let first_list = table.map_or(Ok(0), |table| end_of_index(context, table.0))?;
+                let front = views.filter(|&views| views >= first_list).map_or(list, |views| views.min(list));
                 let all = found.get_or_insert(Self { first_user: entry.start, front, back: list, length: None });
                 all.back = all.back.max(list);
                 if unit.header.version() >= 5 {
-                    let tables = context.location_tables;
-                    let table = tables.get(tables.partition_point(|table| table.1 <= list));
                     let back = |end| if attribute.spec.form() == DW_FORM_loclistx { front } else { end };
                     return Ok(table.map(|&(length, end)| Self { back: back(end), length: Some(length), ..*all }));
                 }
             }
         }
-        found.map(|all| Ok(Self { back: end_of_old_list(context, all.back)?, ..all })).transpose()
+        let is_split = unit.dwarf.file_type == gimli::DwarfFileType::Dwo;
+        let end = |list| if is_split { Ok(context.sections[Kind::Loc].len()) } else { end_of_old_list(context, list) };
+        found.map(|all| Ok(Self { back: end(all.back)?, ..all })).transpose()
     }
+}
+
+/// Where the lists start in the table that has this `length` field.
+fn end_of_index(context: Context, length: Field) -> Result<usize> {
+    let mut header = context.sections.reader(Kind::LocLists, length.range().end + 4)?;
+    Ok(header.u32()? as usize * usize::from(length.size) + header.position())
 }
 
 fn end_of_old_list(context: Context, list: usize) -> Result<usize> {

@@ -7,74 +7,92 @@
 //!
 //! - An update only collects splices, in the offsets of the input. Units are therefore independent, and run in parallel.
 //! - Every splice can be undone, which is how an output is optimized again.
-//! - A unit without moved or inlined code gets no new entries.
+//! - A unit gets new entries only if it has moved or inlined code, or calls a function that has moved.
 //!
-//! Cost: the root entry of every unit is read, but the tree and the line table only of units with moved or inlined code.
+//! Cost: the root entry of every unit is read, and the tree of each that has call sites. The line table is read only of
+//! units with moved or inlined code.
 
 mod address_tables;
+mod call_sites;
 mod callees;
 mod context;
 mod copies;
+mod duplicates;
 mod encode;
 mod files;
+mod foreign_types;
+mod frames;
 mod functions;
 mod grown;
 mod home;
 mod inlined;
 mod line_table;
 mod lists;
+mod locations;
 mod names;
 mod old_rows;
 mod old_scopes;
 mod source;
+mod states;
 mod unit;
 
-use rayon::prelude::*;
+use std::path::Path;
 
-use self::context::{Context, location_tables};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use self::callees::Callees;
+use self::context::{Context, location_tables, moved_exports};
 use self::grown::Grown;
 use self::source::{Source, find_callees};
-use crate::dwarf;
-use crate::error::Result;
+use crate::error::{Result, of_units};
 use crate::moves::Moves;
 use crate::sections::{Kind, Sections};
 use crate::splice::{Splice, Splices};
-use crate::split::SplitUnit;
+use crate::split::{NewSplitUnit, SplitUnits};
+use crate::{dwarf, lost_units};
 
-/// The changes to `sections`. Those to the `split` units are made at once.
+/// The changes to `sections`, and the new `split` units by the offset of their skeleton. Their files go into `directory`.
 pub(crate) fn splices(
     sections: &Sections,
-    split: &mut [SplitUnit],
+    split: &SplitUnits,
+    directory: &Path,
     moves: &Moves,
-    warn: &mut dyn FnMut(String),
-) -> Result<Splices> {
+    warnings: &mut Vec<String>,
+) -> Result<(Splices, FxHashMap<usize, NewSplitUnit>)> {
     let (mut splices, mut grown) = (Splices::default(), Vec::new());
-    for (own, mut unit) in updates(sections, split, moves)? {
-        if let Ok(index) = split.binary_search_by_key(&unit.unit, |split| split.skeleton) {
-            splices[Kind::Info].push(split[index].replace(std::mem::take(&mut unit.split)));
-        }
+    for (own, unit) in updates(sections, split, directory, moves)? {
         splices.extend(own);
         grown.push(unit);
     }
+    for (unit, error) in split.missing.iter().filter(|missing| Grown::of(&grown, missing.0).is_some()) {
+        warnings
+            .push(format!("the copies of {} get lines, but no entries: {error}", lost_units::name(sections, *unit)));
+    }
     if !sections[Kind::Names].is_empty() {
-        let instances: Vec<_> = grown.iter_mut().flat_map(|unit| std::mem::take(&mut unit.instances)).collect();
-        splices[Kind::Names].push(names::rebuilt(sections, &instances).unwrap_or_else(|error| {
-            warn(format!(".debug_names is left out: {error}"));
+        splices[Kind::Names].push(names::rebuilt(sections, &grown).unwrap_or_else(|error| {
+            warnings.insert(0, format!(".debug_names is left out: {error}"));
             Splice::replace(0..sections[Kind::Names].len(), Vec::new())
         }));
     }
+    if !sections[Kind::Frame].is_empty() {
+        let added = frames::extend(&sections[Kind::Frame], moves);
+        splices[Kind::Frame]
+            .extend(added.map_err(|error| warnings.insert(0, format!(".debug_frame lacks the copies: {error}"))));
+    }
     address_tables::extend_aranges(sections, &grown, &mut splices)?;
     address_tables::extend_gdb_index(sections, &grown, &mut splices)?;
-    Ok(splices)
+    Ok((splices, grown.into_iter().filter_map(|grown| Some((grown.unit, grown.split?.new))).collect()))
 }
 
-fn updates(sections: &Sections, split: &[SplitUnit], moves: &Moves) -> Result<Vec<(Splices, Grown)>> {
+fn updates(sections: &Sections, split: &SplitUnits, directory: &Path, moves: &Moves) -> Result<Vec<(Splices, Grown)>> {
     let (dwarf, inlined) = (sections.dwarf(), moves.inlined());
+    let (location_tables, exports) = (&location_tables(sections)?, &moved_exports(moves));
+    let (callees, is_indexed) = (&Callees::new(Vec::new()), !sections[Kind::Names].is_empty());
+    let context = Context { sections, moves, callees, exports, location_tables, is_indexed, directory };
     let headers = dwarf::headers(&dwarf)?.into_par_iter();
-    let sources = headers.map(|header| Source::read(&dwarf, header, split, moves, &inlined));
-    let sources: Vec<_> = sources.filter_map(Result::transpose).collect::<Result<_>>()?;
-    let callees = &find_callees(sections, &sources, moves, &inlined)?;
-    let location_tables = &location_tables(sections)?;
-    let context = Context { sections, moves, callees, location_tables };
-    sources.par_iter().map(|source| source.update(context)).collect()
+    let sources = headers.map(|header| (header.offset().0, Source::read(&dwarf, header, split, context, &inlined)));
+    let sources: Vec<_> = of_units(sources.collect())?.into_iter().flatten().collect();
+    let context = Context { callees: &find_callees(sections, &sources, moves, &inlined)?, ..context };
+    of_units(sources.par_iter().map(|source| (source.offset(), source.update(context))).collect())
 }

@@ -9,24 +9,28 @@ use gimli::constants::*;
 use hotfold_base::{Malformed, Reader, Writer};
 use rustc_hash::FxHashMap;
 
+use super::grown::Grown;
+use super::home::Home;
 use crate::dwarf::{Contribution, Target};
 use crate::error::{Error, Result};
 use crate::sections::{Kind, Sections};
 use crate::splice::{Blob, Splice};
 
-/// A new entry of `.debug_info`.
-pub(super) struct Instance {
-    /// The offset of the entry that it copies.
-    pub of: usize,
-    pub tag: DwTag,
-    pub unit: usize,
-    pub target: Target,
-}
-
+#[derive(Clone, Copy)]
 struct Listed {
     tag: DwTag,
-    unit: usize,
+    /// None for an entry of a type unit that is in the program, or may be in any split file.
+    unit: Option<Home>,
+    type_unit: Option<TypeUnit>,
+    /// It counts from the start of its unit, unless that is in the program and no type unit.
     target: Target,
+}
+
+/// In the order in which an index numbers them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TypeUnit {
+    At(usize),
+    Split { signature: u64 },
 }
 
 /// The offset of a name's text, and what has that name.
@@ -36,24 +40,42 @@ type Listings = (u32, Vec<Listed>);
 struct Index<'a> {
     /// The offsets of the units, each with its number.
     units: BTreeMap<usize, u32>,
+    type_units: BTreeMap<TypeUnit, u32>,
     /// By hash and text.
     names: BTreeMap<(u32, &'a [u8]), Listings>,
 }
 
 /// Replaces the whole section.
-pub(super) fn rebuilt(sections: &Sections, instances: &[Instance]) -> Result<Splice> {
+pub(super) fn rebuilt(sections: &Sections, grown: &[Grown]) -> Result<Splice> {
     let mut index = Index::default();
     Contribution::all(&sections[Kind::Names])?.into_iter().try_for_each(|old| index.read(old, sections))?;
+    let split = |home: Home| Grown::of(grown, home.offset).and_then(|grown| grown.split.as_ref());
     let mut copies = FxHashMap::<_, Vec<_>>::default();
-    instances.iter().for_each(|instance| copies.entry(instance.of).or_default().push(instance));
+    for unit in grown.iter().filter(|grown| index.units.contains_key(&grown.unit)) {
+        let home = Home { offset: unit.unit, is_split: unit.split.is_some() };
+        for instance in &unit.instances {
+            let listed = Listed { tag: instance.tag, unit: Some(home), type_unit: None, target: instance.target };
+            copies.entry(instance.of).or_default().push(listed);
+        }
+    }
     for (_, listed) in index.names.values_mut() {
-        let new = listed
-            .iter()
-            .filter_map(|old| if let Target::Old(offset) = old.target { copies.get(&offset) } else { None });
-        let new = new.flatten().filter(|new| index.units.contains_key(&new.unit));
-        listed.extend(new.map(|&&Instance { tag, unit, target, .. }| Listed { tag, unit, target }).collect::<Vec<_>>());
+        let mut new = Vec::<Listed>::new();
+        for old in listed.iter_mut().filter(|old| old.type_unit.is_none()) {
+            let (Some(home), Target::Old(offset)) = (old.unit, old.target) else { continue };
+            let offset = offset.wrapping_add(split(home).map_or(0, |split| split.start));
+            old.target = Target::Old(offset);
+            new.extend(copies.get(&(home, offset)).into_iter().flatten());
+        }
+        listed.extend(new);
+        // The changes to a split unit have been made already.
+        for entry in listed.iter_mut().filter(|entry| entry.type_unit.is_none()) {
+            if let Some(split) = entry.unit.and_then(split) {
+                entry.target = Target::Old(split.layout.offset(Kind::Info, entry.target)?.wrapping_sub(split.start));
+            }
+        }
     }
     index.units.values_mut().zip(0..).for_each(|(number, next)| *number = next);
+    index.type_units.values_mut().zip(0..).for_each(|(number, next)| *number = next);
     Ok(Splice::replace(0..sections[Kind::Names].len(), index.encode()))
 }
 
@@ -62,40 +84,52 @@ impl<'a> Index<'a> {
         let mut field = || reader.u32().map(u64::from);
         let (version, units, types, foreign_types) = (field()?, field()?, field()?, field()?);
         let (buckets, names, shapes_size, vendor_size) = (field()?, field()?, field()?, field()?);
-        if version != 5 || length.size != 4 || types + foreign_types > 0 || buckets == 0 && names > 0 {
-            return Err(Error::Unsupported("an index with type units, long offsets or no hashes"));
+        if version != 5 || length.size != 4 || buckets == 0 && names > 0 {
+            return Err(Error::Unsupported("an index with long offsets or no hashes"));
         }
         reader.take(vendor_size.next_multiple_of(4))?;
         let mut words = |count: u64| {
             reader.take(count * 4).map(|bytes| bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)))
         };
         let units: Vec<_> = words(units)?.map(|offset| offset as usize).collect();
+        let mut type_units: Vec<_> = words(types)?.map(|offset| TypeUnit::At(offset as usize)).collect();
+        let halves: Vec<_> = words(foreign_types * 2)?.map(u64::from).collect();
+        type_units
+            .extend(halves.as_chunks().0.iter().map(|[low, high]| TypeUnit::Split { signature: high << 32 | low }));
         let (_, hashes, texts, lists) = (words(buckets)?, words(names)?, words(names)?, words(names)?);
         let (shapes, pool) = (shapes(reader.take(shapes_size)?)?, reader.rest());
-        let is_skeleton = |&unit| {
-            let header = sections.dwarf().unit_header(gimli::DebugInfoOffset(unit));
-            header.is_ok_and(|header| matches!(header.type_(), gimli::UnitType::Skeleton(_)))
+        let dwarf = sections.dwarf();
+        let home = |offset| {
+            let header = dwarf.unit_header(gimli::DebugInfoOffset(offset));
+            Home { offset, is_split: header.is_ok_and(|header| matches!(header.type_(), gimli::UnitType::Skeleton(_))) }
         };
-        if units.iter().any(is_skeleton) {
-            return Err(Error::Unsupported("an index of split units"));
-        }
-        self.units.extend(units.iter().map(|&unit| (unit, 0)));
+        let units: Vec<_> = units.into_iter().map(home).collect();
+        self.units.extend(units.iter().map(|unit| (unit.offset, 0)));
+        self.type_units.extend(type_units.iter().map(|&unit| (unit, 0)));
         for ((hash, text), list) in hashes.zip(texts).zip(lists) {
             let name = sections.reader(Kind::Str, text as usize)?.c_string()?;
             let listed = &mut self.names.entry((hash, name)).or_insert((text, Vec::new())).1;
             let mut reader = Reader::new(pool.get(list as usize..).unwrap_or_default());
             while let Some((tag, fields)) = shapes.get(&reader.uleb()?) {
-                let (mut unit, mut offset) = (0, None);
+                let (mut unit, mut type_unit, mut offset) = (None, None, None);
                 for &(field, form) in fields {
                     match (field, number(&mut reader, form)?) {
-                        (DW_IDX_compile_unit, value) => unit = value,
+                        (DW_IDX_compile_unit, value) => unit = Some(value),
+                        (DW_IDX_type_unit, value) => type_unit = Some(value),
                         (DW_IDX_die_offset, value) => offset = Some(value),
                         _ => {}
                     }
                 }
-                let (&unit, offset) =
-                    units.get(unit).zip(offset).ok_or(Error::Unsupported("an index that names no entries"))?;
-                listed.push(Listed { tag: *tag, unit, target: Target::Old(unit.wrapping_add(offset)) });
+                const NO_ENTRY: Malformed = Malformed("an index names no entry");
+                let type_unit = type_unit.map(|number| type_units.get(number).copied().ok_or(NO_ENTRY)).transpose()?;
+                let unit = match type_unit {
+                    Some(TypeUnit::At(_)) => None,
+                    Some(_) if unit.is_none() && units.len() != 1 => None,
+                    _ => Some(*units.get(unit.unwrap_or(0)).ok_or(NO_ENTRY)?),
+                };
+                let start = unit.filter(|unit| !unit.is_split && type_unit.is_none()).map_or(0, |unit| unit.offset);
+                let target = Target::Old(start.wrapping_add(offset.ok_or(NO_ENTRY)?));
+                listed.push(Listed { tag: *tag, unit, type_unit, target });
             }
         }
         Ok(())
@@ -107,31 +141,43 @@ impl<'a> Index<'a> {
             self.names.into_iter().map(|((hash, _), (text, listed))| (hash, text, listed)).collect();
         names.sort_by_key(|name| name.0 % bucket_count);
         let (mut buckets, mut lists, mut pool) = (vec![0; bucket_count as usize], Vec::new(), Blob::default());
-        let mut tags = std::collections::BTreeSet::new();
+        let mut codes = std::collections::BTreeSet::new();
         for ((hash, _, listed), number) in names.iter().zip(1..) {
             let bucket = &mut buckets[(hash % bucket_count) as usize];
             *bucket = if *bucket == 0 { number } else { *bucket };
             lists.push(pool.bytes.len() as u32);
-            // The tag serves as the code of the abbreviation.
-            for Listed { tag, unit, target } in listed {
-                tags.insert(tag.0.into());
-                pool.bytes.uleb(tag.0.into());
-                pool.bytes.u32(self.units[unit]);
-                pool.link(4, Kind::Info, *target, Some(*unit));
+            for &Listed { tag, unit, type_unit, target } in listed {
+                let code = u64::from(tag.0) << 2 | u64::from(type_unit.is_some()) << 1 | u64::from(unit.is_some());
+                codes.insert(code);
+                pool.bytes.uleb(code);
+                let numbers = [unit.map(|unit| self.units[&unit.offset]), type_unit.map(|unit| self.type_units[&unit])];
+                numbers.into_iter().flatten().for_each(|number| pool.bytes.u32(number));
+                match (unit.filter(|unit| !unit.is_split && type_unit.is_none()), target) {
+                    (None, Target::Old(offset)) => pool.bytes.u32(offset as u32),
+                    (unit, _) => pool.link(4, Kind::Info, target, unit.map(|unit| unit.offset)),
+                }
             }
             pool.bytes.push(0);
         }
-        let fields = [DW_IDX_compile_unit.0, DW_FORM_data4.0, DW_IDX_die_offset.0, DW_FORM_ref4.0, 0, 0].map(u64::from);
         let mut shapes = Vec::new();
-        tags.into_iter()
-            .flat_map(|tag| [tag, tag].into_iter().chain(fields))
-            .chain([0])
-            .for_each(|number| shapes.uleb(number));
+        for code in codes {
+            let units = [(1, DW_IDX_compile_unit), (2, DW_IDX_type_unit)].into_iter().filter(|unit| code & unit.0 != 0);
+            let fields =
+                units.flat_map(|unit| [unit.1.0, DW_FORM_data4.0]).chain([DW_IDX_die_offset.0, DW_FORM_ref4.0, 0, 0]);
+            [code, code >> 2].into_iter().chain(fields.map(u64::from)).for_each(|number| shapes.uleb(number));
+        }
+        shapes.push(0);
 
         let mut out = Blob::default();
-        let counts = [0, 5, self.units.len(), 0, 0, buckets.len(), names.len(), shapes.len(), 0];
+        let local = self.type_units.keys().filter(|unit| matches!(unit, TypeUnit::At(_))).count();
+        let counts =
+            [0, 5, self.units.len(), local, self.type_units.len() - local, buckets.len(), names.len(), shapes.len(), 0];
         counts.into_iter().for_each(|field| out.bytes.u32(field as u32));
         self.units.keys().for_each(|&unit| out.link(4, Kind::Info, Target::Old(unit), None));
+        self.type_units.keys().for_each(|&unit| match unit {
+            TypeUnit::At(offset) => out.link(4, Kind::Info, Target::Old(offset), None),
+            TypeUnit::Split { signature } => out.bytes.u64(signature),
+        });
         let words = buckets.into_iter().chain(names.iter().map(|name| name.0)).chain(names.iter().map(|name| name.1));
         words.chain(lists).for_each(|word| out.bytes.u32(word));
         out.bytes.extend(shapes);

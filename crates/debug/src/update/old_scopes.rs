@@ -11,8 +11,9 @@ use super::lists;
 use super::unit::Update;
 use crate::dwarf::{Value, code_ranges};
 use crate::error::Result;
-use crate::moves::{Moves, Spans};
+use crate::moves::Moves;
 use crate::sections::Kind;
+use crate::spans::Spans;
 use crate::splice::Splice;
 
 fn past_jumps(moves: &Moves, mut addr: Addr) -> Addr {

@@ -1,61 +1,81 @@
-//! A unit that has moved code, and the steps of its update.
+//! A unit that has moved code or calls some, and the steps of its update.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use hotfold_base::{Addr, Span};
 use rayon::prelude::*;
 
+use super::call_sites::{is_call_site, with_moved_callees};
 use super::callees::{Callee, Callees};
 use super::context::{Context, location_tables};
 use super::copies::{Breaks, Copy};
 use super::files::Files;
-use super::grown::Grown;
+use super::grown::{Grown, GrownSplit};
 use super::home::Home;
 use super::line_table;
-use super::unit::Update;
-use crate::dwarf::{self, Bytes, Dwarf, Header, LineTable, Tree, Unit, attributes, code_ranges};
-use crate::error::Result;
-use crate::moves::{Moves, Spans, merged};
-use crate::sections::{Changed, Kind, Sections};
-use crate::splice::{self, SplicedOffsets, Splices};
-use crate::split::SplitUnit;
+use super::unit::{Successor, Update};
+use crate::dwarf::{self, Bytes, Dwarf, Header, LineTable, Tree, Unit, attributes, code_ranges, root_attributes};
+use crate::error::{Result, of_units};
+use crate::moves::Moves;
+use crate::sections::{Kind, Sections};
+use crate::spans::{Spans, merged};
+use crate::splice::{self, Splice, SplicedOffsets, Splices};
+use crate::split::{SplitUnit, SplitUnits};
 
 pub(super) struct Source<'a> {
     dwarf: &'a Dwarf<'a>,
     parsed: gimli::Unit<Bytes<'a>>,
     /// Ascending.
-    pub code: Spans,
+    code: Spans,
+    /// Whether any of that code has a copy, or runs in one.
+    has_moved: bool,
+    /// The index of each call site whose callee has moved, with that callee.
+    call_sites: Vec<(usize, Addr)>,
     split: Option<Split<'a>>,
 }
 
 struct Split<'a> {
-    sections: &'a Sections<'a>,
-    new_file: Option<&'a Path>,
+    unit: &'a SplitUnit<'a>,
     location_tables: Vec<(dwarf::Field, usize)>,
     dwarf: Dwarf<'a>,
     parsed: gimli::Unit<Bytes<'a>>,
 }
 
 impl<'a> Source<'a> {
+    /// None if the unit needs no update.
     pub fn read(
         dwarf: &'a Dwarf<'a>,
         header: Header<'a>,
-        split: &'a [SplitUnit<'a>],
-        moves: &Moves,
+        split: &'a SplitUnits<'a>,
+        context: Context,
         inlined: &[Addr],
     ) -> Result<Option<Self>> {
-        let parsed = dwarf.unit(header)?;
-        let (unit, root) = (parsed.unit_ref(dwarf), header.offset().0 + header.root_offset().0);
-        let mut code = code_ranges(unit, &attributes(unit, root)?)?;
+        let (parsed, moves) = (dwarf.unit(header)?, context.moves);
+        let unit = parsed.unit_ref(dwarf);
+        let mut code = code_ranges(unit, &root_attributes(unit)?)?;
         code.retain(|span| moves.is_code(span.start));
-        let has_moved = |&span: &Span| !moves.fragments_of(span).is_empty() || !span.select(inlined, |&a| a).is_empty();
-        if !code.iter().any(has_moved) {
-            return Ok(None);
-        }
-        let split =
-            split.binary_search_by_key(&header.offset().0, |split| split.skeleton).ok().map(|index| &split[index]);
-        let split = split.map(|split| Split::read(split, dwarf, &parsed)).transpose()?;
-        Ok(Some(Self { dwarf, parsed, code: merged(code), split }))
+        let has_moved = code.iter().any(|&span| {
+            !moves.fragments_of(span).is_empty() || !moves.folded_in(span).is_empty() || holds_any(&[span], inlined)
+        });
+        let split = split.of(header.offset().0).map(|split| {
+            let (dwarf, parsed) = split.open(dwarf, &parsed)?;
+            Result::Ok(Split { unit: split, location_tables: location_tables(&split.sections)?, dwarf, parsed })
+        });
+        let split = split.transpose()?;
+        let entries = split.as_ref().map_or(unit, |split| split.parsed.unit_ref(&split.dwarf));
+        // Producers number their abbreviations from 1.
+        let has_call_sites =
+            (1..).map_while(|code| entries.abbreviations.get(code)).any(|shape| is_call_site(shape.tag()));
+        let call_sites = match has_call_sites && !code.is_empty() {
+            true => with_moved_callees(context, entries, &Tree::read(entries)?)?,
+            false => Vec::new(),
+        };
+        let is_needed = has_moved || !call_sites.is_empty();
+        Ok(is_needed.then(|| Self { dwarf, parsed, code: merged(code), has_moved, call_sites, split }))
+    }
+
+    pub fn offset(&self) -> usize {
+        self.parsed.header.offset().0
     }
 
     pub fn unit(&self) -> Unit<'_> {
@@ -64,51 +84,64 @@ impl<'a> Source<'a> {
 
     /// The unit that holds the entries, which is the split unit if there is one, with its sections and identity.
     pub fn entries(&'a self, sections: &'a Sections<'a>) -> (Unit<'a>, &'a Sections<'a>, Home) {
-        let home = Home { offset: self.parsed.header.offset().0, is_split: self.split.is_some() };
+        let home = Home { offset: self.offset(), is_split: self.split.is_some() };
         match &self.split {
-            Some(split) => (split.parsed.unit_ref(&split.dwarf), split.sections, home),
+            Some(split) => (split.parsed.unit_ref(&split.dwarf), &split.unit.sections, home),
             None => (self.unit(), sections, home),
         }
     }
 
     pub fn update(&'a self, context: Context<'a>) -> Result<(Splices, Grown)> {
-        let (unit, (inner, sections, home)) = (self.unit(), self.entries(context.sections));
+        let (unit, (inner, _, home)) = (self.unit(), self.entries(context.sections));
         let (tree, split_tree) = (Tree::read(unit)?, home.is_split.then(|| Tree::read(inner)).transpose()?);
         let entries = split_tree.as_ref().unwrap_or(&tree);
-        let lines = LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr))?;
+        let lines = self.has_moved.then(|| LineTable::read(context.sections, unit, |addr| context.moves.is_code(addr)));
+        let lines = lines.transpose()?.flatten();
         let breaks = match &lines {
             Some(lines) if lines.marks_prologues => Breaks::AtMark,
             _ if entries.has_location_lists() => Breaks::AtStart,
             _ => Breaks::ByGuess,
         };
-        let with_code = functions(context, inner, entries)?;
-        let copies = self.copies(context, &with_code, breaks)?;
+        let with_code = if self.has_moved { functions(context, inner, entries)? } else { Vec::new() };
+        let mut copies = self.copies(context, &with_code, breaks)?;
         let mut code: Vec<_> = copies.iter().map(|copy| copy.span).collect();
         code.sort_unstable();
 
-        let mut update = Update::new(context, unit, &tree, Home { is_split: false, ..home })?;
+        let mut update = Update::new(context, unit, &tree, None)?;
         update.files = lines.as_ref().map(|lines| Files::new(unit, lines));
-        update.extend_root(&code, self.split.as_ref().and_then(|split| split.new_file))?;
-        let mut split = Changed::default();
-        if let Some((split_tree, own)) = split_tree.as_ref().zip(self.split.as_ref()) {
+        if let Some(files) = &mut update.files {
+            copies.iter_mut().for_each(|copy| line_table::describe(context.moves, copy, files));
+        }
+        let mut grown = Grown { unit: home.offset, code, split: None, instances: Vec::new() };
+        if let Some((split_tree, split)) = split_tree.as_ref().zip(self.split.as_ref()) {
+            let (sections, location_tables) = (&split.unit.sections, &split.location_tables[..]);
+            let mut own =
+                Update::new(Context { sections, location_tables, ..context }, inner, split_tree, Some(split.unit))?;
+            own.files = update.files.take();
+            own.redirect_call_sites(&self.call_sites)?;
+            describe(&mut own, &with_code, &copies)?;
+            (update.files, grown.instances) = (own.files.take(), std::mem::take(&mut own.instances));
+            let addresses = Some(own.lists.new_addresses()).filter(|added| !added.is_empty());
+            update.splices[Kind::Addr].extend(addresses.map(|added| Splice::insert(split.unit.addresses.end, added)));
+
+            let mut splices = own.finish()?;
+            let layout = SplicedOffsets::new(sections, &mut splices)?;
+            let mut new = split.unit.with_changes(inner, splice::apply(sections, &split.dwarf, splices, &layout)?)?;
+            let (file, ranges) = (split.unit.new_file(context.directory), new.changed[Kind::Ranges].take());
+            update.extend_root(&grown.code, Some(Successor { id: new.id, file, ranges }))?;
+            grown.split = Some(GrownSplit { new, start: inner.header.offset().0, layout });
             // A skeleton may repeat the functions, for symbolizers that lack the split unit.
             describe(&mut update, &functions(context, unit, &tree)?, &copies)?;
-            let context = Context { sections, location_tables: &own.location_tables, ..context };
-            let mut split_update = Update::new(context, inner, split_tree, home)?;
-            split_update.files = update.files.take();
-            describe(&mut split_update, &with_code, &copies)?;
-            update.files = split_update.files.take();
-            let mut splices = split_update.finish()?;
-            let layout = SplicedOffsets::new(sections, &mut splices)?;
-            split = splice::apply(sections, &own.dwarf, splices, &layout)?;
         } else {
+            update.extend_root(&grown.code, None)?;
+            update.redirect_call_sites(&self.call_sites)?;
             describe(&mut update, &with_code, &copies)?;
+            grown.instances = std::mem::take(&mut update.instances);
         }
-        if let Some(files) = &mut update.files {
-            line_table::update(context, files, &copies, &mut update.splices);
+        if let Some(lines) = &lines {
+            line_table::update(context, lines, &self.code, &copies, &mut update.splices)?;
         }
-        let instances = std::mem::take(&mut update.instances);
-        Ok((update.finish()?, Grown { unit: home.offset, code, split, instances }))
+        Ok((update.finish()?, grown))
     }
 
     fn copies(&self, context: Context<'a>, functions: &[(usize, Spans)], breaks: Breaks) -> Result<Vec<Copy<'a>>> {
@@ -119,22 +152,15 @@ impl<'a> Source<'a> {
             let own =
                 Span::find(&owners, fragment.function, |owner| owner.0).map_or(&self.code, |index| owners[index].1);
             let mappings = context.moves.mappings(fragment, |addr| own.iter().any(|span| span.contains(addr)))?;
-            let copy = Copy::new(fragment.span, fragment.function, mappings, context.callees);
+            let copy = Copy::new(context.moves, fragment, mappings, context.callees);
             Ok(copy.entered_by(context.moves.entry_jump(fragment.function), breaks))
         });
         copies.collect()
     }
 }
 
-impl<'a> Split<'a> {
-    fn read(unit: &'a SplitUnit<'a>, program: &Dwarf<'a>, skeleton: &gimli::Unit<Bytes<'a>>) -> Result<Self> {
-        let (sections, new_file) = (&unit.sections, unit.new_file.as_deref());
-        let mut dwarf = sections.dwarf();
-        dwarf.make_dwo(program);
-        let mut parsed = dwarf.unit(dwarf.unit_header(gimli::DebugInfoOffset(0))?)?;
-        parsed.copy_relocated_attributes(skeleton);
-        Ok(Self { sections, new_file, location_tables: location_tables(sections)?, dwarf, parsed })
-    }
+fn holds_any(code: &[Span], addresses: &[Addr]) -> bool {
+    code.iter().any(|span| !span.select(addresses, |&addr| addr).is_empty())
 }
 
 fn describe<'a>(update: &mut Update<'_, 'a>, functions: &[(usize, Spans)], copies: &[Copy<'a>]) -> Result<()> {
@@ -173,24 +199,33 @@ pub(super) fn find_callees<'a>(
     moves: &Moves,
     inlined: &[Addr],
 ) -> Result<Callees<'a>> {
-    let holds_one = |spans: &[Span]| spans.iter().any(|span| !span.select(inlined, |&addr| addr).is_empty());
-    let found = sources.par_iter().filter(|source| holds_one(&source.code)).map(|source| {
+    let callees_of = |source: &'a Source<'a>| {
         let (skeleton, (unit, own_sections, home), mut callees) = (source.unit(), source.entries(sections), Vec::new());
         let Some(lines) = LineTable::read(sections, skeleton, |addr| moves.is_code(addr))? else {
             return Ok(callees);
         };
-        let tree = Tree::read(unit)?;
+        let tree = Arc::new(Tree::read(unit)?);
         for index in tree.functions() {
             let mut code = code_ranges(unit, &attributes(unit, tree.0[index].start)?)?;
             code.retain(|span| moves.is_code(span.start));
-            if holds_one(&code) {
+            if holds_any(&code, inlined) {
                 let own = Tree(tree.0[index..tree.descendants(index).end].to_vec());
-                let info = &own_sections[Kind::Info];
-                callees.push(Callee { unit, home, info, skeleton, tree: own, lines: lines.excerpt(&code), code });
+                let (info, whole_tree) = (&own_sections[Kind::Info], home.is_split.then(|| tree.clone()));
+                callees.push(Callee {
+                    unit,
+                    home,
+                    info,
+                    skeleton,
+                    tree: own,
+                    whole_tree,
+                    lines: lines.excerpt(&code),
+                    code,
+                });
             }
         }
         Ok(callees)
-    });
-    let all: Vec<_> = found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-    Ok(Callees::new(all))
+    };
+    let found = sources.par_iter().filter(|source| holds_any(&source.code, inlined));
+    let found = of_units(found.map(|source| (source.offset(), callees_of(source))).collect())?;
+    Ok(Callees::new(found.into_iter().flatten().collect()))
 }

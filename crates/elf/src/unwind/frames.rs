@@ -143,10 +143,13 @@ pub(super) fn leading_entries(bytes: &[u8]) -> &[u8] {
 pub(super) const ENTRY_HEADER_SIZE: u64 = 8;
 
 impl<'a> Cie<'a> {
-    fn parse(addr: Addr, bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub(super) fn parse(addr: Addr, bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader::new(bytes);
         reader.take(ENTRY_HEADER_SIZE)?;
         let (version, augmentation) = (reader.u8()?, reader.c_string()?);
+        if version == 4 {
+            let [_address_size, _segment_size] = reader.array()?;
+        }
         let mut cie = Self {
             is_signal: augmentation.contains(&b'S'),
             augmentation,
@@ -160,7 +163,7 @@ impl<'a> Cie<'a> {
             personality: None,
             instructions: reader.rest(),
         };
-        if !matches!(version, 1 | 3) || cie.code_scale == 0 || cie.data_scale == 0 {
+        if !matches!(version, 1 | 3 | 4) || cie.code_scale == 0 || cie.data_scale == 0 {
             return Err(Malformed("an unwind entry has an unknown version or no scale"));
         }
         for letter in augmentation {
@@ -200,6 +203,11 @@ impl<'a> Cie<'a> {
 }
 
 impl<'a> Fde<'a> {
+    /// An entry that is in no loaded table, and is good only for its rows.
+    pub fn unplaced(span: Span, cie: CieId, instructions: &'a [u8]) -> Self {
+        Self { span, cie, addr: Addr(0), lsda: None, instructions }
+    }
+
     fn parse(addr: Addr, bytes: &'a [u8], id: CieId, cie: &Cie) -> Result<Self, Malformed> {
         let mut reader = Reader::new(bytes);
         reader.take(ENTRY_HEADER_SIZE)?;

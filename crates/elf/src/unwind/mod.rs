@@ -3,6 +3,7 @@
 //! Not gimli: the writer needs to know where each pointer of an entry lies, and AArch64 needs augmentations that gimli
 //! refuses.
 
+mod debug_frame;
 mod frames;
 mod lsda;
 mod pointer;
@@ -10,6 +11,7 @@ mod row_writer;
 mod rows;
 mod table_writer;
 
+pub use debug_frame::DebugFrameWriter;
 pub use frames::{Cie, CieId, Fde, Frames};
 pub use lsda::{CallSite, EncodedLsda, Lsda, NewCallSite};
 pub use row_writer::RowWriter;

@@ -69,7 +69,7 @@ fn can_slide(section: &Section) -> bool {
 }
 
 /// The tags of tables that nothing but the dynamic section points to.
-pub(super) const MOVABLE_TABLES: [abi::DynamicTag; 10] = [
+pub const MOVABLE_TABLES: [abi::DynamicTag; 10] = [
     abi::DT_HASH,
     abi::DT_GNU_HASH,
     abi::DT_SYMTAB,

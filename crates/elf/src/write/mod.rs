@@ -27,11 +27,14 @@ use crate::Named;
 pub use assemble::write;
 pub use dynamic_symbols::{SYMBOL_TABLES, before_growth};
 pub use extension::{Extension, Growth, ReadOnly};
+pub use headroom::MOVABLE_TABLES;
 pub use in_place::{Replacement, write_in_place};
 pub use sections::{CODE_SECTION, COUNTERS_SECTION, REPLACED_PREFIX};
 pub use symbols::Strings;
 pub use trailer::Trailer;
-pub use unloaded::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
+pub use unloaded::{
+    Symbols, Unloaded, add_unloaded, debug_file, object_file, symbol_sections, symbols_for, symbols_in,
+};
 
 /// What an output holds that its input did not.
 pub struct Additions<'a> {

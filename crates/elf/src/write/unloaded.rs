@@ -119,6 +119,11 @@ pub fn object_file(program: &Image, sections: Vec<Unloaded>) -> Result<Vec<u8>, 
 
 /// The symbol table of the debug file with these `sections`, as `program` would hold it. Empty if there is none.
 pub fn symbols_for(program: &Image, sections: &[Unloaded]) -> Vec<Unloaded<'static>> {
+    symbol_sections(&symbols_in(program, sections))
+}
+
+/// The symbols of the debug file with these `sections`, with the section indices of `program`.
+pub fn symbols_in<'s>(program: &Image, sections: &'s [Unloaded]) -> Vec<Symbol<'s>> {
     let table = sections.iter().find(|section| section.header.kind == abi::SHT_SYMTAB);
     let Some((table, names)) = table.and_then(|table| Some((table, sections.get(table.header.link as usize)?))) else {
         return Vec::new();
@@ -127,20 +132,25 @@ pub fn symbols_for(program: &Image, sections: &[Unloaded]) -> Vec<Unloaded<'stat
         program.sections.iter().position(|own| own.is_loaded() && (own.name, own.addr) == (header.name, header.addr))
     };
     let indices: Vec<_> = sections.iter().map(index_of).collect();
+    let renumbered = |symbol: Symbol<'s>| match (1..abi::SHN_LORESERVE).contains(&symbol.section) {
+        true => Some(Symbol { section: (*indices.get(usize::from(symbol.section))?)? as u16, ..symbol }),
+        false => Some(symbol),
+    };
+    Symbol::all(&table.bytes, &names.bytes).filter_map(renumbered).collect()
+}
 
-    let (mut bytes, mut new_names, mut locals) = (Vec::new(), Strings::new(), 0);
-    for mut symbol in Symbol::all(&table.bytes, &names.bytes) {
-        if (1..abi::SHN_LORESERVE).contains(&symbol.section) {
-            let Some(&Some(index)) = indices.get(usize::from(symbol.section)) else { continue };
-            symbol.section = index as u16;
-        }
-        locals += u32::from(symbol.is_local());
-        symbol.write(new_names.add(symbol.name), &mut bytes);
+/// `.symtab` and `.strtab` for `symbols`, of which the local ones must come first. Empty if there are none.
+pub fn symbol_sections(symbols: &[Symbol]) -> Vec<Unloaded<'static>> {
+    if symbols.is_empty() {
+        return Vec::new();
     }
-    let header = Section { name: b".symtab", info: locals, ..detached(table.header) };
-    let mut names = Unloaded::new(SYMBOL_NAMES, new_names.0);
+    let (mut bytes, mut names) = (Vec::new(), Strings::new());
+    symbols.iter().for_each(|symbol| symbol.write(names.add(symbol.name), &mut bytes));
+    let [mut table, mut names] = [Unloaded::new(".symtab", bytes), Unloaded::new(SYMBOL_NAMES, names.0)];
+    let locals = symbols.iter().filter(|symbol| symbol.is_local()).count() as u32;
+    table.header = Section { kind: abi::SHT_SYMTAB, info: locals, align: 8, entry_size: Symbol::SIZE, ..table.header };
     names.header.kind = abi::SHT_STRTAB;
-    vec![Unloaded { header, bytes: bytes.into() }, names]
+    vec![table, names]
 }
 
 /// Appends the section headers, after the contents of the sections that are `placed` anew.

@@ -81,7 +81,7 @@ impl Item<'_> {
 pub(super) struct Items<'r> {
     pub list: Vec<Item<'r>>,
     /// The index of the first item of each block.
-    starts: Vec<usize>,
+    pub starts: Vec<usize>,
     /// The origins of blocks and stubs, each with the index of its first item.
     pub cut_points: Vec<(Origin, usize)>,
     /// Old addresses, each with the index of the item where control enters for it.

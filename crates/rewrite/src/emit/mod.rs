@@ -5,6 +5,7 @@
 mod errata;
 mod instructions;
 mod items;
+mod lag;
 mod old_frame;
 mod relax;
 mod unwind;
@@ -68,7 +69,7 @@ fn assemble_as_is(
     emitter.code.bytes.reserve_exact(relaxed.offset(items.list.len()).0 as usize);
     items.list.iter().enumerate().for_each(|(index, item)| emitter.item(index, item));
 
-    let Emitter { mut code, runs, frame, .. } = emitter;
+    let Emitter { mut code, runs, deferred, frame, .. } = emitter;
     code.fixups.shrink_to_fit();
     let fragment = Fragment {
         purpose: Purpose::Copy,
@@ -79,6 +80,7 @@ fn assemble_as_is(
         runs: Run::encode_all(&runs, function),
         cut_points: CutPoint::encode_all(&cut_points(region, &items.cut_points, &relaxed), function),
         unwind: frame.map(|frame| frame.finish(|pad| relaxed.offset(items.landing_pads[&pad]))).transpose()?,
+        lag: lag::of(region, (&runs, &deferred), items.starts.iter().map(|&item| relaxed.offset(item))),
         ..Fragment::default()
     };
     let pads = items.list.iter().enumerate().filter(|(_, item)| matches!(item, Item::Pad { align: 2.., .. }));
