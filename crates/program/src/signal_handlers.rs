@@ -8,7 +8,7 @@
 //! instruction that is. So every copy in its file keeps its original's instructions and frames.
 //!
 //! A handler is known by its shape, which survives `strip`: a pointer leads to it, its first argument is no pointer, and
-//! through its third it touches only the saved machine state, and stores to a general register there.
+//! through its third it touches only what a context has, and stores to a general register there.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ const MOST_INSTALLERS: usize = 32;
 struct Abi {
     number: Reg,
     context: Reg,
-    /// In a `ucontext_t`: all the machine's state, and its general registers with the program counter.
+    /// In a `ucontext_t`: all that a return from the handler restores, and the general registers with the program counter.
     state: Range<i64>,
     registers: Range<i64>,
 }
@@ -36,13 +36,18 @@ struct Abi {
 impl Abi {
     fn of(machine: Machine) -> Self {
         match machine {
-            Machine::X86_64 => Self { number: Reg(7), context: Reg(2), state: 0x28..0x130, registers: 0x28..0xb0 },
-            Machine::Aarch64 => Self { number: Reg(0), context: Reg(2), state: 0xb0..0x1d0, registers: 0xb8..0x1c0 },
+            Machine::X86_64 => Self { number: Reg(7), context: Reg(2), state: 0x28..0x3c8, registers: 0x28..0xb0 },
+            Machine::Aarch64 => Self { number: Reg(0), context: Reg(2), state: 0x28..0x11d0, registers: 0xb8..0x1c0 },
         }
     }
 }
 
 impl Program<'_> {
+    /// Whether a signal may unwind a thread from any instruction, and so lead to any landing pad.
+    pub fn may_cancel_anywhere(&self) -> bool {
+        self.imports.iter().any(|import| import.name == b"pthread_setcanceltype")
+    }
+
     /// Whether a signal handler of this file may change a general register or the program counter.
     pub fn edits_interrupted_code(&self) -> bool {
         *self.edits_interrupted_code.get_or_init(|| {
@@ -80,7 +85,7 @@ fn stores_to_registers(program: &Program, entry: Addr) -> bool {
         let offset_in = |place| holders.iter().find(|holder| holder.0 == place).map(|holder| holder.1);
         for (Memory { base, offset, .. }, size, is_store) in effects.accesses() {
             let Some(at) = base.and_then(|base| offset_in(Place::Reg(base))?.checked_add(offset)) else { continue };
-            if !abi.state.contains(&at) {
+            if !abi.state.contains(&at) && (is_store || !(0..abi.state.start).contains(&at)) {
                 return false;
             }
             stores |= is_store && size >= 8 && abi.registers.contains(&at);

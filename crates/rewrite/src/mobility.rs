@@ -14,7 +14,11 @@ use crate::emit::OldFrame;
 
 pub(crate) fn describe(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
     let (isa, mut effects) = (program.isa, Effects::default());
-    if !frame.rows.iter().all(|row| is_simple(isa, row)) || exposes_its_stack(isa, body, region, &mut effects) {
+    let may_land_anywhere = frame.call_sites(frame.span).next().is_some() && program.may_cancel_anywhere();
+    if may_land_anywhere
+        || !frame.rows.iter().all(|row| is_simple(isa, row))
+        || exposes_its_stack(isa, body, region, &mut effects)
+    {
         return;
     }
     region.has_simple_rows = true;

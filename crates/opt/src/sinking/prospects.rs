@@ -95,12 +95,16 @@ struct Search<'p> {
 impl Prospects<'_> {
     /// The items that are worth beginning in block `id`, if that runs `flow` times from this `state`.
     pub fn worth_beginning(&self, id: BlockId, state: &Deferred, flow: u64) -> Items {
-        self.choose(&self.search(id, flow, true).explore(id, self.sinker(id, state.clone(), flow as f64, 0)))
+        self.choose(
+            &self
+                .search(id, flow, true)
+                .explore(id, self.sinker(self.graph.region.blocks[id].origin, state.clone(), flow as f64, 0)),
+        )
     }
 
     /// The items of `state` that are worth keeping, if `flow` runs come to block `id` in it.
     pub fn worth_keeping(&self, id: BlockId, state: &Deferred, flow: u64) -> Items {
-        let sinker = || self.sinker(id, state.clone(), flow as f64, items_of(state));
+        let sinker = || self.sinker(self.graph.region.blocks[id].origin, state.clone(), flow as f64, items_of(state));
         let (mut gains, mut caught_up) = (self.search(id, flow, false).enter(id, sinker()), sinker());
         caught_up.flush(false);
         gains.add(&caught_up.out.gains, -1.0);
@@ -111,9 +115,9 @@ impl Prospects<'_> {
         Search { prospects: self, root, adopts, least_flow: (flow as f64 * LEAST_SHARE).max(1.0), budget: BUDGET }
     }
 
-    fn sinker(&self, id: BlockId, state: Deferred, flow: f64, owned: Items) -> Sinker<'_, Tally> {
+    fn sinker(&self, origin: Origin, state: Deferred, flow: f64, owned: Items) -> Sinker<'_, Tally> {
         let out = Tally { gains: Gains::NONE, flow, price: self.price, owned, adopts: false, has_added: false };
-        Sinker { isa: self.graph.isa, state, origin: self.graph.region.blocks[id].origin, out }
+        Sinker::new(self.graph.isa, state, origin, out)
     }
 
     fn choose(&self, gains: &Gains) -> Items {
@@ -157,7 +161,7 @@ impl Search<'_> {
         edges.sort_by(|left, right| right.1.total_cmp(&left.1));
         let needs_stub = edges.len() > 1;
         for (to, flow) in edges {
-            let sinker = || Sinker { origin: block.end, ..self.prospects.sinker(id, state.clone(), flow, owned) };
+            let sinker = || self.prospects.sinker(block.end, state.clone(), flow, owned);
             let mut caught_up = sinker();
             caught_up.flush(matches!(to, Destination::Code(addr) if is_foreign(graph.region, addr)));
             let jumps = !matches!(to, Destination::Block(next) if !is_shared(graph, next, flow) && flow > 0.0);

@@ -76,9 +76,15 @@ pub(super) struct Sinker<'s, O> {
     /// Where the original is.
     pub origin: Origin,
     pub out: O,
+    /// Whether the frame has been deferred in this block, and no address in it has escaped since.
+    is_private: bool,
 }
 
-impl<O: Output> Sinker<'_, O> {
+impl<'s, O: Output> Sinker<'s, O> {
+    pub fn new(isa: &'s dyn Isa, state: Deferred, origin: Origin, out: O) -> Self {
+        Self { isa, state, origin, out, is_private: false }
+    }
+
     pub fn run(&mut self, block: &Block, steps: &[Step]) -> Ending {
         let last = &steps[block.instructions.len()];
         let foldable = match (&block.terminator, &last.kind) {
@@ -117,6 +123,7 @@ impl<O: Output> Sinker<'_, O> {
 
     fn step(&mut self, instruction: &Instruction, step: &Step) {
         let (size, frame) = (instruction.size(), self.frame_item());
+        self.is_private |= self.has_frame();
         match step.kind {
             Kind::Assign(to, source) if self.defer_move(to, source, size) => return,
             Kind::Assign(_, Source::Stack(_)) | Kind::Escape => self.flush_frame(false),
@@ -237,6 +244,7 @@ impl<O: Output> Sinker<'_, O> {
         let stack = self.state.stack - by;
         stack.abs() <= FARTHEST
             && (self.has_frame()
+                || self.is_private && by <= 0
                 || is_lagging && stack <= 0
                 || by < 0 && step.is_frameless && self.out.sinks(Item::FRAME))
     }
@@ -250,7 +258,7 @@ impl<O: Output> Sinker<'_, O> {
         let saves: Option<Vec<_>> = access.words().map(|(slot, reg)| Some((slot, holder(reg)?))).collect();
         let is_new = |slot: i32| self.state.saves.iter().all(|save| (save.0 - slot).abs() >= WORD);
         let is_sound = |saves: &Vec<(i32, Reg)>| saves.iter().all(|save| is_new(save.0) && save.0 % WORD == 0);
-        let may_begin = self.has_frame() || step.is_frameless;
+        let may_begin = self.is_private || step.is_frameless;
         let Some(saves) = saves.filter(is_sound).filter(|_| may_begin && self.may_move_stack(step)) else {
             return false;
         };
@@ -362,6 +370,7 @@ impl<O: Output> Sinker<'_, O> {
     }
 
     fn flush_frame(&mut self, is_left: bool) {
+        self.is_private = false;
         self.sync_stack();
         while let Some(&(slot, _)) = self.state.saves.iter().find(|save| save.0 >= 0 || !is_left) {
             self.make_save(slot);

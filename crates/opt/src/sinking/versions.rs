@@ -201,7 +201,7 @@ impl<'b> Builder<'b> {
     }
 
     fn reduced(&self, state: &Deferred, origin: Origin, wanted: &Deferred) -> Deferred {
-        let mut sinker = Sinker { isa: self.graph.isa, state: state.clone(), origin, out: () };
+        let mut sinker = Sinker::new(self.graph.isa, state.clone(), origin, ());
         sinker.reduce_to(wanted);
         sinker.state
     }
@@ -232,7 +232,7 @@ impl<'b> Builder<'b> {
             if is_inline { from.end } else { origin },
             Writer { states: &mut self.states, chosen: 0, instructions: Vec::new() },
         );
-        let mut sinker = Sinker { isa: self.graph.isa, state: state.clone(), origin, out };
+        let mut sinker = Sinker::new(self.graph.isa, state.clone(), origin, out);
         sinker.reduce_to(wanted);
         let Sinker { state: reduced, out: Writer { instructions, .. }, .. } = sinker;
         let (start, end) = (self.states.with(origin, state), self.states.with(origin, &reduced));
@@ -275,7 +275,7 @@ impl<'b> Builder<'b> {
         }
         let origin = self.states.with(old.origin, &state);
         let out = Writer { states: &mut self.states, chosen, instructions: Vec::with_capacity(old.instructions.len()) };
-        let mut sinker = Sinker { isa: graph.isa, state, origin, out };
+        let mut sinker = Sinker::new(graph.isa, state, origin, out);
         let ending = sinker.run(old, graph.steps(id));
         let Sinker { state, out: Writer { instructions, .. }, .. } = sinker;
         let end = self.states.with(old.end, &state);

@@ -56,7 +56,7 @@ fn assemble_as_is(
     let (isa, function) = (program.isa, region.function.start);
     let items = Items::new(program, region, frame);
     let relaxed = Relaxed::new(isa, &items.list);
-    let frame = frame.map(|frame| FrameWriter::new(program, frame)).transpose()?;
+    let frame = frame.map(|frame| FrameWriter::new(program, frame, &items.landing_pads)).transpose()?;
     let mut emitter = Emitter {
         isa,
         region,

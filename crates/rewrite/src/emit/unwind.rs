@@ -16,6 +16,7 @@
 //! save is deferred, the row names the register that still holds the value.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
 use hotfold_elf::unwind::{CallSite, Cfa, CieId, Frames, NewCallSite, Row, RowWriter, Rows, Rule};
@@ -32,6 +33,10 @@ pub(super) struct FrameWriter<'a> {
     rows: RowWriter<'a>,
     /// Each part of the fragment that has a call site, with the original's.
     call_sites: Vec<(Extent, CallSite)>,
+    /// The fragment's own, each with the index of its item.
+    landing_pads: &'a BTreeMap<Addr, usize>,
+    /// Whether added code needs call sites too.
+    covers_everything: bool,
     /// Whether code without a call site has come since the last one.
     is_interrupted: bool,
     /// The rows of the other function that was asked for last.
@@ -39,9 +44,23 @@ pub(super) struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
-    pub fn new(program: &'a Program<'a>, old: &'a OldFrame<'a>) -> Result<Self, Malformed> {
+    pub fn new(
+        program: &'a Program<'a>,
+        old: &'a OldFrame<'a>,
+        landing_pads: &'a BTreeMap<Addr, usize>,
+    ) -> Result<Self, Malformed> {
         let rows = RowWriter::new(&program.frames, old.cie)?;
-        Ok(Self { program, old, rows, call_sites: Vec::new(), is_interrupted: true, foreign: None })
+        let covers_everything = old.lsda.is_some() && program.may_cancel_anywhere();
+        Ok(Self {
+            program,
+            old,
+            rows,
+            landing_pads,
+            covers_everything,
+            call_sites: Vec::new(),
+            is_interrupted: true,
+            foreign: None,
+        })
     }
 
     /// Takes the runs in order. One that stands for an address in another function has the row of the `branch` that
@@ -81,6 +100,17 @@ impl<'a> FrameWriter<'a> {
             }
             RunKind::Copy | RunKind::Rewritten | RunKind::Call | RunKind::PromotionTest => {
                 self.cover(Span::sized(of, 1), |addr| if addr == of { run.span.start } else { run.span.end });
+            }
+            // A thread that is cancelled may be at any of these.
+            RunKind::Branch | RunKind::Jump | RunKind::Padding | RunKind::Counter
+                if deferred.is_none() && run.depth == 0 =>
+            {
+                let at = Span::sized(run.inlined_at.or(branch).unwrap_or(of), 1);
+                let is_known =
+                    |site: &CallSite| site.landing_pad.is_none_or(|pad| self.landing_pads.contains_key(&pad));
+                if self.covers_everything && old.call_sites(at).all(is_known) {
+                    self.cover(at, |addr| if addr == at.start { run.span.start } else { run.span.end });
+                }
             }
             _ => {}
         }
