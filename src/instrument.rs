@@ -6,8 +6,9 @@ use hotfold_program::Program;
 use hotfold_rewrite::{Instrumentation, instrument};
 
 use crate::analyzed::Analyzed;
+use crate::optimize::Settled;
 use crate::pipeline::rewrite;
-use crate::{Keep, Outcome, Progress};
+use crate::{Keep, Outcome, Profiles, Progress};
 
 /// Writes a copy of a program that counts what it runs.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,10 @@ pub struct Instrument {
     pub counts: Option<PathBuf>,
     /// Makes the counts of threads exact, at several times the cost.
     pub atomic: bool,
+    /// Earlier profiles, of this build or of others. If there are any, the output is optimized for them.
+    pub profiles: Profiles,
+    /// Whether threads or forked processes will run at once. By default, the program and the profiles tell.
+    pub concurrent: Option<bool>,
     pub keep: Keep,
 }
 
@@ -30,16 +35,24 @@ impl Instrument {
 
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
+        let mut settled = None;
         rewrite(&self.input, &self.output, &self.keep, progress, |Analyzed { program, .. }, controls| {
             require_movable_code(program).with_context(|| self.input.display().to_string())?;
+            if settled.is_none() && !self.profiles.paths.is_empty() {
+                settled = Some(Settled::load(&self.profiles, &self.input, program, progress)?);
+            }
             progress.phase("add counters");
-            let name_suffixes = Names::new(program).suffixes();
-            let plan = instrument(
-                program,
-                &Instrumentation { counts_path: counts_path.clone(), atomic: self.atomic, name_suffixes },
-                controls,
-            );
-            plan.with_context(|| self.input.display().to_string())
+            let options = Instrumentation {
+                counts_path: counts_path.clone(),
+                atomic: self.atomic,
+                is_concurrent: self.concurrent,
+                name_suffixes: Names::new(program).suffixes(),
+            };
+            let profile = settled.as_ref().map_or(&[][..], |settled| &settled.functions);
+            let mut plan =
+                instrument(program, profile, &options, controls).with_context(|| self.input.display().to_string())?;
+            plan.stats.0.extend(settled.iter().flat_map(|settled| settled.fit.0.clone()));
+            Ok(plan)
         })
     }
 }

@@ -17,6 +17,7 @@
 //! |---|---|
 //! | Tune whatever a command runs | [`Tune::bundle`], or [`OptimizeApplication`] from recordings |
 //! | Use the [`Bundle`] that those write | [`Run`], [`Apply`], [`Revert`], [`CompareBundle`], [`ReportBundle`] |
+//! | Make a bundle count, or optimize it for newer profiles | [`RenewBundle`] |
 //! | Tune named files in one step | [`Tune`] |
 //! | Get a profile | [`Instrument`] and [`LiveCounts`], or [`Record`] |
 //! | Merge profiles, or write them for another tool | [`Convert`] |
@@ -59,7 +60,7 @@ mod translate;
 mod tune;
 mod verify;
 
-pub use application::{Apply, OptimizeApplication, Revert, Run};
+pub use application::{Apply, OptimizeApplication, RenewBundle, Revert, Run};
 pub use compare::{Compare, CompareBundle, Comparison, Measure, SpeedUp, Verdict};
 pub use convert::{Convert, Converted, Format};
 pub use hotfold_bundle::{Action, Bundle, Entry, Fingerprint, Installed, Placed, State, Untuned};

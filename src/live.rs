@@ -1,15 +1,14 @@
 //! The counts of programs that are still running.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hotfold_profile::{Kind, Profile};
-use hotfold_records::counts::{self, CountsFile};
+use hotfold_records::counts::{self, CountsFile, Geometry, IndirectCall};
 
-use crate::files::check_output;
+use crate::files::{Input, check_output};
 use crate::pending::Pending;
 
 /// The counts files to act on.
@@ -31,11 +30,13 @@ pub struct Held {
     pub instructions: u128,
 }
 
-/// A counts file, and its contents at one moment.
+/// A counts file, and what it held at one moment.
 struct Reading<'a> {
     path: &'a Path,
     file: File,
-    bytes: Vec<u8>,
+    geometry: Geometry,
+    totals: Vec<u64>,
+    indirect_calls: Vec<IndirectCall>,
 }
 
 impl LiveCounts {
@@ -45,8 +46,7 @@ impl LiveCounts {
         let files = self.files()?;
         let is_counts_file = files.iter().any(|file| Pending::check_spares(output, file).is_err());
         ensure!(!is_counts_file, "{}: that is the counts file itself; name another file", output.display());
-        let readings = Reading::take_all(&files, then_zero)?;
-        let profile = merge(&readings)?;
+        let (readings, profile) = Reading::take_all(&files, then_zero)?;
         ensure!(profile.functions().next().is_some(), "{}: nothing has been counted yet", files[0].display());
         let mut out = Pending::create(output)?;
         let written = profile.write(&mut out.writer());
@@ -58,8 +58,7 @@ impl LiveCounts {
     /// Discards the counts so far. The programs go on counting.
     pub fn zero(&self) -> Result<Held> {
         let files = self.files()?;
-        let readings = Reading::take_all(&files, true)?;
-        let profile = merge(&readings)?;
+        let (readings, profile) = Reading::take_all(&files, true)?;
         readings.iter().try_for_each(Reading::cancel)?;
         Ok(Held::new(&files, &profile))
     }
@@ -100,7 +99,11 @@ fn mapped_by(pid: u32) -> Result<Vec<PathBuf>> {
     // Through its own root, since the process may be in a container.
     let paths = shared.filter_map(|line| Some(PathBuf::from(format!("/proc/{pid}/root{}", &line[line.find('/')?..]))));
     let files: Vec<_> = paths.filter(|path| may_hold_counts(path)).collect();
-    ensure!(!files.is_empty(), "process {pid} counts into no file; it is not instrumented, or the file was removed");
+    ensure!(
+        !files.is_empty(),
+        "process {pid} counts into no file: it is not instrumented, the file was removed, or it could not use the \
+         file and said why on standard error when it started"
+    );
     Ok(files)
 }
 
@@ -111,14 +114,6 @@ fn may_hold_counts(path: &Path) -> bool {
     path.is_file() && File::open(path).map_or(true, has_magic)
 }
 
-fn merge(readings: &[Reading]) -> Result<Profile> {
-    let mut profile = Profile::default();
-    for Reading { path, bytes, .. } in readings {
-        profile.merge(Profile::from_counts(bytes).with_context(|| path.display().to_string())?);
-    }
-    Ok(profile)
-}
-
 impl Held {
     fn new(files: &[PathBuf], profile: &Profile) -> Self {
         let instructions = profile.functions().map(|function| function.weight(Kind::Counts)).sum();
@@ -127,16 +122,21 @@ impl Held {
 }
 
 impl<'a> Reading<'a> {
-    fn take_all(paths: &'a [PathBuf], to_cancel: bool) -> Result<Vec<Self>> {
-        let take = |path: &'a PathBuf| {
-            let (mut file, mut bytes) = (File::options().read(true).write(to_cancel).open(path)?, Vec::new());
+    /// Also gives the sum of the files.
+    fn take_all(paths: &'a [PathBuf], to_cancel: bool) -> Result<(Vec<Self>, Profile)> {
+        let (mut readings, mut profile) = (Vec::new(), Profile::default());
+        for path in paths {
             // Two commands must not cancel the same counts.
-            if to_cancel {
-                file.lock()?;
-            }
-            file.read_to_end(&mut bytes).map(|_| Self { path, file, bytes })
-        };
-        paths.iter().map(|path| take(path).with_context(|| format!("{}: cannot use it", path.display()))).collect()
+            let locked = |file: File| if to_cancel { file.lock().map(|()| file) } else { Ok(file) };
+            let file = File::options().read(true).write(to_cancel).open(path).and_then(locked);
+            let file = file.with_context(|| format!("{}: cannot use it", path.display()))?;
+            let mapped = Input::open(path)?;
+            let seen = CountsFile::parse(mapped.bytes()).with_context(|| path.display().to_string())?;
+            profile.merge(Profile::from_counts_file(&seen).with_context(|| path.display().to_string())?);
+            let CountsFile { geometry, totals, indirect_calls, .. } = seen;
+            readings.push(Self { path, file, geometry, totals, indirect_calls });
+        }
+        Ok((readings, profile))
     }
 
     fn cancel(&self) -> Result<()> {
@@ -144,20 +144,27 @@ impl<'a> Reading<'a> {
     }
 
     /// A zero written over a busy counter does not last: the increment in flight stores the old value again. So the
-    /// counts are subtracted instead, in a lane that no process holds.
+    /// counts are subtracted instead, in words that no process holds.
     fn try_to_cancel(&self) -> Result<()> {
-        let seen = CountsFile::parse(&self.bytes)?;
-        let (mut offset, size) = (seen.geometry.first_lane(), seen.geometry.lane_size());
-        while !hotfold_process::try_lock_byte(&self.file, offset)? {
-            offset += size;
-        }
-        let mut lane = vec![0; size as usize];
+        let (offset, size) = match self.geometry.baseline() {
+            Some(baseline) => (baseline, self.geometry.counters * counts::COUNTER_SIZE),
+            None => (self.free_lane()?, self.geometry.lane_size()),
+        };
+        let mut words = vec![0; size as usize];
         if offset + size <= self.file.metadata()?.len() {
-            self.file.read_exact_at(&mut lane, offset)?;
+            self.file.read_exact_at(&mut words, offset)?;
         }
-        seen.subtract_from(&mut lane);
-        self.file.write_all_at(&lane, offset)?;
-        seen.indirect_counts().try_for_each(|(offset, count)| self.clear(offset, count))
+        counts::subtract(&self.totals, &mut words);
+        self.file.write_all_at(&words, offset)?;
+        self.indirect_calls.iter().try_for_each(|call| self.clear(call.offset, call.count))
+    }
+
+    fn free_lane(&self) -> Result<u64> {
+        let mut offset = self.geometry.first_lane();
+        while !hotfold_process::try_lock_byte(&self.file, offset)? {
+            offset += self.geometry.lane_size();
+        }
+        Ok(offset)
     }
 
     /// The slots of indirect calls differ from lane to lane, so they are overwritten, again if the zero was lost.

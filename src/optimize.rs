@@ -53,7 +53,7 @@ impl Optimize {
 pub(crate) struct Settled {
     pub functions: Vec<Tallied>,
     /// How well the profiles fit it.
-    fit: Stats,
+    pub fit: Stats,
 }
 
 impl Settled {

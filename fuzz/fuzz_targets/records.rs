@@ -18,7 +18,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     // No mutation gets past the checksum of a counts file's description, so its parts are also tried on their own.
     if let Some((&counters, encoded)) = bytes.split_first() {
-        _ = Described { counters: counters.into(), encoded }.decode(&vec![u64::MAX / 3; counters.into()]);
+        for version in [1, 2] {
+            _ = Described { counters: counters.into(), encoded }.decode(version, &vec![u64::MAX / 3; counters.into()]);
+        }
     }
     if Profile::from_counts(bytes).is_ok() {
         hotfold_fuzz::optimize_with(bytes);

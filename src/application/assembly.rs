@@ -5,14 +5,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use hotfold_bundle::{Bundle, Draft, Fingerprint, NewFile, Untuned};
 use hotfold_process::StopSignals;
 
 use super::choice::{Candidate, reason};
 use super::gain::Figures;
 use crate::survey::printable;
-use crate::{Convert, Format, Keep, Layout, Optimize, Profiles, Progress, Silent};
+use crate::{Convert, Format, Instrument, Keep, Layout, Optimize, Profiles, Progress, Silent};
 
 /// With fewer, a new layout and its figures would be guesses.
 const FEWEST_SAMPLES: f64 = 20.0;
@@ -21,6 +21,8 @@ pub(super) struct Assembly<'a> {
     pub draft: Draft,
     pub untuned: Vec<Untuned>,
     pub signals: StopSignals,
+    /// If given, the files count too, as this says.
+    pub counting: Option<Instrument>,
     keep: &'a Keep,
     progress: &'a dyn Progress,
     /// Whether a file had too few samples. The busiest one is named, since the others have fewer still.
@@ -29,7 +31,15 @@ pub(super) struct Assembly<'a> {
 
 impl<'a> Assembly<'a> {
     pub fn new(draft: Draft, untuned: Vec<Untuned>, keep: &'a Keep, progress: &'a dyn Progress) -> Self {
-        Self { draft, untuned, signals: StopSignals::catch(), keep, progress, is_thin: Cell::new(false) }
+        Self {
+            draft,
+            untuned,
+            signals: StopSignals::catch(),
+            counting: None,
+            keep,
+            progress,
+            is_thin: Cell::new(false),
+        }
     }
 
     pub fn check_signals(&self) -> Result<()> {
@@ -87,10 +97,17 @@ impl<'a> Assembly<'a> {
         let (input, layout) = (candidate.input.clone(), Layout::Profiled(profiles.clone()));
         let optimize = Optimize { input, output: workplace.into(), layout, keep: self.keep.clone() };
         let progress = OneFile { progress: self.progress, warnings: Default::default() };
-        let figures = Figures::of(&optimize.run(&progress)?.stats);
-        if let Some(reason) = figures.reason_to_leave_out() {
-            bail!(reason);
-        }
+        let taken_branches = match &self.counting {
+            Some(model) => {
+                let Optimize { input, output, keep, .. } = optimize.clone();
+                Instrument { input, output, profiles: profiles.clone(), keep, ..model.clone() }.run(&progress)?;
+                [0.0; 2]
+            }
+            None => {
+                let figures = Figures::of(&optimize.run(&progress)?.stats);
+                figures.reason_to_leave_out().map_or(Ok(figures.taken_branches), |reason| Err(anyhow!(reason)))?
+            }
+        };
         ensure!(Fingerprint::of_file(workplace)? != candidate.original, "it is tuned for this already");
 
         let output = self.draft.profile_file(&candidate.original);
@@ -108,7 +125,7 @@ impl<'a> Assembly<'a> {
                 self.progress.warn(&format!("{name} has too few samples to gain much; sample a longer run"));
             }
         }
-        Ok(figures.taken_branches)
+        Ok(taken_branches)
     }
 
     pub fn finish(self) -> Result<Bundle> {
@@ -133,8 +150,10 @@ impl Progress for OneFile<'_> {
     }
 
     fn warn(&self, message: &str) {
-        // Nobody named these files, so nobody expects their debug files, or a `--skip` to match in each.
-        let is_expected = message.contains("it gets no debug file") || message.starts_with("--skip ");
+        // Nobody named these files, so nobody expects their debug files, or a `--skip` or a profile to match in each.
+        let is_expected = message.contains("it gets no debug file")
+            || message.starts_with("--skip ")
+            || message.ends_with("is another program, and is left out");
         if let (false, Ok(mut warnings)) = (is_expected, self.warnings.lock()) {
             warnings.push(message.into());
         }

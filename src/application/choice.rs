@@ -107,7 +107,7 @@ pub(super) fn reason(error: &anyhow::Error, path: &Path) -> String {
     message.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&message).into()
 }
 
-fn examine(file: &BusyFile, found: &Path, draft: &Draft) -> Result<Candidate> {
+pub(super) fn examine(file: &BusyFile, found: &Path, draft: &Draft) -> Result<Candidate> {
     let input = Input::open(found)?;
     let image = input.image()?;
     ensure!(!draft.replaces(&file.path), "it lies in the bundle that is being replaced");

@@ -9,9 +9,11 @@ mod choice;
 mod gain;
 mod install;
 mod optimize;
+mod renew;
 mod run;
 mod tune;
 
 pub use install::{Apply, Revert};
 pub use optimize::OptimizeApplication;
+pub use renew::RenewBundle;
 pub use run::Run;

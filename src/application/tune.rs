@@ -273,7 +273,8 @@ impl Training<'_> {
         let created = File::create(&counts).and_then(|file| file.set_permissions(Permissions::from_mode(0o666)));
         created.with_context(|| mirror::cannot_write(&self.scratch))?;
         let (input, atomic, keep) = (candidate.input.clone(), self.options.atomic, self.options.keep.clone());
-        let instrument = Instrument { input, output, counts: Some(counts.clone()), atomic, keep };
+        let instrument =
+            Instrument { input, output, counts: Some(counts.clone()), atomic, keep, ..Instrument::default() };
         instrument.run(&OneFile { progress: self.progress, warnings: Default::default() })?;
         // Only root can give a file away. That would clear set-id bits, which the rewrite has dealt with.
         let (wanted, found) = (fs::metadata(&candidate.input)?, fs::metadata(&instrument.output)?);

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hotfold::{Layout, Optimize, OptimizeApplication};
+use hotfold::{Layout, Optimize, OptimizeApplication, RenewBundle};
 
 use super::shared::{KeepArgs, ProfileArgs};
 use super::terminal::Terminal;
@@ -16,10 +16,10 @@ Examples:
   hotfold optimize -p service.perf -o fast
   hotfold optimize ./app --scramble 1 --trap-old -o app.scrambled")]
 pub struct Args {
-    /// The program or shared library, as it is shipped [default: the files in which the recordings spend their time]
+    /// The program or shared library, as it is shipped, or a bundle [default: the files in which the recordings spend their time]
     #[arg(value_name = "BIN")]
     input: Option<PathBuf>,
-    /// The file to write; without BIN, the directory of a bundle
+    /// The file to write; without BIN or for a bundle, the directory of a bundle
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -42,6 +42,11 @@ impl Args {
             table::say(terminal, &optimize.output, &optimize.run(terminal)?);
             return Ok(());
         };
+        if input.is_dir() && scramble.is_none() {
+            let renew = RenewBundle { input, output, profiles: profiles.into(), keep: keep.into() };
+            table::say(terminal, &renew.output, &renew.optimize(terminal)?);
+            return Ok(());
+        }
         let layout = scramble.map_or(Layout::Profiled(profiles.into()), |seed| Layout::Scrambled { seed, trap_old });
         let optimize = Optimize { input, output, layout, keep: keep.into() };
         summary::say(terminal, &optimize.output, &optimize.run(terminal)?);

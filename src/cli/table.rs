@@ -10,7 +10,9 @@ use super::terminal::Terminal;
 pub fn table(bundle: &Bundle, describe: impl Fn(usize) -> &'static str) -> String {
     let tuned = bundle.files().iter().enumerate().map(|(index, entry)| {
         let [before, after] = entry.taken_branches;
-        let change = format!("{:+.0}%", (after / before.max(1.0) - 1.0) * 100.0);
+        // A file that counts has no such figures.
+        let change =
+            if before == 0.0 { String::new() } else { format!("{:+.0}%", (after / before.max(1.0) - 1.0) * 100.0) };
         (entry.share, describe(index), change, printable(&entry.path))
     });
     let untuned = bundle.untuned().iter().map(|row| {

@@ -10,10 +10,12 @@ use hotfold_formats::{OUTSIDE, Tally, parse_build_id};
 use hotfold_profile::bolt::{Names, Resolved};
 use hotfold_profile::{Build, Fit, Kind, Listing, Prior, Profile, translation};
 use hotfold_program::Program;
+use hotfold_records::BlockCounts;
 
 use super::sources::Source;
 use crate::Progress;
 use crate::analyzed::Analyzed;
+use crate::debug::address_map_of;
 use crate::files::Input;
 
 /// The share of a profile that may fail to fit the binary before there is a warning, and before it is refused.
@@ -31,7 +33,7 @@ pub(super) struct Addresses<'a> {
     from_bolt: Tally,
     /// What the outputs that were sampled were laid out for.
     pub priors: Vec<Prior>,
-    /// What has turned out to be about other builds.
+    /// What needs no attributing: profiles of other builds, and the counts that outputs remember.
     others: Profile,
     /// How many recorded samples those builds have in their functions.
     placed: u128,
@@ -69,6 +71,29 @@ impl<'a> Addresses<'a> {
         profile.multiply(source.weight);
         self.others.merge(profile);
         Ok(kinds)
+    }
+
+    /// Adds the counts that the output at `path` was laid out for.
+    pub fn add_remembered(&mut self, source: &Source, path: &Path) -> Result<Vec<Kind>> {
+        let file = Input::open(path)?;
+        let image = file.image()?;
+        let Some(counts) = image.section(BlockCounts::SECTION) else {
+            bail!("it is a program, not a profile; only an output of `optimize` or `tune` can stand for its profile");
+        };
+        let stored = address_map_of(&image)?;
+        let map = stored.view();
+        let prior = Prior::new(BlockCounts::parse(image.contents(counts))?, &map);
+        let add = |build: &mut Addresses| {
+            let mut profile = Profile::from_prior(build.program, &prior);
+            profile.multiply(source.weight);
+            build.others.merge(profile);
+            Ok(())
+        };
+        match map.original_id == &*self.program.image.identity() {
+            true => add(self)?,
+            false => self.on_other_build(&Input::original(path)?, add)?,
+        }
+        Ok(vec![Kind::Counts])
     }
 
     /// Lets `fill` add the profiles of another build, whose original `file` is.

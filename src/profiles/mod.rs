@@ -77,6 +77,7 @@ impl Profiles {
                     Content::Foreign(Foreign::Recording(recording)) => {
                         recordings.add(&mut addresses, source, &recording)
                     }
+                    Content::Output(path) => addresses.add_remembered(source, &path),
                     Content::Foreign(Foreign::Yaml(document)) => addresses.add_yaml(source, &document),
                     Content::Foreign(Foreign::Fdata(fdata)) if self.binaries.is_empty() => {
                         addresses.add_fdata(source, &fdata)

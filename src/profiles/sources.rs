@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use hotfold_elf::abi;
 use hotfold_formats::{Foreign, perf};
 use hotfold_profile::{Error, Profile};
 use hotfold_records::counts;
@@ -26,6 +27,8 @@ pub(super) enum Content {
     /// A counts file or a native profile, which needs no binary.
     Own(Profile),
     Foreign(Foreign),
+    /// An ELF file, which should be an optimized one that remembers its counts.
+    Output(PathBuf),
 }
 
 pub(super) fn list(arguments: &[PathBuf]) -> Result<Vec<Source>> {
@@ -109,6 +112,9 @@ impl Source {
             return Ok(Content::Foreign(Foreign::Recording(recording)));
         }
         let mapped = Input::open(&self.path)?;
+        if mapped.bytes().starts_with(&abi::ELFMAG) {
+            return Ok(Content::Output(self.path.clone()));
+        }
         // A counts file is large and sparse. Anything else streams, and so never occupies memory as a whole.
         let content = match mapped.bytes().starts_with(counts::MAGIC) {
             true => Profile::from_counts(mapped.bytes()).map(Content::Own).map_err(Into::into),

@@ -163,6 +163,7 @@ impl Tune {
             counts: Some(trainee.counts.clone()),
             atomic: self.atomic,
             keep: self.keep.clone(),
+            ..Instrument::default()
         };
         instrument.run(&Unheard(progress)).map(drop)
     }

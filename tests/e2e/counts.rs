@@ -14,6 +14,9 @@ pub fn tests() -> Vec<Trial> {
         add_up_over_runs,
         add_up_over_concurrent_processes,
         are_exact_in_threads_when_atomic,
+        threads_and_forked_workers_count_in_shards_of_their_own,
+        are_the_same_in_an_optimized_build,
+        carry_a_service_through_three_releases,
         never_reach_a_block_that_did_not_run,
         never_go_to_the_file_of_another_build,
         go_where_the_option_or_the_environment_says,
@@ -45,7 +48,7 @@ fn arrivals(branches: &[Branch], function: &str, offset: u64) -> u64 {
     branches.iter().filter(|branch| branch.to.0 == function && branch.to.1 == offset).map(|branch| branch.count).sum()
 }
 
-fn ticks(program: &Program, profile: &Path) -> u64 {
+pub fn ticks(program: &Program, profile: &Path) -> u64 {
     arrivals(&branches(program, profile), "tick", 0)
 }
 
@@ -153,6 +156,61 @@ fn are_exact_in_threads_when_atomic() {
     assert_eq!(ticks(&program, &instrumented.counts()), 2_500_000);
 }
 
+fn threads_and_forked_workers_count_in_shards_of_their_own() {
+    let program = compile("life_cycle.c", "");
+    let sharded = |profile: &Path| {
+        number(&inspect(&program.rewrite("instrument", args!["-p", profile]).file), "sharded_counters")
+    };
+    let [alone, forked] = ["return", "workers"].map(|ending| program.train(&[ending]));
+    assert_eq!(sharded(&alone), 0.0, "this profile shows that nothing is started");
+    assert!(sharded(&forked) > 0.0);
+
+    for program in [program.clone(), compile("life_cycle.c", "aarch64")] {
+        for ending in ["threads", "workers"] {
+            let instrumented = program.rewrite("instrument", &[]);
+            instrumented.command(&[ending, "400000"]).succeeds();
+            assert_eq!(ticks(&program, &instrumented.counts()), 2_000_000, "with {ending}");
+            // Lost increments need luck, but the words in use show on one processor too.
+            let bytes = read(instrumented.counts());
+            let shards = bytes.as_chunks().0.iter().filter(|&&word| u64::from_le_bytes(word) == 400_000).count();
+            assert!(shards >= 3, "{shards} words hold the count of one of the {ending}");
+        }
+    }
+}
+
+/// The training leaves much of the code cold, and the judging run then counts there too.
+fn are_the_same_in_an_optimized_build() {
+    for (variant, concurrent) in [("", "no"), ("", "yes"), ("aarch64", "yes")] {
+        let program = compile("workload.cc", variant);
+        let judged = |instrumented: Program| {
+            instrumented.assert_runs_like(&program, &["judge"]);
+            assert_eq!(number(&inspect(&instrumented.file), "functions.unproved"), 0.0);
+            let branches = branches(&program, &instrumented.counts()).into_iter();
+            // The targets of indirect calls are sampled.
+            Vec::from_iter(branches.filter(|it| it.from.0 == it.to.0).map(|it| (it.from, it.to, it.count)))
+        };
+        let (plain, profile) = (judged(program.rewrite("instrument", &[])), program.train(&["train"]));
+        let optimized = judged(program.rewrite("instrument", args!["-p", profile, "--concurrent", concurrent]));
+        assert!(plain.len() > 20);
+        assert_eq!(optimized, plain, "{variant} {concurrent}");
+    }
+}
+
+/// Each release is deployed as a counting build that is optimized for the snapshot of the one before.
+fn carry_a_service_through_three_releases() {
+    let releases = ["", "-DNEXT", "-DNEXT -Os"].map(|variant| compile("releases.c", variant));
+    let mut profile = releases[1].tuned(&["300"]).file;
+    for (release, ordinal) in releases.iter().zip(1..) {
+        let deployed = release.rewrite("instrument", args!["-p", profile]);
+        assert!(number(&inspect(&deployed.file), "stale.inferred") > 0.0, "release {ordinal} has changed");
+        deployed.assert_runs_like(release, &["3000"]);
+        profile = scratch(format!("{ordinal}.profile"));
+        hotfold!["snapshot", deployed.counts(), "-o", profile].succeeds();
+    }
+    let (last, code) = (&releases[2], |program: Program| read(program.file));
+    assert!(code(last.rewrite("optimize", args!["-p", profile])) == code(last.tuned(&["3000"])));
+}
+
 fn never_reach_a_block_that_did_not_run() {
     const MARKER: &[u8] = b"\xb8RVEN";
     let program = compile("strays.cc", "");
@@ -161,8 +219,11 @@ fn never_reach_a_block_that_did_not_run() {
     let unreached: Vec<_> = (0..code.len()).filter(|&offset| code[offset..].starts_with(MARKER)).collect();
     assert!(unreached.len() >= 5);
 
-    for how in ["threads", "longjmp", "exceptions", "kill"] {
-        let instrumented = program.rewrite("instrument", &[]);
+    // Threads that share their counters lose increments.
+    let (profile, hows) = (program.train(&["exceptions"]), ["threads", "longjmp", "exceptions", "kill"]);
+    let builds = [["--concurrent", "no"], ["-p", profile.to_str().unwrap()]];
+    for (how, options) in hows.into_iter().flat_map(|how| builds.map(|options| (how, options))) {
+        let instrumented = program.rewrite("instrument", args![options[0], options[1]]);
         let outcome = instrumented.command(&[how]).run();
         assert!(outcome.status.success() || (how == "kill" && outcome.status.signal() == Some(9)), "{outcome}");
         let branches = branches(&program, &instrumented.counts());
@@ -170,7 +231,7 @@ fn never_reach_a_block_that_did_not_run() {
         assert!(calls >= 299, "{calls} calls with {how}");
         for &offset in &unreached {
             let count = arrivals(&branches, "subject", offset as u64);
-            assert!(count * 1000 <= calls, "with {how}, subject+{offset:#x} never ran, but got {count} of {calls}");
+            assert!(count == 0, "with {how}, subject+{offset:#x} never ran, but got {count} of {calls}");
         }
     }
 }

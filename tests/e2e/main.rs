@@ -9,6 +9,7 @@ mod kit;
 mod application;
 mod bad_inputs;
 mod compare;
+mod confined;
 mod counts;
 mod debug;
 mod differential;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         application::tests, //
         bad_inputs::tests,
         compare::tests,
+        confined::tests,
         counts::tests,
         debug::tests,
         differential::tests,

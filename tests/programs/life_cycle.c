@@ -23,9 +23,15 @@ int main(int argc, char **argv) {
     if (!strcmp(ending, "kill")) raise(SIGKILL);
     if (!strcmp(ending, "crash")) *OPAQUE((int *)NULL) = 1;
     if (!strcmp(ending, "exec")) execl(argv[0], argv[0], "return", (char *)NULL);
+    if (!strcmp(ending, "system")) return system(getenv("THEN")) != 0;
     if (!strcmp(ending, "fork")) {
         if (fork()) wait(NULL);
         run(NULL);
+    }
+    if (!strcmp(ending, "workers")) {
+        for (int index = 0; index < 4; index++)
+            if (!fork()) return run(NULL) != NULL;
+        while (wait(NULL) > 0) {}
     }
     if (!strcmp(ending, "threads")) {
         pthread_t threads[4];

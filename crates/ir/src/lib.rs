@@ -13,4 +13,4 @@ pub mod text;
 
 pub use block::{Block, BlockId, Condition, Destination, Edge, Terminator};
 pub use instruction::{DeferredId, FrameState, Instruction, Mobility, Op, Origin, SLOT};
-pub use region::{Counter, Lookup, Region};
+pub use region::{Counted, Counter, Lookup, Region};

@@ -1,5 +1,5 @@
 use hotfold_base::{Addr, Span};
-use hotfold_isa::Deferred;
+use hotfold_isa::{CounterStyle, Deferred};
 
 use crate::{Block, BlockId, Destination, Terminator};
 
@@ -25,7 +25,7 @@ pub struct Region {
     pub catching: Vec<Span>,
     /// The switches that may read a table of their own.
     pub lookups: Vec<Lookup>,
-    /// What each of its counters counts, by index.
+    /// The counters that are yet to be put in, for its own code and for what is inlined. Sorted by address.
     pub counters: Vec<Counter>,
 }
 
@@ -36,15 +36,25 @@ pub struct Lookup {
     pub jump: Addr,
 }
 
-/// Each names a block of the original by an address in it.
+/// A counter that needs a block of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counter {
-    /// Arrivals from other code.
-    Entry(Addr),
-    /// The taken edge of a branch.
-    Taken(Addr),
-    /// The other edge of a branch, or the only edge of any other block.
-    Next(Addr),
+pub struct Counter {
+    /// The original's branch, or its indirect call or jump.
+    pub at: Addr,
+    pub of: Counted,
+    pub index: u32,
+    pub style: CounterStyle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// The side of the branch that falls through.
+    Next,
+    Taken,
+    /// The counter only paces the recording of targets, which knows the place by this number.
+    Targets {
+        site: u32,
+    },
 }
 
 impl Region {

@@ -11,8 +11,10 @@ pub enum Target {
     Code(Addr),
     /// This offset into the same fragment.
     Local(u32),
-    /// The counter with this index among those of the same function.
+    /// The counter with this index, from its fragment's first counter on.
     Counter(u32),
+    /// This byte of the 32-bit word, private to each process, that takes part in choosing a shard.
+    Salt(u8),
     /// The routine that tallies indirect calls.
     Recorder,
     /// The table of its own that the copy of the lookup at this address reads.

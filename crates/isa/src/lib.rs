@@ -33,7 +33,7 @@ pub use insn::{Flow, Insn, Reference, Role};
 pub use locations::Locations;
 pub use rename::rename_reads;
 pub use short_reach::{Detour, ShortReach};
-pub use synthetic::{Comparison, CounterStyle, Encoded, Synthetic};
+pub use synthetic::{Comparison, CounterAction, CounterStyle, Encoded, Synthetic};
 
 pub fn for_machine(machine: Machine) -> &'static dyn Isa {
     match machine {

@@ -78,6 +78,7 @@ pub enum Syscall {
     Prlimit,
     RenameAt2,
     GetPid,
+    GetPgid,
     ClockGetTime,
 }
 
@@ -93,7 +94,15 @@ pub enum Step {
     ShiftRight(Var, u8),
     Load(Var, Width, Var, u8),
     Store(Operand, Width, Var, u8),
-    Increment { base: Var, offset: u8, atomic: bool },
+    Increment {
+        base: Var,
+        offset: u8,
+        atomic: bool,
+    },
+    /// The stack pointer with which start-up code was entered.
+    EntryStack(Var),
+    /// As a routine's last step, this leaves its caller the flags for a branch if equal.
+    Compare(Var, Operand),
     If(Var, Condition, Operand, Label),
     Goto(Label),
     Mark(Label),
@@ -103,7 +112,8 @@ pub enum Step {
 /// How a routine is entered and left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linkage {
-    /// Entered by an indirect jump or call; may use every variable. Goes on to the target, or else returns.
+    /// Entered by an indirect jump or call, with its first three arguments in [`Var::ARGS`]; may use every variable.
+    /// Goes on to the target, or else returns.
     Startup(Option<Target>),
     /// Called by a probe, with the site in the first argument and the target in the second. May use the first three.
     Recorder,

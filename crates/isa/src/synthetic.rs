@@ -2,7 +2,7 @@
 
 use hotfold_base::Addr;
 
-use crate::{Insn, Isa, Reg, Target};
+use crate::{Insn, Isa, Reg, RegSet, Target};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
@@ -59,12 +59,16 @@ pub enum Synthetic {
     /// Compares the target of an indirect call or jump, for [`Isa::branch_if_equal`](crate::Isa::branch_if_equal).
     /// Changes the flags and the veneer registers.
     Compare(Box<Comparison>),
-    /// Increments the 64-bit counter with this index among those of its function.
+    /// Acts on the 64-bit word of [`Target::Counter`] with this index.
     Count {
         index: u32,
         style: CounterStyle,
     },
-    /// Passes `site` and the target of an indirect call or jump to [`Target::Recorder`]. Changes the flags.
+    /// Follows a call to `fork`, and adds to the top byte of [`Target::Salt`]: 3 in the parent and 2 in the child, so
+    /// that each process counts in another shard. Changes the flags, and the veneer registers.
+    ChangeShard,
+    /// Passes `site` and the target of an indirect call or jump to [`Target::Recorder`], and leaves the flags of that
+    /// routine's last comparison.
     RecordTarget {
         transfer: Box<Encoded>,
         site: u32,
@@ -88,9 +92,43 @@ pub struct Comparison {
     pub spare: Option<Reg>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CounterStyle {
-    /// Otherwise it may change all flags but the carry.
+    pub action: CounterAction,
+    /// Otherwise it may change the flags. An increment that is not sharded always keeps the carry.
     pub keep_flags: bool,
     pub atomic: bool,
+    /// Acts on one of [`SHARDS`](Self::SHARDS) words. The index of that is the top byte of a 32-bit hash: the stack
+    /// pointer times [`SHARD_FACTOR`](Self::SHARD_FACTOR), plus [`Target::Salt`].
+    pub sharded: bool,
+    /// The registers that it may change. It saves any others that it needs on the stack.
+    pub free: RegSet,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CounterAction {
+    #[default]
+    Increment,
+    /// Doubles the word, and compares the result with zero for [`Isa::branch_if_equal`](crate::Isa::branch_if_equal).
+    Tick,
+    /// Sets the bit that takes [`PAUSE`](CounterStyle::PAUSE) ticks to leave the word.
+    Pause,
+}
+
+impl CounterStyle {
+    pub const SHARDS: u64 = 256;
+    /// The distance between the shards of a counter.
+    pub const SHARD_STRIDE: u64 = 4096;
+    /// A shard serves 131 KiB of stack. This factor spreads stacks that lie 1, 2 or 8 MiB apart evenly.
+    pub const SHARD_FACTOR: u8 = 125;
+    /// A prime, so that no short cycle of events keeps in step with it.
+    pub const PAUSE: u32 = 61;
+    pub(crate) const PAUSE_BIT: u8 = 1 << (u64::BITS - Self::PAUSE);
+
+    /// `N` registers to work in, and how many of those, from the first on, are free. The others come from `spare`.
+    pub(crate) fn registers<const N: usize>(self, spare: [u8; N]) -> ([u8; N], usize) {
+        let spare = spare.into_iter().filter(|&reg| !self.free.contains(Reg(reg)));
+        let mut all = self.free.iter().map(|reg| reg.0).chain(spare);
+        (std::array::from_fn(|_| all.next().unwrap_or_default()), self.free.iter().count().min(N))
+    }
 }

@@ -13,8 +13,6 @@ pub enum Goal {
     Speed { executed: f64 },
     /// As many transformations as are legal, chosen at random. That tests the passes.
     Scramble { seed: u64 },
-    /// Counters. Call sites are numbered from `base`.
-    Count { atomic: bool, base: Addr },
 }
 
 impl Goal {

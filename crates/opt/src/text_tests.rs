@@ -6,13 +6,12 @@
 //! |---|---|
 //! | `aarch64` | The machine, if it is not x86-64 |
 //! | `executed COUNT` | The goal is speed, under a profile of that many instructions. The default is 1,000 |
-//! | `counting` | The goal is to count |
 //! | `import STUB SLOT`, `target SITE FUNCTION SHARE`, `inlined BLOCK COUNT`, `moved-pointer FUNCTION` | One entry of a table of [`Facts`] |
 //! | `loaded-as-linked`, `jump-only-targets`, `flags-cross-pointers` | That fact holds |
 
 use std::path::{Path, PathBuf};
 
-use hotfold_base::{Addr, Machine};
+use hotfold_base::Machine;
 use hotfold_ir::text::{Words, parse, print};
 
 use crate::{CALL_PASSES, COUNTING_PASSES, Context, Controls, Facts, Goal, LAYOUT_PASSES, Pass, inlinable_blocks};
@@ -31,7 +30,6 @@ fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<()
         "" => {}
         "aarch64" => facts.machine = Machine::Aarch64,
         "executed" => *goal = Goal::Speed { executed: words.number()? },
-        "counting" => *goal = Goal::Count { atomic: false, base: Addr(0) },
         "import" => _ = facts.import_slots.insert(words.addr()?, words.addr()?),
         "target" => facts.call_targets.entry(words.addr()?).or_default().push((words.addr()?, words.number()?)),
         "inlined" => _ = facts.inlined_counts.insert(words.addr()?, words.number()?),

@@ -61,12 +61,23 @@ impl Prior {
 impl Profile {
     /// Adds the counts that an output of `program` was laid out for.
     pub fn add_prior(&mut self, program: &Program, prior: &Prior) {
+        self.add_stored(program, prior, Kind::Prior);
+    }
+
+    /// The same counts as a profile in their own right, which no samples are to revise.
+    pub fn from_prior(program: &Program, prior: &Prior) -> Self {
+        let mut profile = Self::default();
+        profile.add_stored(program, prior, Kind::Counts);
+        profile
+    }
+
+    fn add_stored(&mut self, program: &Program, prior: &Prior, kind: Kind) {
         let ran = program.function_ids().filter(|&id| prior.counts.has_any_in(program.functions[id].span));
         let functions = ran.map(|id| {
             let shape = program.shape(&program.body(id));
             let mut tally = tally_of(&shape, &prior.counts);
             prior.add_targets(program, &shape, &mut tally);
-            FunctionProfile::new(shape, Kind::Prior, tally)
+            FunctionProfile::new(shape, kind, tally)
         });
         let functions: Vec<_> = functions.collect();
         let build = self.builds.entry(program.image.identity().into_owned()).or_default();

@@ -21,7 +21,7 @@ pub(crate) struct Fragment {
     pub unwind: Option<Unwind>,
     /// Its addresses count from the fragment's start.
     pub lag: Lag,
-    /// The index of its function's first counter.
+    /// What is added to the indices of its counters.
     pub first_counter: u64,
 }
 

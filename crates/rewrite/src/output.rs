@@ -43,7 +43,7 @@ impl Plan {
             self.fragments.splice(first_routine.., routines);
             hooks = runtime.install(&placement.spans[first_routine..], &mut read_only);
             (placement.counters, placement.recorder) =
-                (OutputAddr(extension.counters.start), OutputAddr(hooks.recorder));
+                (runtime.counters(extension.counters.start), OutputAddr(hooks.recorder));
         }
 
         placement.own_tables = own_tables::add(program, &self.fragments, &placement, &mut read_only)?;

@@ -12,7 +12,6 @@
 use hotfold_base::{Addr, Offset, OutputAddr, Span};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
-use hotfold_records::counts::COUNTER_SIZE;
 use hotfold_records::{EditKind, Purpose};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -22,6 +21,7 @@ use crate::error::Error;
 use crate::fragment::Fragment;
 use crate::redirect::PlannedEdit;
 use crate::retarget;
+use crate::runtime::Counters;
 
 pub(crate) struct Placement {
     isa: &'static dyn Isa,
@@ -33,7 +33,7 @@ pub(crate) struct Placement {
     veneers: FxHashMap<Addr, Vec<OutputAddr>>,
     /// By the address of the lookup.
     pub own_tables: FxHashMap<Addr, OutputAddr>,
-    pub counters: OutputAddr,
+    pub counters: Counters,
     pub recorder: OutputAddr,
 }
 
@@ -69,7 +69,7 @@ impl Placement {
             copies,
             veneers,
             own_tables: FxHashMap::default(),
-            counters: OutputAddr::default(),
+            counters: Counters::default(),
             recorder: OutputAddr::default(),
         }
     }
@@ -109,9 +109,8 @@ impl Placement {
                 Target::Fixed(addr) => OutputAddr::unmoved(addr),
                 Target::Code(addr) => self.destination(addr),
                 Target::Local(offset) => at + Offset(offset),
-                Target::Counter(index) => {
-                    OutputAddr(self.counters.0 + (first_counter + u64::from(index)) * COUNTER_SIZE)
-                }
+                Target::Counter(index) => self.counters.address(first_counter + u64::from(index)),
+                Target::Salt(byte) => self.counters.salt() + Offset(byte.into()),
                 Target::Recorder => self.recorder,
                 Target::OwnTable(lookup) => self.own_tables[&lookup],
             };

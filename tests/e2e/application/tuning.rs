@@ -8,6 +8,7 @@ use crate::kit::{inspect, number, read_text};
 
 pub fn tests() -> Vec<Trial> {
     tests![
+        a_bundle_counts_and_is_optimized_again,
         the_busy_files_are_found_on_any_machine,
         a_user_needs_no_privileges,
         a_launcher_is_told_where_its_time_goes,
@@ -193,4 +194,20 @@ fn the_files_of_a_running_container_are_found() {
     assert_eq!(status_of(&status("fast"), "inside/libexec/helper")["state"], "changed");
     hotfold!["apply", "fast", "--to", "app"].succeeds();
     assert_eq!(cmd![scratch(HELPER), "0"].succeeds().stdout, "tuned\n");
+}
+
+fn a_bundle_counts_and_is_optimized_again() {
+    build_and_tune();
+    hotfold!["instrument", "fast", "-o", "fast"].fails_with("itself");
+    hotfold!["instrument", "fast", "-o", "counting/"].succeeds();
+    let counted = hotfold!["run", "counting", "--", LAUNCHER, "1"].for_gain_only().succeeds();
+    assert_eq!(counted.stdout, hotfold!["run", "fast", "--", LAUNCHER, "1"].for_gain_only().succeeds().stdout);
+    assert!(scratch("counting.counts").read_dir().unwrap().count() >= 3);
+
+    hotfold!["optimize", "counting", "-p", "counting.counts", "-o", "faster"].succeeds();
+    let facts = |bundle| inspect(&tuned_file(bundle, HELPER));
+    let executed = |bundle| facts(bundle)["profile"]["builds"].to_string();
+    assert_eq!([&facts("counting")["mode"], &facts("faster")["mode"]], ["instrumented", "optimized"]);
+    assert_eq!(executed("counting"), executed("fast"));
+    assert_ne!(executed("faster"), executed("fast"), "the shorter run has replaced the profile");
 }

@@ -43,9 +43,11 @@ fn rule_with(machine: &str, is_optimized: bool, label: &str, bytes: &[u8]) -> Op
 }
 
 fn a_counter_changes_live_flags() {
-    for label in ["hole_after_a_return", "hole_behind_a_pointer", "hole_in_a_case"] {
+    for label in ["hole_after_a_return", "hole_behind_a_pointer"] {
         assert_eq!(rule_with("", false, label, &SET_IF_EQUAL), Some(Rule::LiveFlags), "{label}");
     }
+    // This block has a counter itself, so the wrong flag is in a register by its end.
+    assert_eq!(rule_with("", false, "hole_in_a_case", &SET_IF_EQUAL), Some(Rule::LiveRegister));
     assert_eq!(rule_with("", false, "hole_after_a_return", &SET_IF_CARRY), None, "an increment keeps the carry");
 }
 

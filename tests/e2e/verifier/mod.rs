@@ -46,9 +46,9 @@ fn damage_is_found(machine: &str) {
         }
     }
     let pair = Pair::read(&program, &instrumented);
-    // A counter may change to another counter, and a probe may give its site any number. On AArch64 both may also compute
+    // A counter may change to another counter, and a probe may give its site any number and pause on any condition. On AArch64 both may also compute
     // other values, and work in other dead registers.
-    let harmless = if machine == "aarch64" { [96, 128] } else { [16, 40] };
+    let harmless = if machine == "aarch64" { [96, 128] } else { [16, 44] };
     pair.assert_flips_break(pair.run("choose", RunKind::Counter).span, harmless[0], |rule| rule == Rule::Access);
     pair.assert_flips_break(pair.run("choose", RunKind::TargetProbe).span, harmless[1], |rule| {
         rule == Rule::Subroutine

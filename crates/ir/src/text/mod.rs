@@ -33,9 +33,9 @@ region 0x1000-0x1040
   frame 0x1000-0x1008 16
   catching 0x1008-0x100d
   lookup 0x1020 0x1028
-  counter entry 0x1000
-  counter taken 0x1002
-  counter next 0x1002
+  counter 0x1002 taken 1 sharded free 6
+  counter 0x1002 next 2
+  counter 0x1010 targets 16 3 tick
   deferred /0 stack=8 [0]=rbx rax=-1 rbx=rdi rbp=stack:8 r12=low:rsi
 b0: 0x1000 entry count=100 align=32 live=carry,zero
   0x1000              count 0 keep-flags atomic

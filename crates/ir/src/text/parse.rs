@@ -2,11 +2,13 @@ use std::iter::Peekable;
 use std::str::{FromStr, SplitWhitespace};
 
 use hotfold_base::{Addr, Machine, Span};
-use hotfold_isa::{Comparison, CounterStyle, Deferred, Encoded, Flag, Flow, Isa, Reg, Source, Synthetic, Target};
+use hotfold_isa::{
+    Comparison, CounterAction, CounterStyle, Deferred, Encoded, Flag, Flow, Isa, Reg, RegSet, Source, Synthetic, Target,
+};
 
 use crate::{
-    Block, BlockId, Condition, Counter, DeferredId, Edge, FrameState, Instruction, Lookup, Mobility, Op, Origin,
-    Region, Terminator,
+    Block, BlockId, Condition, Counted, Counter, DeferredId, Edge, FrameState, Instruction, Lookup, Mobility, Op,
+    Origin, Region, Terminator,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,12 +52,18 @@ fn parse_line(isa: &dyn Isa, words: &mut Words, regions: &mut Vec<Region>) -> Re
         "deferred" if words.has(&format!("/{}", region.deferred.len())) => region.deferred.push(deferred(isa, words)?),
         "catching" => region.catching.push(words.span()?),
         "lookup" => region.lookups.push(Lookup { load: words.addr()?, jump: words.addr()? }),
-        "counter" => region.counters.push(match (words.word()?, words.addr()?) {
-            ("entry", block) => Counter::Entry(block),
-            ("taken", block) => Counter::Taken(block),
-            ("next", block) => Counter::Next(block),
-            _ => return Err("entry, taken or next"),
-        }),
+        "counter" => {
+            let (at, of) = (
+                words.addr()?,
+                match words.word()? {
+                    "next" => Counted::Next,
+                    "taken" => Counted::Taken,
+                    "targets" => Counted::Targets { site: words.number()? },
+                    _ => return Err("next, taken or targets"),
+                },
+            );
+            region.counters.push(Counter { at, of, index: words.number()?, style: words.style()? });
+        }
         _ if first == format!("b{}:", region.blocks.len()) => region.blocks.push(heading(words)?),
         _ if first.starts_with('b') => return Err("blocks that are numbered in order"),
         _ => {
@@ -160,10 +168,8 @@ fn op(isa: &dyn Isa, name: &str, origin: Origin, words: &mut Words) -> Result<Op
             precedes_call: words.has("before-call"),
             spare: words.has("spare").then(|| register(isa, words.word()?)).transpose()?,
         })),
-        "count" => Synthetic::Count {
-            index: words.number()?,
-            style: CounterStyle { keep_flags: words.has("keep-flags"), atomic: words.has("atomic") },
-        },
+        "count" => Synthetic::Count { index: words.number()?, style: words.style()? },
+        "change-shard" => Synthetic::ChangeShard,
         "record-target" => {
             Synthetic::RecordTarget { transfer: words.encoded(isa, origin)?.into(), site: words.number()? }
         }
@@ -201,6 +207,17 @@ impl<'t> Words<'t> {
     fn span(&mut self) -> Result<Span, Expected> {
         let (start, end) = self.word()?.split_once('-').ok_or("two addresses, as in 0x10-0x20")?;
         Ok(Span::new(addr(start)?, addr(end)?))
+    }
+
+    fn style(&mut self) -> Result<CounterStyle, Expected> {
+        let actions = [("tick", CounterAction::Tick), ("pause", CounterAction::Pause)];
+        Ok(CounterStyle {
+            action: actions.into_iter().find(|action| self.has(action.0)).unwrap_or_default().1,
+            keep_flags: self.has("keep-flags"),
+            atomic: self.has("atomic"),
+            sharded: self.has("sharded"),
+            free: RegSet(if self.has("free") { self.number()? } else { 0 }),
+        })
     }
 
     fn edge(&mut self) -> Result<Edge, Expected> {

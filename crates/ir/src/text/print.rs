@@ -2,9 +2,11 @@ use std::fmt;
 
 use hotfold_base::{Machine, hex};
 use hotfold_isa::text::Printer;
-use hotfold_isa::{Deferred, Encoded, Flags, Reg, Source, Synthetic, Target};
+use hotfold_isa::{CounterAction, CounterStyle, Deferred, Encoded, Flags, Reg, Source, Synthetic, Target};
 
-use crate::{Block, Condition, Counter, Destination, Edge, Instruction, Mobility, Op, Origin, Region, Terminator};
+use crate::{
+    Block, Condition, Counted, Counter, Destination, Edge, Instruction, Mobility, Op, Origin, Region, Terminator,
+};
 
 pub fn print(machine: Machine, region: &Region) -> String {
     let mut lines = vec![format!("region {}", region.function)];
@@ -12,10 +14,13 @@ pub fn print(machine: Machine, region: &Region) -> String {
     lines.extend(region.frame_sizes.iter().map(|(span, size)| format!("  frame {span} {size}")));
     lines.extend(region.catching.iter().map(|span| format!("  catching {span}")));
     lines.extend(region.lookups.iter().map(|lookup| format!("  lookup {} {}", lookup.load, lookup.jump)));
-    lines.extend(region.counters.iter().map(|counter| match counter {
-        Counter::Entry(block) => format!("  counter entry {block}"),
-        Counter::Taken(block) => format!("  counter taken {block}"),
-        Counter::Next(block) => format!("  counter next {block}"),
+    lines.extend(region.counters.iter().map(|&Counter { at, of, index, style }| {
+        let of = match of {
+            Counted::Next => "next".into(),
+            Counted::Taken => "taken".into(),
+            Counted::Targets { site } => format!("targets {site}"),
+        };
+        format!("  counter {at} {of} {index}{}", options(style))
     }));
     let names = hotfold_isa::for_machine(machine).conventions().register_names;
     lines.extend(region.deferred.iter().zip(0..).map(|(it, id)| format!("  deferred /{id}{}", deferred(names, it))));
@@ -93,9 +98,8 @@ fn instruction(names: &[&str], instruction: &Instruction) -> (String, Option<Enc
                 let spare = it.spare.map(|reg| format!(" spare {}", names[usize::from(reg.0)])).unwrap_or_default();
                 with("compare", &it.transfer, expected + &options + &spare)
             }
-            Synthetic::Count { index, style } => {
-                plain(format!("count {index}{}{}", word(style.keep_flags, "keep-flags"), word(style.atomic, "atomic")))
-            }
+            Synthetic::Count { index, style } => plain(format!("count {index}{}", options(*style))),
+            Synthetic::ChangeShard => plain("change-shard".into()),
             Synthetic::RecordTarget { transfer, site } => with("record-target", transfer, format!(" {site}")),
             Synthetic::LookUp(load) => with("look-up", load, String::new()),
             Synthetic::JumpToLookedUp => plain("jump-to-looked-up".into()),
@@ -138,4 +142,16 @@ impl fmt::Display for Edge {
             Destination::Code(addr) => write!(f, "{addr}:{}", self.count),
         }
     }
+}
+
+fn options(CounterStyle { action, keep_flags, atomic, sharded, free }: CounterStyle) -> String {
+    let words = [
+        word(action == CounterAction::Tick, "tick"),
+        word(action == CounterAction::Pause, "pause"),
+        word(keep_flags, "keep-flags"),
+        word(atomic, "atomic"),
+        word(sharded, "sharded"),
+        word(!free.is_empty(), &format!("free {}", free.0)),
+    ];
+    words.concat()
 }

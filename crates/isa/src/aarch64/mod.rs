@@ -3,6 +3,7 @@
 //! No register is ever presumed free, not even x16 and x17: a linker may use those only between functions.
 
 mod assemble;
+mod counters;
 mod decode;
 mod emit;
 mod erratum;

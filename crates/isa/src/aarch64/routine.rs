@@ -5,7 +5,7 @@ use super::assemble::{
     with_saved,
 };
 use super::emit::jump;
-use super::word::ZR;
+use super::word::{SP, ZR};
 use crate::routine::{Condition, Linkage, Operand, Routine, Step, Syscall, Var, Width};
 use crate::{Code, Target};
 
@@ -15,6 +15,9 @@ const SYSCALL_NUMBER: u8 = 8;
 /// Where the variable that lives in [`SYSCALL_NUMBER`] waits during a system call.
 const PARKED: u8 = TEMPORARIES[0];
 
+/// Start-up code saves x0 to x15.
+const SAVED_PAIRS: usize = 8;
+
 const BTI_JC: u32 = 0xd503_24df;
 const RET: u32 = 0xd65f_03c0;
 
@@ -22,7 +25,7 @@ pub(super) fn lower(routine: &Routine, code: &mut Code) {
     put(BTI_JC, code);
     match routine.linkage {
         Linkage::Startup(next) => {
-            let all: [[u8; 2]; 8] = std::array::from_fn(|index| [index as u8 * 2, index as u8 * 2 + 1]);
+            let all: [[u8; 2]; SAVED_PAIRS] = std::array::from_fn(|index| [index as u8 * 2, index as u8 * 2 + 1]);
             with_saved(&all, code, |code| routine.lower(code, step));
             match next {
                 Some(target) => jump(target, code),
@@ -50,6 +53,7 @@ fn step(step: Step, code: &mut Code) {
         Step::And(var, operand) => binary(0x8a00_0000, var.0, var, operand),
         Step::ShiftLeft(var, bits) => binary(0x9ac0_2000, var.0, var, i64::from(bits).into()),
         Step::ShiftRight(var, bits) => binary(0x9ac0_2400, var.0, var, i64::from(bits).into()),
+        Step::Compare(var, operand) => binary(0xeb00_0000, ZR, var, operand),
         Step::If(var, condition, operand, label) => {
             binary(0xeb00_0000, ZR, var, operand); // cmp
             with_field(0x5400_0000 | condition_code(condition), CONDITIONAL_FIELD, Target::Local(label.0), code);
@@ -65,6 +69,7 @@ fn step(step: Step, code: &mut Code) {
             add_immediate(address, base.0, offset.into(), code);
             increment(address, value, atomic.then_some(status), code);
         }
+        Step::EntryStack(var) => add_immediate(var.0, SP, SAVED_PAIRS as u32 * 16, code),
         Step::Goto(label) => jump(Target::Local(label.0), code),
         Step::Mark(_) => {}
         Step::System(call) => {
@@ -122,6 +127,7 @@ fn number(call: Syscall) -> u64 {
         Syscall::Pread => 67,
         Syscall::Pwrite => 68,
         Syscall::ClockGetTime => 113,
+        Syscall::GetPgid => 155,
         Syscall::GetPid => 172,
         Syscall::Munmap => 215,
         Syscall::Mmap => 222,

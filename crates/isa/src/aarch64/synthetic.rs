@@ -1,11 +1,11 @@
 //! The encodings of the instructions that hotfold adds.
 
 use super::assemble::{
-    BL, BLR, BR, JUMP_FIELD, LDR, NOP, copy_register, increment, put, set_address, set_number, three, two, with_field,
-    with_saved,
+    BL, BLR, BR, JUMP_FIELD, LDR, NOP, copy_register, put, set_address, set_number, three, two, with_field, with_saved,
 };
+use super::counters;
 use super::word::{LINK, Word, ZR, is};
-use crate::{Code, Comparison, CounterStyle, Synthetic, Target};
+use crate::{Code, Comparison, Synthetic, Target};
 
 /// An import stub leaves the address of its slot in the first, for the lazy binder, and jumps through the second.
 pub(super) const IP0: u8 = 16;
@@ -27,7 +27,8 @@ pub(super) fn build(synthetic: &Synthetic, code: &mut Code) -> bool {
             _ => return false,
         },
         Synthetic::Compare(ref comparison) => return compare(comparison, code),
-        Synthetic::Count { index, style } => count(Target::Counter(index), style, code),
+        Synthetic::Count { index, style } => counters::count(Target::Counter(index), style, code),
+        Synthetic::ChangeShard => counters::change_shard([IP0, IP1], code),
         Synthetic::RecordTarget { ref transfer, site } => {
             return record_target(Word::read(transfer.bytes()), site, code);
         }
@@ -58,16 +59,6 @@ fn compare(comparison: &Comparison, code: &mut Code) -> bool {
     set_address(spare, comparison.expected, code);
     put(three(0xeb00_0000, ZR, pointer, spare), code); // cmp
     true
-}
-
-/// No counter touches the flags, or needs more than Armv8.0.
-fn count(counter: Target, style: CounterStyle, code: &mut Code) {
-    const SAVED: [[u8; 2]; 2] = [[IP0, IP1], [14, 15]];
-    let status = style.atomic.then_some(SAVED[1][1]);
-    with_saved(&SAVED[..1 + usize::from(style.atomic)], code, |code| {
-        set_address(IP0, counter, code);
-        increment(IP0, IP1, status, code);
-    });
 }
 
 fn record_target(transfer: Word, site: u32, code: &mut Code) -> bool {

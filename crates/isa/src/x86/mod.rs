@@ -1,5 +1,6 @@
 //! x86-64. Instructions are copied byte for byte and patched. Only operands are ever encoded again.
 
+mod counters;
 mod decode;
 mod emit;
 mod flags;

@@ -60,6 +60,7 @@ fn step(step: Step, code: &mut Code) {
         Step::Subtract(var, operand) => binary(&[0x2b], var, operand),
         Step::Multiply(var, operand) => binary(&[0x0f, 0xaf], var, operand),
         Step::And(var, operand) => binary(&[0x23], var, operand),
+        Step::Compare(var, operand) => binary(&[0x3b], var, operand),
         Step::If(var, condition, operand, label) => {
             binary(&[0x3b], var, operand);
             with_rel32(&[0x0f, branch_opcode(condition)], Target::Local(label.0), code);
@@ -79,6 +80,7 @@ fn step(step: Step, code: &mut Code) {
             code.put(if atomic { &[0xf0] } else { &[] });
             with_memory(&[0xff], 0, register(base), offset, code);
         }
+        Step::EntryStack(var) => with_memory(&[0x8d], register(var), RSP, (VARS.len() as u8 + 2) * 8, code),
         Step::Goto(label) => jump(1, Target::Local(label.0), code),
         Step::Mark(_) => {}
         Step::System(call) => {
@@ -157,6 +159,7 @@ fn number(call: Syscall) -> i64 {
         Syscall::Pwrite => 18,
         Syscall::GetPid => 39,
         Syscall::Fcntl => 72,
+        Syscall::GetPgid => 121,
         Syscall::ClockGetTime => 228,
         Syscall::OpenAt => 257,
         Syscall::UnlinkAt => 263,

@@ -2,8 +2,9 @@
 
 use hotfold_base::Addr;
 
+use super::counters;
 use super::emit::{REG_FIELD, copy, opcode_index, pad, with_rel32};
-use crate::{Code, Comparison, CounterStyle, Encoded, Field, Reference, Synthetic, Target};
+use crate::{Code, Comparison, Encoded, Field, Reference, Synthetic, Target};
 
 /// The bytes below the stack pointer that a signal handler leaves alone, and that may therefore hold data.
 pub(super) const RED_ZONE: u32 = 128;
@@ -23,7 +24,8 @@ pub(super) fn build(synthetic: &Synthetic, code: &mut Code) -> bool {
         }
         Synthetic::CallInstead(ref jump) => with_operation(2, jump, code),
         Synthetic::Compare(ref comparison) => return compare(comparison, code),
-        Synthetic::Count { index, style } => count(Target::Counter(index), style, code),
+        Synthetic::Count { index, style } => counters::count(Target::Counter(index), style, code),
+        Synthetic::ChangeShard => counters::change_shard(code),
         Synthetic::RecordTarget { ref transfer, site } => return record_target(transfer, site, code),
         Synthetic::LookUp(_) | Synthetic::JumpToLookedUp => return false,
     }
@@ -143,37 +145,16 @@ fn stack_offset(transfer: &Encoded) -> Option<i32> {
     }
 }
 
-fn count(counter: Target, style: CounterStyle, code: &mut Code) {
-    let increment: &[u8] = if style.atomic { &[0xf0, 0x48, 0xff, 0x05] } else { &[0x48, 0xff, 0x05] };
-    if !style.keep_flags {
-        return with_rel32(increment, counter, code);
-    }
-    skip_red_zone(code);
-    code.put(if style.atomic { &[0x9c] } else { &[0x51] }); // pushf, or push rcx
-    code.set_stack_depth(RED_ZONE + 8);
-    if style.atomic {
-        with_rel32(increment, counter, code);
-    } else {
-        // Several times faster than saving the flags.
-        with_rel32(&[0x48, 0x8b, 0x0d], counter, code); // mov rcx, [counter]
-        code.put(&[0x48, 0x8d, 0x49, 0x01]); // lea rcx, [rcx + 1]
-        with_rel32(&[0x48, 0x89, 0x0d], counter, code); // mov [counter], rcx
-    }
-    code.put(if style.atomic { &[0x9d] } else { &[0x59] }); // popf, or pop rcx
-    code.set_stack_depth(RED_ZONE);
-    return_to_red_zone(code);
-}
-
 /// `push target; push site; call recorder`, below the red zone. The recorder pops the two.
 fn record_target(transfer: &Encoded, site: u32, code: &mut Code) -> bool {
     const PUSH: u8 = 6;
     let (prefixes, operation) = transfer.bytes().split_at(opcode_index(transfer.bytes()));
-    let offset = stack_offset(transfer).map(|offset| offset.checked_add_unsigned(RED_ZONE));
+    let offset = stack_offset(transfer).map(|offset| offset.checked_add_unsigned(counters::SKIPPED));
     // Other prefixes may mean something else on a push.
     if !matches!(prefixes, [] | [0x40..=0x4f]) || offset == Some(None) || transfer.bytes()[1..] == [0xd4] {
         return false;
     }
-    skip_red_zone(code);
+    counters::skip(code);
     match offset.flatten() {
         Some(offset) => {
             code.put(prefixes);
@@ -182,12 +163,12 @@ fn record_target(transfer: &Encoded, site: u32, code: &mut Code) -> bool {
         }
         None => with_operation(PUSH, transfer, code),
     }
-    code.set_stack_depth(RED_ZONE + 8);
+    code.set_stack_depth(counters::SKIPPED + 8);
     code.put(&[0x68]);
     code.put(&site.to_le_bytes());
-    code.set_stack_depth(RED_ZONE + 16);
+    code.set_stack_depth(counters::SKIPPED + 16);
     with_rel32(&[0xe8], Target::Recorder, code);
-    code.set_stack_depth(RED_ZONE);
-    return_to_red_zone(code);
+    code.set_stack_depth(counters::SKIPPED);
+    counters::unskip(code);
     true
 }

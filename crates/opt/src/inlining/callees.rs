@@ -2,7 +2,7 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_ir::{
-    Block, BlockId, Condition, Destination, Edge, FrameState, Instruction, Origin, Region, SLOT, Terminator,
+    Block, BlockId, Condition, Destination, Edge, FrameState, Instruction, Op, Origin, Region, SLOT, Terminator,
 };
 use hotfold_isa::effects::Effects;
 use hotfold_isa::{Encoded, Flow, Insn, Isa, Role, Synthetic};
@@ -148,6 +148,11 @@ impl Finder<'_> {
     fn with_depths(&mut self, body: &[Instruction], mut depth: u32) -> Option<(Vec<Instruction>, u32)> {
         let mut instructions = Vec::with_capacity(body.len());
         for instruction in body {
+            if let Op::Synthetic(Synthetic::Count { .. }) = instruction.op {
+                instructions
+                    .push(Instruction { origin: at_depth(instruction.origin.addr, depth), ..instruction.clone() });
+                continue;
+            }
             let is_plain =
                 |it: &&Encoded| it.insn.flow == Flow::Next && !matches!(it.insn.role, Role::Reserves | Role::Commits);
             let (used, addr) = (self.stack_use(instruction.original().filter(is_plain)?), instruction.origin.addr);

@@ -2,10 +2,10 @@
 
 mod align_blocks;
 mod bypass_stubs;
+mod count_branches;
 mod discount_inlined;
 mod duplicate_tails;
 mod inline_calls;
-mod insert_counters;
 mod order_blocks;
 mod outline_exits;
 mod promote_calls;
@@ -47,12 +47,24 @@ pub const LAYOUT_PASSES: &[Pass] = &[
     pass("outline-exits", outline_exits::run),
 ];
 
-/// The passes of an instrumented program.
+/// The passes that put in the counters of [`Region::counters`], once calls are inlined.
 pub const COUNTING_PASSES: &[Pass] = &[
-    Pass { is_required: true, ..pass("insert-counters", insert_counters::run) },
+    Pass { is_required: true, ..pass("count-branches", count_branches::run) },
     pass("record-targets", record_targets::run),
-    pass("relocate-tables", relocate_tables::run),
 ];
+
+/// Those of [`LAYOUT_PASSES`] that may follow [`COUNTING_PASSES`]. A counter changes registers that are dead in the
+/// original, so no pass here may keep a value in another register, or for longer. Nor may one drop an entry.
+pub const COUNTED_LAYOUT_PASSES: &[Pass] = &[
+    pass("relocate-tables", relocate_tables::run),
+    pass("order-blocks", order_blocks::run),
+    pass("align-blocks", align_blocks::run),
+    pass("duplicate-tails", duplicate_tails::run),
+    pass("outline-exits", outline_exits::run),
+];
+
+/// Those of [`LAYOUT_PASSES`] that code without counts needs too.
+pub const TABLE_PASSES: &[Pass] = &[pass("relocate-tables", relocate_tables::run)];
 
 /// Runs lists of passes on `region`.
 pub fn run(lists: &[&[Pass]], region: &mut Region, context: &Context) {

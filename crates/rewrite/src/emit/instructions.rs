@@ -39,7 +39,7 @@ fn kind_of(synthetic: &Synthetic) -> RunKind {
         | Synthetic::CallInstead(_)
         | Synthetic::ThroughSlot { .. } => RunKind::Call,
         Synthetic::Compare(_) => RunKind::PromotionTest,
-        Synthetic::Count { .. } => RunKind::Counter,
+        Synthetic::Count { .. } | Synthetic::ChangeShard => RunKind::Counter,
         Synthetic::RecordTarget { .. } => RunKind::TargetProbe,
         Synthetic::LookUp(_) => RunKind::Lookup,
         Synthetic::JumpToLookedUp => RunKind::Rewritten,

@@ -146,7 +146,10 @@ fn fold<'p>(program: &Program, ran: &[(FunctionId, &'p Tallied)], controls: &Con
 }
 
 /// The functions that each indirect call or jump was seen to reach. Of two tallies for a function, the last counts.
-fn call_targets<'t>(program: &Program, tallies: impl Iterator<Item = &'t Tallied>) -> FxHashMap<Addr, Targets> {
+pub(crate) fn call_targets<'t>(
+    program: &Program,
+    tallies: impl Iterator<Item = &'t Tallied>,
+) -> FxHashMap<Addr, Targets> {
     let sites = tallies.flat_map(|Tallied { shape, tally }| {
         shape.calls.iter().filter(|site| site.callee.is_none()).filter_map(|site| {
             let mut seen: Vec<_> =
@@ -250,6 +253,6 @@ impl Planner<'_> {
 }
 
 /// Whether any call of the function runs often enough to inline much.
-fn is_hot(goal: Goal, counts: &Tallied) -> bool {
+pub(crate) fn is_hot(goal: Goal, counts: &Tallied) -> bool {
     counts.tally.blocks.iter().any(|&count| goal.may_afford_a_frame(count))
 }

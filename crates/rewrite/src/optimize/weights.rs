@@ -20,7 +20,7 @@ pub(super) fn falls_and_jumps(Tallied { shape, tally }: &Tallied, block: BlockId
 }
 
 /// For each block, whether it runs often enough to be worth inlining.
-pub(super) fn likely_blocks(body: &Body, Tallied { tally, .. }: &Tallied) -> Vec<bool> {
+pub(crate) fn likely_blocks(body: &Body, Tallied { tally, .. }: &Tallied) -> Vec<bool> {
     body.blocks
         .iter()
         .zip(&tally.blocks)

@@ -1,35 +1,66 @@
 //! What an instrumented program has besides its counters: generated routines, and the data that they read.
 
+mod lane;
+mod path;
 mod recorder;
 mod script;
 mod startup;
 mod texts;
+mod writer;
 
-use hotfold_base::{Addr, Extent, Malformed, Offset, Span};
+use hotfold_base::{Addr, Extent, Malformed, Offset, OutputAddr, Span};
 use hotfold_elf::write::{Growth, ReadOnly};
-use hotfold_elf::{Image, abi};
+use hotfold_elf::{Image, Libc, abi};
 use hotfold_isa::routine::{Linkage, Routine};
-use hotfold_isa::{Code, Target};
+use hotfold_isa::{Code, CounterStyle, Target};
 use hotfold_program::Program;
 use hotfold_records::counts::{self, Description, Geometry};
 use hotfold_records::{CutPoint, Purpose, Run, RunKind};
+use rustc_hash::FxHashMap;
 
+use self::path::Arguments;
 use self::recorder::CallTable;
-use self::startup::Startup;
 use self::texts::Texts;
+use self::writer::Startup;
 use crate::emit::routine_unwind;
 use crate::fragment::Fragment;
 
 pub(crate) struct Runtime {
     geometry: Geometry,
     template: Vec<u8>,
+    hot: Vec<u32>,
     texts: Texts,
     calls: CallTable,
     /// The old entry point, if the file can be run.
     entry: Option<Addr>,
     /// Whether the file can be loaded as a library, and its old `DT_INIT`.
     init: Option<Option<Addr>>,
+    is_linked_with_glibc: bool,
 }
+
+/// Where the counters are.
+#[derive(Default)]
+pub(crate) struct Counters {
+    start: Addr,
+    geometry: Geometry,
+    /// By the index of each hot counter, its position among those.
+    hot: FxHashMap<u64, u64>,
+}
+
+impl Counters {
+    /// Of its first shard.
+    pub fn address(&self, index: u64) -> OutputAddr {
+        let hot = self.hot.get(&index).map(|&position| self.geometry.hot_offset(position, 0));
+        OutputAddr(self.start + hot.unwrap_or(index * counts::COUNTER_SIZE))
+    }
+
+    /// It follows the lane, and so stays private to each process.
+    pub fn salt(&self) -> OutputAddr {
+        OutputAddr(self.start + self.geometry.lane_size())
+    }
+}
+
+const _: () = assert!(counts::ROW_SIZE == CounterStyle::SHARD_STRIDE);
 
 /// Where the routines are.
 #[derive(Default)]
@@ -45,24 +76,32 @@ impl Runtime {
         image: &Image,
         description: &Description,
         indirect_calls: usize,
+        shards: u64,
         counts_path: &[u8],
         atomic: bool,
     ) -> Self {
         let calls = CallTable::new(indirect_calls, image.span(), atomic);
-        // Start-up notes that it has run in the key of one more slot.
-        let (geometry, template) = description.template(calls.slots() + 1);
+        // Start-up notes the owner of a lane in the key of one more slot.
+        let (geometry, template) = description.template(calls.slots() + 1, shards);
         Self {
             geometry,
             template,
+            hot: description.hot.clone(),
             texts: Texts::new(counts_path, description.build_id),
             calls,
             entry: image.is_program().then_some(image.entry),
             init: image.is_library().then(|| image.dynamic.address(abi::DT_INIT)),
+            is_linked_with_glibc: image.libc() == Some(Libc::Glibc),
         }
     }
 
     pub fn growth(&self) -> Growth {
-        Growth { counter_bytes: self.geometry.lane_size(), needs_init: self.init.is_some() }
+        let salt = if self.geometry.shards > 1 { counts::ROW_SIZE } else { 0 };
+        Growth { counter_bytes: self.geometry.lane_size() + salt, needs_init: self.init.is_some() }
+    }
+
+    pub fn counters(&self, start: Addr) -> Counters {
+        Counters { start, geometry: self.geometry, hot: self.hot.iter().map(|&index| index.into()).zip(0..).collect() }
     }
 
     /// The recorder, then the start-up code for each way in which the file can start. Their sizes do not depend on
@@ -72,15 +111,18 @@ impl Runtime {
         let startup = Startup {
             geometry: self.geometry,
             counters,
-            has_run: slots + self.calls.slots() * counts::SLOT_SIZE,
+            owner: slots + self.calls.slots() * counts::SLOT_SIZE,
             template: Span::sized(data, self.template.len() as u64),
             texts: &self.texts,
             texts_addr: (data + self.template.len() as u64).align_up(ReadOnly::ALIGN),
         };
         let recorder = Routine { linkage: Linkage::Recorder, steps: self.calls.recorder(slots) };
         let mut fragments = vec![fragment(program, &recorder, RunKind::Recorder, Addr(0))?];
-        for then in self.entry.map(Some).into_iter().chain(self.init) {
-            let routine = Routine { linkage: Linkage::Startup(then.map(Target::Code)), steps: startup.steps() };
+        let of_init = if self.is_linked_with_glibc { Arguments::InRegisters } else { Arguments::Unknown };
+        let starts = [self.entry.map(|then| (Some(then), Arguments::OnStack)), self.init.map(|then| (then, of_init))];
+        for (then, arguments) in starts.into_iter().flatten() {
+            let routine =
+                Routine { linkage: Linkage::Startup(then.map(Target::Code)), steps: startup.steps(arguments) };
             fragments.push(fragment(program, &routine, RunKind::Startup, then.unwrap_or_default())?);
         }
         Ok(fragments)

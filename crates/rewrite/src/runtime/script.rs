@@ -59,9 +59,16 @@ impl Script {
         self.steps.push(Step::If(var, condition, value.into(), label));
     }
 
-    /// An argument may be the variable that it is passed in, but no other of [`Var::ARGS`].
+    /// An argument may be the variable that it is passed in, but no other of [`Var::ARGS`]. A call that may wait
+    /// is made again if it is interrupted, and its first argument must then be another variable.
     pub fn system(&mut self, call: Syscall, args: &[Operand]) {
+        use Syscall::{Fallocate, Fcntl, LinkAt, OpenAt, Pread, Pwrite, Read, Write};
+        const EINTR: i64 = -4;
+        let again = self.here();
         Var::ARGS.into_iter().zip(args).for_each(|(var, &value)| self.set(var, value));
         self.steps.push(Step::System(call));
+        if matches!(call, Fallocate | Fcntl | LinkAt | OpenAt | Pread | Pwrite | Read | Write) {
+            self.goto_if(Var::RESULT, Condition::Equal, EINTR, again);
+        }
     }
 }

@@ -99,7 +99,12 @@ impl Memory for NewMemory<'_, '_> {
         if is_to_counters(terms, self.context.counters, access) {
             self.footprint.has_added = true;
             self.footprint.counter_stores += u32::from(matches!(access, Access::Store { .. }));
-            return Some(Term::ARBITRARY);
+            // A narrow word may go into the index of a counter.
+            return Some(if let Access::Load { size: ..WORD, .. } = access {
+                terms.unknown()
+            } else {
+                Term::ARBITRARY
+            });
         }
         let is_a_spill = pushes
             || matches!(access, Access::Store { address, .. } if self.footprint.prefers_spills && self.is_unused(terms, address));
@@ -124,7 +129,8 @@ impl Memory for NewMemory<'_, '_> {
 }
 
 impl NewMemory<'_, '_> {
-    /// The result, if `access` is the original's next, or repeats the load that was its last.
+    /// The result, if `access` is the original's next, or repeats the load that was its last from where nothing has
+    /// been spilled since.
     fn as_the_original(&mut self, terms: &mut Terms, access: Access) -> Option<Term> {
         let (Footprint { matched, spills, .. }, is_load) =
             (&mut *self.footprint, matches!(access, Access::Load { .. }));
@@ -135,7 +141,8 @@ impl NewMemory<'_, '_> {
             let last = matched
                 .len()
                 .checked_sub(1)
-                .filter(|&last| is_load && self.original.accesses[last].access == access)?;
+                .filter(|&last| is_load && self.original.accesses[last].access == access)
+                .filter(|_| !spills.0.iter().any(|spill| access.overlaps(spill.0, WORD)))?;
             matched[last] = self.insn;
         }
         Some(terms.make(Node::Observed(matched.len() as u32 - 1)))

@@ -44,6 +44,8 @@ pub(crate) enum Node {
         right: Term,
     },
     Function(u64),
+    /// A value that equals no other. Unlike [`Term::ARBITRARY`], what is computed from it can be bounded.
+    Unknown(u32),
     Apply(Term, Term),
 }
 
@@ -89,7 +91,7 @@ impl Term {
 impl Node {
     fn operands(self) -> [Option<Term>; 3] {
         match self {
-            Self::ReturnAddress(_) | Self::Observed(_) | Self::Function(_) => [None; 3],
+            Self::ReturnAddress(_) | Self::Observed(_) | Self::Function(_) | Self::Unknown(_) => [None; 3],
             Self::TableEntry { offset: only, .. } | Self::Extend(_, only) => [Some(only), None, None],
             Self::Binary(_, left, right) | Self::Apply(left, right) | Self::Flag { left, right, .. } => {
                 [Some(left), Some(right), None]
@@ -147,6 +149,10 @@ impl Terms {
         }
     }
 
+    pub fn unknown(&mut self) -> Term {
+        self.intern(Node::Unknown(self.nodes.len() as u32))
+    }
+
     fn intern(&mut self, node: Node) -> Term {
         let fresh = FIRST_INTERNED + self.nodes.len() as u32;
         let id = *self.ids.entry(node).or_insert(fresh);
@@ -179,8 +185,14 @@ impl Terms {
     /// No value of `term` is greater.
     pub fn upper_bound(&self, term: Term) -> u64 {
         let bound = match self.node(term) {
-            Some(Node::Binary(Binary::ShiftRight, _, count)) => {
-                count.as_constant().map(|count| u64::MAX >> (count % 64))
+            Some(Node::Binary(Binary::ShiftRight, value, count)) => {
+                count.as_constant().map(|count| self.upper_bound(value) >> (count % 64))
+            }
+            Some(Node::Binary(Binary::And, left, right)) => {
+                right.as_constant().map(|mask| mask.min(self.upper_bound(left)))
+            }
+            Some(Node::Extend(extend, value)) if !extend.signed => {
+                Some(extend.apply(u64::MAX).min(self.upper_bound(value)))
             }
             Some(Node::Binary(Binary::ShiftLeft, value, count)) => {
                 count.as_constant().and_then(|count| self.upper_bound(value).checked_mul(1 << (count % 64)))
