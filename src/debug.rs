@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hotfold_base::{Addr, Reader, Writer, hex};
+use hotfold_base::{Reader, Span, Writer, hex};
 use hotfold_debug::{Changes, MINI_SECTION, Output, Paths, Updated};
 use hotfold_elf::write::{Symbols, Unloaded, add_unloaded, debug_file, object_file, symbols_for};
 use hotfold_elf::{Image, Note, abi};
@@ -201,14 +201,15 @@ fn stats_of(output: &Image) -> Option<Stats> {
     Stats::parse(output.contents(output.section(Stats::SECTION)?)).ok()
 }
 
-/// Says so if `.sframe` lacks copies.
+/// Says so if `.sframe` lacks the copy of a function that it describes.
 fn sframe_gap(original: &Image, output: &Image, map: &AddressMap) -> Option<String> {
-    const SFRAME_COUNT_OFFSET: u64 = 8;
-    let entries = |image: &Image| image.integer(image.section(".sframe")?.addr + SFRAME_COUNT_OFFSET, 4);
-    let copies = map.fragments.iter().filter(|fragment| fragment.function != Addr(0)).count() as u64;
-    let described = entries(output).zip(entries(original)).map(|(new, old)| new.saturating_sub(old));
-    let sframe = described.filter(|&described| described < copies);
-    sframe.map(|described| format!(".sframe describes only {described} of the {copies} copies"))
+    original.section(".sframe")?;
+    let [Some(old), Some(new)] = [original, output].map(hotfold_rewrite::sframe_code) else {
+        return Some(".sframe lacks the copies, since hotfold cannot read it".into());
+    };
+    let has = |code: &[Span], addr| Span::find(code, addr, |&span| span).is_some();
+    let lacking = map.fragments.iter().filter(|it| has(&old, it.function) && !has(&new, it.span.start)).count();
+    (lacking > 0).then(|| format!(".sframe lacks {lacking} of the copies, whose frames it cannot describe"))
 }
 
 pub(crate) fn address_map_of(output: &Image) -> Result<StoredMap> {

@@ -37,6 +37,7 @@ pub use optimize::optimize;
 pub use placed::Placed;
 pub use plan::Plan;
 pub use scramble::{Scramble, scramble};
+pub use sframe::sframe_code;
 
 /// The names that [`Controls`] knows: the passes on regions, and the steps that span regions.
 pub fn pass_names() -> impl Iterator<Item = &'static str> {

@@ -66,6 +66,15 @@ pub(crate) fn extended(image: &Image, frames: &Frames, fdes: &[NewFde], addr: Ad
     Some(out)
 }
 
+/// The code that the image's `.sframe` describes, ascending. None if it has none that can be read.
+pub fn sframe_code(image: &Image) -> Option<Vec<Span>> {
+    let section = image.section(SECTION)?;
+    let entries = Table::parse(image.contents(section), section.addr)?.entries;
+    let mut spans: Vec<_> = entries.iter().map(|entry| entry.span).collect();
+    spans.sort_unstable();
+    Some(spans)
+}
+
 fn start_size(version: u8) -> u64 {
     if version < 3 { 4 } else { 8 }
 }

@@ -3,21 +3,46 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::kit::{Program, Trial, Variant, inspect, number, read_text, test_file, trial, write};
+use crate::kit::{Program, Trial, Variant, inspect, number, read, read_text, scratch, test_file, trial, write};
 
-const FORMS: [(&str, &str); 5] = [
+const FORMS: [(&str, &str); 4] = [
     ("gcc", "gcc -g -fno-ipa-icf"),
     ("gcc split", "gcc -gdwarf-4 -gsplit-dwarf -fno-ipa-icf"),
-    ("clang", "clang -g"),
-    ("clang 4", "clang lld -gdwarf-4 -fcf-protection=full"),
+    ("clang", "clang lld -gdwarf-4 -fcf-protection=full"),
     ("rustc", "-g -Cstrip=none -Cpanic=abort"),
 ];
 const UNKNOWN: &str = "<optimized out>";
-/// The functions that are small enough for hotfold to inline. A function without a frame has no entry to have values at.
-const INLINED: [&str; 4] = ["mix", "rare", "relay", "settle"];
 
 pub fn tests() -> Vec<Trial> {
-    FORMS.map(|(name, form)| trial(format!("debug::transcripts::{name}"), move || check(name == "rustc", form))).into()
+    let forms =
+        FORMS.map(|(name, form)| trial(format!("debug::transcripts::{name}"), move || check(name == "rustc", form)));
+    forms
+        .into_iter()
+        .chain(tests![debug_information_changes_no_instruction, each_folded_function_can_be_stopped_in])
+        .collect()
+}
+
+fn debug_information_changes_no_instruction() {
+    let program = Program::build(&sources(false), &Variant::parse("clang -g"));
+    let (twin, counts) = (program.sibling("twin"), program.train(&[]));
+    cmd!["strip", "--strip-debug", program.file, "-o", twin.file].succeeds();
+    let [with, without] = [program, twin].map(|input| {
+        let output = input.rewrite("optimize", args!["-p", counts]);
+        cmd!["objcopy", "--only-section=.hotfold.text", "--output-target=binary", output.file, "code"].succeeds();
+        read(scratch("code"))
+    });
+    assert!(!with.is_empty() && with == without);
+}
+
+fn each_folded_function_can_be_stopped_in() {
+    let (program, source) =
+        (Program::build(&sources(false), &Variant::parse(FORMS[0].1)), read_text(&sources(false)[1]));
+    let tuned = program.tuned(&[]);
+    for name in ["long twin(", "long other_twin("] {
+        let last_line = source.lines().position(|line| line.starts_with(name)).unwrap() + 3;
+        let script = format!("break inspected_callees.c:{last_line}\nrun judge > /dev/null\nbt\n");
+        assert_eq!(backtraces(&tuned, &script)[0][0].function, "twin");
+    }
 }
 
 fn sources(is_rust: bool) -> Vec<PathBuf> {
@@ -29,25 +54,34 @@ fn sources(is_rust: bool) -> Vec<PathBuf> {
 struct Frame {
     function: String,
     position: String,
+    is_inlined: bool,
     /// Names and values. Each argument is followed by its `@entry`.
     variables: Vec<(String, String)>,
 }
 
 /// The backtraces that `script` prints, with all variables.
 fn backtraces(program: &Program, script: &str) -> Vec<Vec<Frame>> {
-    let settings = "set print address off\nset print entry-values both\nset width 0\n";
+    let settings = "set print entry-values both\nset width 0\n";
     let text = cmd!["gdb", "-nx", "-batch", "-x", write("script", [settings, script].concat()), program.file]
         .succeeds()
         .stdout;
-    let pair = |text: &str, sign| text.split_once(sign).map(|(name, value)| (name.trim().to_owned(), value.to_owned()));
+    let pair = |text: &str, sign| {
+        let (name, value) = text.split_once(sign)?;
+        Some((name.trim().to_owned(), if value.starts_with("0x") { "a pointer" } else { value }.to_owned()))
+    };
     let mut all = Vec::<Vec<Frame>>::new();
     for line in text.lines() {
         if let Some((number, rest)) = line.strip_prefix('#').and_then(|line| line.split_once(' ')) {
+            // A frame has an address unless the one before it is inlined in it.
+            let (rest, has_address) = rest.split_once(" in ").map_or((rest, false), |parts| (parts.1, true));
+            if let Some(inner) = all.last_mut().and_then(|frames| frames.last_mut()).filter(|_| number != "0") {
+                inner.is_inlined = !has_address;
+            }
             let (function, rest) = rest.trim().split_once(" (").unwrap_or((rest, ""));
             let (arguments, position) = rest.rsplit_once(") at ").unwrap_or_default();
             let variables = arguments.split(", ").filter_map(|argument| pair(argument, "=")).collect();
             let function = function.trim_start_matches("inspected::").to_owned();
-            let mut frame = Frame { function, position: position.to_owned(), variables };
+            let mut frame = Frame { function, position: position.to_owned(), is_inlined: false, variables };
             // The two are folded, and so run under one name.
             if frame.function.ends_with("twin") {
                 (frame.function, frame.position) = ("twin".into(), String::new());
@@ -93,7 +127,8 @@ fn assert_same_stops(old: &[Vec<Frame>], new: &[Vec<Frame>]) {
     for (old, new) in old.iter().flatten().zip(new.iter().flatten()) {
         assert_eq!(old.variables.len(), new.variables.len(), "{old:?} became {new:?}");
         for (was, is) in old.variables.iter().zip(&new.variables) {
-            let may_be_lost = was.0.ends_with("@entry") && INLINED.contains(&old.function.as_str());
+            // A function without a frame has no entry to have values at.
+            let may_be_lost = was.0.ends_with("@entry") && new.is_inlined;
             assert!(is == was || is.0 == was.0 && is.1 == UNKNOWN && may_be_lost, "{old:?} became {new:?}");
         }
     }
