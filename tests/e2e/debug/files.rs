@@ -137,7 +137,7 @@ fn sframe_describes_the_copies() {
 fn a_stripped_output_translates() {
     let program = debuggee("");
     let tuned = program.tuned(&["train"]);
-    let [old, new] = [&program, &tuned].map(|program| Elf::read(&program.file).symbol("work").start);
+    let [old, new] = [&program, &tuned].map(|program| Elf::read(&program.file).symbol("main").start);
     let said = hotfold!["translate", tuned.stripped().file, format!("{new:#x}"), format!("{old:x}")].succeeds();
     assert_eq!(said.stdout, format!("{old:#x}\n{old:#x}\n"));
     hotfold!["translate", program.file, "10"].fails_with("did not write");

@@ -61,7 +61,7 @@ struct Frame {
 
 /// The backtraces that `script` prints, with all variables.
 fn backtraces(program: &Program, script: &str) -> Vec<Vec<Frame>> {
-    let settings = "set print entry-values both\nset width 0\n";
+    let settings = "set print entry-values both\nset width 0\nset suppress-cli-notifications on\n";
     let text = cmd!["gdb", "-nx", "-batch", "-x", write("script", [settings, script].concat()), program.file]
         .succeeds()
         .stdout;
