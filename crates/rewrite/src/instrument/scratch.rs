@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use hotfold_base::Addr;
-use hotfold_elf::unwind::Cfa;
+use hotfold_elf::unwind::{Cfa, Rows, Rule};
 use hotfold_isa::effects::{Effects, Location, Op, Value};
 use hotfold_isa::{
     Code, CounterAction, CounterStyle, Flag, Flags, Flow, Insn, Locations, Reg, RegSet, Role, Synthetic,
@@ -23,13 +23,14 @@ pub(super) struct Scratch<'s> {
     live: Vec<Locations>,
     has_exclusive_store: bool,
     borrows_stack_pointer: OnceCell<bool>,
+    rows: OnceCell<Option<Rows<'s>>>,
 }
 
 impl<'s> Scratch<'s> {
     pub fn new(program: &'s Program<'s>, body: &'s Body<'s>, trusts_liveness: bool) -> Self {
         let live = if trusts_liveness { program.liveness().in_body(program, body) } else { Vec::new() };
         let has_exclusive_store = has_exclusive_store(body);
-        Self { program, body, live, has_exclusive_store, borrows_stack_pointer: OnceCell::new() }
+        Self { program, body, live, has_exclusive_store, borrows_stack_pointer: OnceCell::new(), rows: OnceCell::new() }
     }
 
     /// The cheapest form of `wanted` for where the original is about to run `addr`. None if no form is safe there.
@@ -43,8 +44,8 @@ impl<'s> Scratch<'s> {
             return None;
         }
         // The verifier searches far to show that a veneer register is dead, so those come last.
-        let sources: [&dyn Fn() -> RegSet; 2] =
-            [&|| self.overwritten_from(addr), &|| conventions.veneer_registers.without(live.registers)];
+        let veneers = if self.ends_in_a_trap(addr) { RegSet(0) } else { conventions.veneer_registers };
+        let sources: [&dyn Fn() -> RegSet; 2] = [&|| self.overwritten_from(addr), &|| veneers.without(live.registers)];
         for more in sources {
             if !self.spills(style) {
                 return Some(style);
@@ -96,16 +97,34 @@ impl<'s> Scratch<'s> {
     /// Registers that the next few instructions from `addr` on overwrite before they read them, on every path.
     fn overwritten_from(&self, addr: Addr) -> RegSet {
         let conventions = self.program.isa.conventions();
-        // An access that faults may lead to a landing pad, which can rely on the registers that calls preserve.
-        let has_pads = self.program.fde(&self.program.functions[self.body.id]).is_some_and(|fde| fde.lsda().is_some());
-        let mut kept = conventions.linkage.with(RegSet::of(conventions.frame_pointer));
-        kept = kept.with(if has_pads { RegSet(!conventions.scratch.0) } else { RegSet(0) });
+        let usable = conventions.scratch.with(self.saved_at(addr));
+        let kept = conventions.linkage.with(RegSet::of(conventions.frame_pointer)).with(RegSet(!usable.0));
         // Such a signal handler may skip the instruction that overwrites a register.
         if self.live.is_empty() || self.program.edits_interrupted_code() {
             RegSet(0)
         } else {
             self.search(addr, kept, LOOKAHEAD, &mut { MOST_SEARCHED })
         }
+    }
+
+    /// The registers that calls preserve, but that no unwinder takes from themselves at `addr`. None in a function with
+    /// landing pads: an access that faults may lead to one, which can rely on those.
+    fn saved_at(&self, addr: Addr) -> RegSet {
+        let rows = self.rows.get_or_init(|| {
+            let fde = self.program.fde(&self.program.functions[self.body.id]).filter(|fde| fde.lsda().is_none())?;
+            self.program.frames.rows(fde).ok()
+        });
+        let rules = rows.iter().filter(|_| self.body.span.contains(addr)).flat_map(|rows| &rows.at(addr).rules);
+        let saved = rules.filter(|rule| matches!(rule.1, Rule::SavedAt(_)));
+        saved
+            .filter_map(|rule| self.program.isa.register_of_dwarf(rule.0))
+            .map(RegSet::of)
+            .fold(RegSet(0), RegSet::with)
+    }
+
+    /// A trap shows every register to its handler.
+    fn ends_in_a_trap(&self, addr: Addr) -> bool {
+        self.body.block_at(addr).is_some_and(|id| self.body.last_insn(id).flow == Flow::Trap)
     }
 
     /// `kept` are ruled out. The two numbers are of the instructions left, along this path and in all.
