@@ -36,7 +36,6 @@ mod convert;
 mod debug;
 mod developer;
 mod files;
-mod hard_links;
 mod inspect;
 mod instrument;
 mod keep;

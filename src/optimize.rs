@@ -1,3 +1,4 @@
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -29,7 +30,7 @@ pub enum Layout {
 
 impl Optimize {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
-        let mut settled = None;
+        let (links, mut settled) = (self.output.metadata().map_or(1, |replaced| replaced.nlink()), None);
         let outcome = rewrite(&self.input, &self.output, &self.keep, progress, |analyzed, controls| {
             let plan = match self.layout {
                 Layout::Profiled(ref profiles) => match &mut settled {
@@ -45,6 +46,12 @@ impl Optimize {
             plan.with_context(|| self.input.display().to_string())
         })?;
         rayon::spawn(move || drop(settled));
+        if links > 1 {
+            progress.warn(&format!(
+                "{}: it had {links} hard links, and the others keep the old file; `hotfold apply` replaces all names",
+                self.output.display()
+            ));
+        }
         Ok(outcome)
     }
 }

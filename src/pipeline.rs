@@ -18,7 +18,6 @@ use hotfold_verify::Error as Refusal;
 use crate::analyzed::Analyzed;
 use crate::debug::{Companion, Described};
 use crate::files::{Input, check_output};
-use crate::hard_links::OtherNames;
 use crate::pending::Pending;
 use crate::{Keep, Progress, Silent, cautions, developer};
 
@@ -45,7 +44,6 @@ pub(crate) fn rewrite(
     let input = Input::original(input)?;
     let image = input.image()?;
     check_output(output)?;
-    let other_names = OtherNames::of(output, &input.path, keep.force)?;
     let cautions = cautions::check(&input, &image, output, keep.force)?;
 
     let mut fallback = Fallback::default();
@@ -87,8 +85,7 @@ pub(crate) fn rewrite(
         let pending = pending?;
         companions.iter().try_for_each(Companion::write)?;
         pending.commit()?;
-        other_names.relink()?;
-        let cautions = fallback.warning(controls.plain.len()).into_iter().chain(cautions).chain(other_names.warning);
+        let cautions = fallback.warning(controls.plain.len()).into_iter().chain(cautions);
         cautions.for_each(|caution| progress.warn(&caution));
         return Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 });
     }

@@ -1,20 +1,21 @@
 //! Puts files in the places of others, for one command.
 
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hotfold_bundle::{Bundle, Entry, State};
 use hotfold_process::{Overlay, StandIn};
 
+use crate::Progress;
 use crate::survey::printable;
-use crate::{Progress, hard_links};
 
 /// Each pair is a path, and the file that is to be found there and at its hard links in the same directory.
 pub(crate) fn overlay(pairs: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Result<Overlay> {
     let mut stand_ins = Vec::<StandIn>::new();
     for (path, file) in pairs {
         check_can_run(&file)?;
-        stand_ins.extend(hard_links::in_directory(&path).into_iter().map(|path| StandIn { path, file: file.clone() }));
+        stand_ins.extend(neighbouring_links(&path).into_iter().map(|path| StandIn { path, file: file.clone() }));
         stand_ins.push(StandIn { path, file });
     }
     stand_ins.sort_by(|a, b| a.path.cmp(&b.path));
@@ -28,6 +29,14 @@ pub(crate) fn check_can_run(path: &Path) -> Result<()> {
     let is_forbidden = rustix::fs::statvfs(path).is_ok_and(|status| status.f_flag.bits() & NOEXEC != 0);
     ensure!(!is_forbidden, "{}: programs cannot run from this file system, which is mounted noexec", path.display());
     Ok(())
+}
+
+fn neighbouring_links(path: &Path) -> Vec<PathBuf> {
+    let Some(file) = path.metadata().ok().filter(|file| file.nlink() > 1) else { return Vec::new() };
+    let entries = path.parent().and_then(|directory| directory.read_dir().ok()).into_iter().flatten().flatten();
+    let links =
+        entries.filter(|entry| entry.ino() == file.ino() && entry.metadata().is_ok_and(|it| it.dev() == file.dev()));
+    links.map(|entry| entry.path()).collect()
 }
 
 /// The entries whose tuned files fit this machine, with the state of each. Warns of the others.

@@ -14,7 +14,6 @@ use hotfold_process::StopSignals;
 
 pub(crate) use self::in_place::Place;
 use crate::files::{Input, cannot_write, check_output};
-use crate::hard_links::OtherNames;
 use crate::survey::{self, Census, Sampled, printable};
 use crate::{Instrument, Keep, Layout, Optimize, Outcome, Progress, mirror, placeholders};
 
@@ -113,10 +112,7 @@ impl Tune {
                 self.inputs.iter().map(|input| self.output.join(base_name(input))).collect()
             }
         };
-        for (input, output) in self.inputs.iter().zip(&outputs) {
-            check_output(output)?;
-            OtherNames::of(output, input, self.keep.force)?;
-        }
+        outputs.iter().try_for_each(|output| check_output(output))?;
         Ok(outputs)
     }
 

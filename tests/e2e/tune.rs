@@ -12,7 +12,7 @@ pub fn tests() -> Vec<Trial> {
         a_program_and_its_library_train_together,
         a_library_is_found_without_being_named,
         a_file_that_never_ran_is_named,
-        no_hard_link_is_left_behind,
+        hard_links_that_keep_the_old_file_are_mentioned,
         a_library_of_short_functions_gains_no_branches,
         in_place_serves_commands_that_find_the_files_themselves,
         in_place_restores_however_the_training_ends,
@@ -60,33 +60,11 @@ fn a_file_that_never_ran_is_named() {
     hotfold!["tune", LIBRARY, "lib/libdigest.so.1", "-o", "fast", "--", "true"].fails_with("one file");
 }
 
-fn no_hard_link_is_left_behind() {
-    let original = compile("small.c", "").file;
-    let names = ["bin/app", "bin/alias", "bin/app.orig", "cache/app"].map(scratch);
-    let link = |count: usize| {
-        names.iter().for_each(|name| _ = fs::remove_file(name));
-        fs::copy(&original, &names[0]).unwrap();
-        names[1..count].iter().for_each(|name| fs::hard_link(&names[0], name).unwrap());
-    };
-    let tune =
-        |input: &str, options: &[&str]| hotfold!["tune", input, "-o", "bin/app"].args(options).args(["--", "{}"]);
-    let are_tuned =
-        |count: usize| Vec::from_iter(names[..count].iter().map(|name| inspect(name)["mode"] == "optimized"));
-
-    link(2);
-    assert!(!tune("bin/app", &[]).succeeds().complains_of("hard link"));
-    assert_eq!(are_tuned(2), [true, true]);
-    assert_eq!(names[0].metadata().unwrap().nlink(), 2);
-    link(3);
-    tune("bin/app.orig", &[]).succeeds();
-    assert_eq!(are_tuned(3), [true, true, false]);
-
-    link(4);
-    tune("bin/app", &[]).fails_with("hard links in other directories");
-    hotfold!["optimize", original, "--scramble", "1", "-o", "bin/app"].fails_with("hard links in other directories");
-    assert_eq!(are_tuned(4), [false; 4]);
-    assert!(tune("bin/app", &["--force"]).succeeds().complains_of("keep the old file"));
-    assert_eq!(are_tuned(4), [true, true, true, false]);
+fn hard_links_that_keep_the_old_file_are_mentioned() {
+    let program = compile("small.c", "").file;
+    fs::hard_link(&program, scratch("alias")).unwrap();
+    let tune = || hotfold!["tune", program, "-o", program, "--", "{}"].succeeds();
+    assert!(tune().complains_of("2 hard links") && !tune().complains_of("hard links"));
 }
 
 fn a_library_of_short_functions_gains_no_branches() {
