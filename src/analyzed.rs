@@ -1,7 +1,5 @@
 //! A program or a kernel. The two are profiled alike, and planned and written each in its own way.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use hotfold_elf::Image;
 use hotfold_kernel::Kernel;
@@ -9,12 +7,8 @@ use hotfold_program::{Options, Program};
 use hotfold_records::{Lag, Tallied};
 use hotfold_rewrite::{Controls, Plan, Scramble};
 
-use crate::debug::Described;
 use crate::files::Input;
-use crate::{Keep, Progress, debug};
-
-/// Takes the input, the output and its path. It outlives the analysis, whose memory is freed first.
-type Describer = fn(&Input, Vec<u8>, &hotfold_debug::Changes, &Path, &dyn Progress) -> Result<Described>;
+use crate::{Keep, Progress};
 
 pub(crate) struct Analyzed<'a> {
     pub program: Program<'a>,
@@ -56,14 +50,6 @@ impl<'a> Analyzed<'a> {
             Some(kernel) => kernel.scramble(&self.program, options.seed, controls)?,
             None => hotfold_rewrite::scramble(&self.program, options, controls)?,
         })
-    }
-
-    /// How an output gets its debug information. That of a kernel is not updated.
-    pub fn describer(&self) -> Describer {
-        match self.kernel {
-            Some(_) => |_, program, _, _, _| Ok(Described { program, companions: Vec::new() }),
-            None => debug::describe,
-        }
     }
 
     pub fn write(&self, plan: Plan) -> Result<(Vec<u8>, Lag)> {

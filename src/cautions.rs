@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use hotfold_elf::{Image, Section};
+use hotfold_elf::Image;
 
 use crate::files::{Input, cannot_write, nameless_file_for};
 use crate::{payloads, stored_hashes};
@@ -18,7 +18,7 @@ struct Obstacle {
 /// once it is written.
 pub(crate) fn check(input: &Input, image: &Image, output: &Path, forced: bool) -> Result<Vec<String>> {
     let warnings: Vec<_> = match image.is_kernel() {
-        true => [kernel_relocations(image), kernel_debug_information(image)].into_iter().flatten().collect(),
+        true => Vec::from_iter(kernel_relocations(image)),
         false => match &obstacles(input, output)?[..] {
             [Obstacle { cause, way_out }, ..] if !forced => {
                 bail!("{}: {cause}; {way_out}, or give --force to write the output all the same", input.name())
@@ -52,15 +52,7 @@ fn obstacles(input: &Input, output: &Path) -> Result<Vec<Obstacle>> {
 fn kernel_relocations(image: &Image) -> Option<String> {
     (!image.keeps_static_relocations()).then(|| {
         "the input has no relocations, so this cannot be loaded at a random address, and the input's KASLR list would \
-         corrupt it; see docs/kernel.md for a vmlinux that keeps them"
+         corrupt it; give --boot-image for an image with a list that fits"
             .into()
     })
-}
-
-fn kernel_debug_information(image: &Image) -> Option<String> {
-    image
-        .sections
-        .iter()
-        .any(Section::is_debug)
-        .then(|| "a kernel gets no DWARF; `hotfold translate` turns its addresses into those of the input's".into())
 }

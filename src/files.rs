@@ -1,6 +1,7 @@
 //! Inputs, which are mapped and never written, and the paths of outputs.
 
 use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -61,6 +62,12 @@ impl Input {
 /// The directory that a file with this path is in.
 pub(crate) fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether both paths lead to one file that exists.
+pub(crate) fn is_same_file(left: &Path, right: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    inode(left).is_some() && inode(left) == inode(right)
 }
 
 /// Fails early, before any long work, if `path` plainly cannot be written.

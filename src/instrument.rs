@@ -36,7 +36,7 @@ impl Instrument {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
         let counts_path = self.counts_path()?.into_os_string().into_encoded_bytes();
         let mut settled = None;
-        rewrite(&self.input, &self.output, &self.keep, progress, |Analyzed { program, .. }, controls| {
+        rewrite(&self.input, &self.output, None, &self.keep, progress, |Analyzed { program, .. }, controls| {
             require_movable_code(program).with_context(|| self.input.display().to_string())?;
             if settled.is_none() && !self.profiles.paths.is_empty() {
                 settled = Some(Settled::load(&self.profiles, &self.input, program, progress)?);

@@ -21,7 +21,7 @@
 //! | Tune named files in one step | [`Tune`] |
 //! | Get a profile | [`Instrument`] and [`LiveCounts`], or [`Record`] |
 //! | Merge profiles, or write them for another tool | [`Convert`] |
-//! | Optimize | [`Optimize`] |
+//! | Optimize | [`Optimize`], or [`OptimizeBootImage`] for a kernel that is to be booted |
 //! | See what was gained | [`Compare`], [`Report`], [`inspect()`] |
 //! | Check an output | [`verify()`] |
 //!
@@ -30,6 +30,7 @@
 mod analyzed;
 mod application;
 mod attributes;
+mod boot_image;
 mod cautions;
 mod compare;
 mod convert;
@@ -70,7 +71,7 @@ pub use inspect::{inspect, inspect_blocks};
 pub use instrument::Instrument;
 pub use keep::Keep;
 pub use live::{Held, LiveCounts};
-pub use optimize::{Layout, Optimize};
+pub use optimize::{Layout, Optimize, OptimizeBootImage};
 pub use pipeline::Outcome;
 pub use profiles::Profiles;
 pub use progress::{Progress, Silent};

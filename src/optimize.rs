@@ -7,6 +7,8 @@ use hotfold_records::{Stats, Tallied};
 use hotfold_rewrite::{Controls, Plan, Scramble};
 
 use crate::analyzed::Analyzed;
+use crate::boot_image::{Template, vmlinux_beside};
+use crate::files::Input;
 use crate::pipeline::rewrite;
 use crate::profiles::Loaded;
 use crate::{Keep, Outcome, Profiles, Progress};
@@ -28,10 +30,37 @@ pub enum Layout {
     Scrambled { seed: u64, trap_old: bool },
 }
 
+/// Optimizes a kernel, and writes a boot image of it.
+#[derive(Clone, Debug)]
+pub struct OptimizeBootImage {
+    /// Its input is the `vmlinux`, and its output the new boot image.
+    pub kernel: Optimize,
+    /// The boot image of the same build.
+    pub boot_image: PathBuf,
+}
+
+impl OptimizeBootImage {
+    pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
+        progress.phase("unpack");
+        let file = Input::open(&self.boot_image)?;
+        let template = Template::read(&file, &self.kernel.input, &self.kernel.output)?;
+        Optimize { output: self.vmlinux(), ..self.kernel.clone() }.write(Some(&template), progress)
+    }
+
+    /// Where the `vmlinux` of the new image is written, with its symbols and debug information.
+    pub fn vmlinux(&self) -> PathBuf {
+        vmlinux_beside(&self.kernel.output)
+    }
+}
+
 impl Optimize {
     pub fn run(&self, progress: &dyn Progress) -> Result<Outcome> {
+        self.write(None, progress)
+    }
+
+    fn write(&self, template: Option<&Template>, progress: &dyn Progress) -> Result<Outcome> {
         let (links, mut settled) = (self.output.metadata().map_or(1, |replaced| replaced.nlink()), None);
-        let outcome = rewrite(&self.input, &self.output, &self.keep, progress, |analyzed, controls| {
+        let outcome = rewrite(&self.input, &self.output, template, &self.keep, progress, |analyzed, controls| {
             let plan = match self.layout {
                 Layout::Profiled(ref profiles) => match &mut settled {
                     Some(settled) => settled,

@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::NamedTempFile;
 
 use crate::attributes::Attributes;
-use crate::files::{behind_links, cannot_write, directory_of, nameless_file_for};
+use crate::files::{behind_links, cannot_write, directory_of, is_same_file, nameless_file_for};
 
 /// A file that is being written. It has no name until it is finished, so not even a kill leaves it behind.
 pub(crate) struct Pending<'a> {
@@ -24,8 +24,7 @@ pub(crate) struct Pending<'a> {
 impl<'a> Pending<'a> {
     /// Fails if writing `path` would replace `program`.
     pub fn check_spares(path: &Path, program: &Path) -> Result<()> {
-        let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        if inode(path).is_some() && inode(path) == inode(program) {
+        if is_same_file(path, program) {
             bail!("{}: that is the program itself; name another file for the profile", path.display());
         }
         Ok(())

@@ -16,10 +16,11 @@ use hotfold_rewrite::{Controls, Plan};
 use hotfold_verify::Error as Refusal;
 
 use crate::analyzed::Analyzed;
+use crate::boot_image::Template;
 use crate::debug::{Companion, Described};
 use crate::files::{Input, check_output};
 use crate::pending::Pending;
-use crate::{Keep, Progress, Silent, cautions, developer};
+use crate::{Keep, Progress, Silent, cautions, debug, developer};
 
 /// Each attempt takes as long as a whole rewrite.
 const MOST_ATTEMPTS: usize = 6;
@@ -33,10 +34,11 @@ pub struct Outcome {
     pub output_size: u64,
 }
 
-/// `plan` is called once for each attempt.
+/// `plan` is called once for each attempt. With a `template`, a kernel gets a boot image too, whose sizes are reported.
 pub(crate) fn rewrite(
     input: &Path,
     output: &Path,
+    template: Option<&Template>,
     keep: &Keep,
     progress: &dyn Progress,
     mut plan: impl FnMut(&Analyzed, &Controls) -> Result<Plan>,
@@ -44,7 +46,10 @@ pub(crate) fn rewrite(
     let input = Input::original(input)?;
     let image = input.image()?;
     check_output(output)?;
-    let cautions = cautions::check(&input, &image, output, keep.force)?;
+    let cautions = match template {
+        Some(template) => Vec::from_iter(template.caution()),
+        None => cautions::check(&input, &image, output, keep.force)?,
+    };
 
     let mut fallback = Fallback::default();
     loop {
@@ -61,12 +66,11 @@ pub(crate) fn rewrite(
         progress.phase("link");
         let folded = plan.folded();
         let (bytes, lag) = analyzed.write(plan).with_context(|| input.name())?;
-        let describe = analyzed.describer();
         drop(analyzed);
 
         progress.phase("describe");
         let Described { program: bytes, companions } =
-            describe(&input, bytes, &Changes { folded, lag }, output, warner)?;
+            debug::describe(&input, bytes, &Changes { folded, lag }, output, warner)?;
 
         progress.phase("verify");
         let attributes = input.attributes();
@@ -81,13 +85,19 @@ pub(crate) fn rewrite(
             continue;
         }
 
+        let boot_image = template.map(|template| template.fill(&bytes, progress)).transpose()?;
+        let (input_size, output_size) = match &boot_image {
+            Some(image) => (image.model.len(), image.bytes.len() as u64),
+            None => (input.metadata.len(), bytes.len() as u64),
+        };
+
         progress.phase("write");
         let pending = pending?;
-        companions.iter().try_for_each(Companion::write)?;
+        companions.iter().chain(&boot_image).try_for_each(Companion::write)?;
         pending.commit()?;
         let cautions = fallback.warning(controls.plain.len()).into_iter().chain(cautions);
         cautions.for_each(|caution| progress.warn(&caution));
-        return Ok(Outcome { stats, input_size: input.metadata.len(), output_size: bytes.len() as u64 });
+        return Ok(Outcome { stats, input_size, output_size });
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hotfold::{Layout, Optimize, OptimizeApplication, RenewBundle};
+use hotfold::{Layout, Optimize, OptimizeApplication, OptimizeBootImage, RenewBundle};
 
 use super::shared::{KeepArgs, ProfileArgs};
 use super::terminal::Terminal;
@@ -14,6 +14,7 @@ Examples:
   hotfold optimize ./app -p app.inst.counts -o app.fast
   hotfold optimize ./app -p perf.data profiles/ -o app.fast
   hotfold optimize -p service.perf -o fast
+  hotfold optimize vmlinux -p perf.data --boot-image /boot/vmlinuz-VERSION -o vmlinuz.fast
   hotfold optimize ./app --scramble 1 --trap-old -o app.scrambled")]
 pub struct Args {
     /// The program or shared library, as it is shipped, or a bundle [default: the files in which the recordings spend their time]
@@ -24,6 +25,9 @@ pub struct Args {
     output: PathBuf,
     #[command(flatten)]
     profiles: ProfileArgs,
+    /// For a kernel: its boot image. OUT is then a boot image too, and the new vmlinux goes to OUT.vmlinux
+    #[arg(long, value_name = "VMLINUZ", requires = "input")]
+    boot_image: Option<PathBuf>,
     /// Use no profile, and copy everything in a random order: a test of hotfold, not an optimization
     #[arg(long, value_name = "SEED", requires = "input", conflicts_with = "profile")]
     scramble: Option<u64>,
@@ -36,20 +40,26 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { input, output, profiles, scramble, trap_old, keep } = self;
+        let Self { input, output, profiles, boot_image, scramble, trap_old, keep } = self;
         let Some(input) = input else {
             let optimize = OptimizeApplication { output, profiles: profiles.into(), keep: keep.into() };
             table::say(terminal, &optimize.output, &optimize.run(terminal)?);
             return Ok(());
         };
-        if input.is_dir() && scramble.is_none() {
+        if input.is_dir() && scramble.is_none() && boot_image.is_none() {
             let renew = RenewBundle { input, output, profiles: profiles.into(), keep: keep.into() };
             table::say(terminal, &renew.output, &renew.optimize(terminal)?);
             return Ok(());
         }
         let layout = scramble.map_or(Layout::Profiled(profiles.into()), |seed| Layout::Scrambled { seed, trap_old });
         let optimize = Optimize { input, output, layout, keep: keep.into() };
-        summary::say(terminal, &optimize.output, &optimize.run(terminal)?);
+        let Some(boot_image) = boot_image else {
+            summary::say(terminal, &optimize.output, &optimize.run(terminal)?);
+            return Ok(());
+        };
+        let optimize = OptimizeBootImage { kernel: optimize, boot_image };
+        summary::say(terminal, &optimize.kernel.output, &optimize.run(terminal)?);
+        terminal.say(&format!("  Keep {} for debuggers and for the next round.", optimize.vmlinux().display()));
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! A small freestanding file with every table of Linux, which a loader patches and runs as the kernel would.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use hotfold_base::{Addr, Span};
-use hotfold_elf::Image;
+use hotfold_elf::{Encoding, Image};
 use hotfold_formats::perf::abi::{event, misc, record, sample};
 use hotfold_formats::perf::{Attr, Mapping, Writer};
+use hotfold_records::{AddressMap, RunKind, StoredMap};
 use hotfold_verify::{Error, Rule, verify};
 
 use crate::kit::{Elf, Trial, inspect, number, read, read_text, scratch, test_file, write};
@@ -19,15 +21,18 @@ pub fn tests() -> Vec<Trial> {
         a_skipped_function_keeps_its_bytes,
         relocations_are_not_needed,
         damage_is_found,
+        the_newest_layouts_are_followed,
+        checks_and_preambles_of_kcfi_move,
+        debug_information_describes_the_copies,
         other_kernels_are_refused,
     ]
 }
 
-const PADDED: &str = "-DPADDING=20000";
+pub const PADDED: &str = "-DPADDING=20000";
 /// Where KASLR has put the kernel that is sampled.
 const RANDOM_TEXT: u64 = 0xffff_ffff_9a40_0000;
 
-fn link(name: &str, options: &[&str]) -> PathBuf {
+pub fn link(name: &str, options: &[&str]) -> PathBuf {
     let (source, script) = (test_file("programs/kernel/vmlinux.S"), test_file("programs/kernel/vmlinux.ld"));
     let gcc = cmd!["gcc", "-nostdlib", "-static", "-Wl,--emit-relocs,--build-id", "-T", script, source, "-o", name];
     gcc.args(options).succeeds();
@@ -40,18 +45,24 @@ fn scrambled(kernel: &Path, seed: u32, options: &[&str]) -> PathBuf {
     output
 }
 
-#[track_caller]
-fn assert_boots_like(output: &Path, original: &Path) {
+/// Takes a `vmlinux`, and perhaps the unpacked payload of its boot image.
+pub fn loader() -> PathBuf {
     let loader = scratch("boot");
     if !loader.exists() {
         cmd!["gcc", "-pie", "-fPIE", test_file("programs/kernel/boot.c"), "-o", loader].succeeds();
     }
+    loader
+}
+
+#[track_caller]
+fn assert_boots_like(output: &Path, original: &Path) {
+    let loader = loader();
     let expected = cmd![loader, original].succeeds();
     assert!(expected.stdout.ends_with("7 traced, 1 thunks\n"), "{expected}");
     cmd![loader, output].run().assert_same_as(&expected);
 }
 
-fn has_moved(output: &Path, function: &str) -> bool {
+pub fn has_moved(output: &Path, function: &str) -> bool {
     !Elf::read(output).symbols(&format!("{function}.entry")).is_empty()
 }
 
@@ -64,6 +75,84 @@ fn every_table_follows_its_code() {
         let pins = serde_json::json!({ "init-code": 3, "marked-range": 5, "named-by-pointer": 1, "patch-site": 1, "reads-kallsyms": 1, "side-table": 1 });
         assert!(facts["functions"]["pinned"] == pins && number(&facts, "functions.moved") == 12.0, "{facts:#}");
     }
+}
+
+fn the_newest_layouts_are_followed() {
+    let kernel = link("vmlinux", &[PADDED, "-DNEWEST", "-DWIDE_FEATURES"]);
+    for seed in 1..=6 {
+        assert_boots_like(&scrambled(&kernel, seed, &[]), &kernel);
+    }
+    let output = kernel.with_extension("1");
+    assert!(["constants", "indirect", "keys.cold", "triple"].iter().all(|function| has_moved(&output, function)));
+    assert!(!has_moved(&output, "placed"));
+    // A base that has lost its symbol is not taken for that layout.
+    cmd!["objcopy", "--strip-symbol=kallsyms_relative_base", link("older", &[PADDED]), "nameless"].succeeds();
+    hotfold!["optimize", "nameless", "--scramble", "1", "-o", "out"].fails_with("layout of this kernel's kallsyms");
+}
+
+fn checks_and_preambles_of_kcfi_move() {
+    let kernel = link("vmlinux", &[PADDED, "-DCFI", "-DNEWEST"]);
+    let printed = cmd![loader(), kernel].succeeds().stdout;
+    assert!(
+        printed.contains("a check fails in mismatch") && printed.contains("preamble of triple refuses"),
+        "{printed}"
+    );
+    for seed in 1..=6 {
+        assert_boots_like(&scrambled(&kernel, seed, &[]), &kernel);
+    }
+    let output = kernel.with_extension("1");
+    assert!(["backtrace_inner", "indirect", "mismatch", "triple"].iter().all(|function| has_moved(&output, function)));
+    assert!(!has_moved(&output, "no_check"));
+
+    let (old, new) = (read(&kernel), Elf::read(&output));
+    let (input, addr) = (Image::parse(&old).unwrap(), |name: &str| Addr(new.symbol(name).start));
+    let damaged = |span: Span| {
+        let mut bytes = new.bytes.clone();
+        bytes[input.file_offset(span.start).unwrap() as usize..][..span.len() as usize]
+            .copy_from_slice(input.read(span).unwrap());
+        verify(&input, &Image::parse(&bytes).unwrap()).is_err()
+    };
+    assert!(damaged(Span::new(addr("__cfi_sites"), addr("__cfi_sites_end"))));
+    assert!(damaged(Span::new(addr("__start___kcfi_traps"), addr("__stop___kcfi_traps"))));
+    assert!(damaged(Span::sized(addr("__cfi_backtrace_inner"), 16)));
+
+    let mut other = old.clone();
+    let entry = addr("__start___kcfi_traps");
+    let trap = Encoding::RELATIVE.read(input.bytes_from(entry), entry).unwrap();
+    other[input.file_offset(trap).unwrap() as usize - 2] = 0x75;
+    hotfold!["optimize", write("other", other), "--scramble", "1", "-o", "out"].fails_with("kernel's kCFI checks");
+}
+
+/// The line and the unwind row of each address, as binutils read them.
+fn descriptions(file: &Path, addresses: &[Addr]) -> Vec<(String, String)> {
+    let lines = cmd!["addr2line", "-fe", file].args(addresses.iter().map(|addr| format!("{:x}", addr.0))).succeeds();
+    let frames = cmd!["readelf", "--debug-dump=frames-interp", file].succeeds().stdout;
+    let rows = frames.lines().filter(|row| row.starts_with("ffffffff8")).map(|row| {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        (Addr(u64::from_str_radix(fields[0], 16).unwrap()), fields[1..].join(" "))
+    });
+    let rows = BTreeMap::from_iter(rows);
+    let lines = Vec::from_iter(lines.stdout.lines().map(|line| line.split(" (discriminator").next().unwrap()));
+    let row = |addr: &Addr| rows.range(..=addr).next_back().map(|row| row.1.clone()).unwrap_or_default();
+    lines.chunks(2).zip(addresses).map(|(place, addr)| (place.join(" "), row(addr))).collect()
+}
+
+fn debug_information_describes_the_copies() {
+    let options = ["-c", "-g", "-O2", "-mcmodel=kernel", "-fno-pie", "-fno-asynchronous-unwind-tables"];
+    cmd!["gcc", test_file("programs/kernel/compiled.c"), "-o", "compiled.o"].args(options).succeeds();
+    let kernel = link("vmlinux", &[PADDED, "compiled.o"]);
+    let output = scrambled(&kernel, 1, &[]);
+    let (bytes, function) = (read(&output), Addr(Elf::read(&kernel).symbol("compiled").start));
+    let image = Image::parse(&bytes).unwrap();
+    let map = StoredMap::parse(image.contents(image.section(AddressMap::SECTION).unwrap())).unwrap();
+    let map = map.view();
+    let runs = map.fragments.iter().find(|fragment| fragment.function == function).unwrap().runs().unwrap();
+    let copied = runs.iter().filter(|run| run.kind == RunKind::Copy);
+    let (old, new): (Vec<_>, Vec<_>) =
+        copied.flat_map(|run| (0..run.span.len()).map(|offset| (run.of + offset, run.span.start + offset))).unzip();
+    let expected = descriptions(&kernel, &old);
+    assert!(expected.iter().any(|(place, row)| place.ends_with("compiled.c:10") && !row.starts_with("rsp+8 ")));
+    assert_eq!(descriptions(&output, &new), expected);
 }
 
 /// A recording of `kernel` at a random address, with samples all over these functions.
@@ -142,7 +231,7 @@ fn a_skipped_function_keeps_its_bytes() {
     assert_boots_like(&output, &kernel);
 }
 
-/// From Linux 6.5 on, the build removes them.
+/// The build of a newer kernel removes them.
 fn relocations_are_not_needed() {
     let (kernel, bare) = (link("vmlinux", &[PADDED]), scratch("bare"));
     cmd!["objcopy", "--remove-relocations=*", kernel, bare].succeeds();
@@ -170,8 +259,15 @@ fn damage_is_found() {
     let undone = |span: Span| verdict(output.file_offset(span.start).unwrap(), input.read(span).unwrap());
     let addr = |name: &str| Addr(new.symbol(name).start);
 
-    let sections =
-        ["___bug_table", "___ex_table", "_static_call_sites", "_mcount_loc", "_kprobe_blacklist", "_runtime_ptr_limit"];
+    let sections = [
+        "___bug_table",
+        "___ex_table",
+        "_static_call_sites",
+        "_mcount_loc",
+        "_kprobe_blacklist",
+        "_runtime_ptr_limit",
+        "_runtime_mask_limit",
+    ];
     let lists = [
         "alt_instructions",
         "parainstructions",
@@ -217,7 +313,6 @@ fn other_kernels_are_refused() {
     }
     cmd!["strip", kernel, "-o", "stripped"].succeeds();
     refuses(&scratch("stripped"), "unstripped vmlinux");
-    refuses(&link("checked", &[PADDED, "-Wl,--defsym=__kcfi_typeid_triple=1"]), "kCFI");
     cmd!["gcc", "-c", PADDED, test_file("programs/kernel/vmlinux.S"), "-o", "module.ko"].succeeds();
     refuses(&scratch("module.ko"), "kernel module");
     refuses(&scrambled(&kernel, 1, &[]), "does not hold its original");

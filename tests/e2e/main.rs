@@ -8,6 +8,7 @@ mod kit;
 
 mod application;
 mod bad_inputs;
+mod boot_image;
 mod compare;
 mod confined;
 mod counts;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
         fixtures::tests,
         interpreters::tests,
         kernel::tests,
+        boot_image::tests,
         live::tests,
         manual::tests,
         odd_files::tests,

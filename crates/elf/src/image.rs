@@ -65,7 +65,12 @@ impl<'a> Image<'a> {
         let raw = table(bytes, segment_table_offset, header.e_phnum.get(Le).into(), "the program headers")?;
         let segments: Vec<_> = raw.iter().map(Segment::read).collect();
         let loads = loadable(&segments, bytes)?;
-        let (sections, section_names_index) = sections(header, bytes)?;
+        let (mut sections, section_names_index) = sections(header, bytes)?;
+        // A kernel's data is marked as executable for the code that kexec copies out of it, and is data all the same.
+        if KERNEL_SPACE.contains(loads[0].addr) {
+            let data = sections.iter_mut().filter(|section| section.has(abi::SHF_WRITE));
+            data.for_each(|section| section.flags.0 &= !abi::SHF_EXECINSTR.0);
+        }
         limits::check(bytes, &segments, &sections)?;
         let is_emptied = |section: &Section| section.has(abi::SHF_EXECINSTR) && section.kind == abi::SHT_NOBITS;
         if sections.iter().any(is_emptied) && !sections.iter().any(Section::is_code) {
@@ -258,6 +263,8 @@ fn loadable(segments: &[Segment], bytes: &[u8]) -> Result<Vec<Segment>, Error> {
     }
     // Per-CPU data is linked at zero, so that its addresses are offsets.
     loads.retain(|load| !is_kernel || KERNEL_SPACE.contains(load.addr));
+    // A kernel protects its own pages. Its code for booting lies among its data.
+    loads.iter_mut().filter(|_| is_kernel).for_each(|load| load.flags.0 |= abi::PF_X.0);
     if loads.is_empty() {
         return Err(Malformed("it has no loadable segment").into());
     }

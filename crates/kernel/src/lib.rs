@@ -12,6 +12,7 @@
 //! Image -> Kernel -> Program (`sites`, `references`, `pins`) -> Plan (`choose`) -> `layout` -> bytes (`output`)
 //! ```
 
+mod cfi;
 mod choose;
 mod kallsyms;
 mod layout;
@@ -37,7 +38,7 @@ use crate::references::References;
 use crate::room::Room;
 use crate::sites::Sites;
 use crate::symbols::Symbols;
-use crate::tables::{Kind, Table};
+use crate::tables::{Entry, Kind, Table};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -48,9 +49,7 @@ pub enum Error {
          the debug package, and not one that was unpacked from a boot image"
     )]
     NoSymbols,
-    #[error("it is a kernel with kCFI, whose checks hotfold cannot move; build it without CONFIG_CFI_CLANG")]
-    Cfi,
-    #[error("hotfold does not know the layout of this kernel's {0}; it is tested with Linux 6.1 and 6.12")]
+    #[error("hotfold does not know the layout of this kernel's {0}; it is tested with Linux 6.1, 6.12 and 7.3")]
     UnknownLayout(&'static str),
     #[error(
         "the kernel's text has no room for new code; reserve some in its linker script, between \
@@ -100,11 +99,6 @@ impl<'a> Kernel<'a> {
         let symbols = Symbols::new(image);
         let text = symbols.between("_stext", "_etext").filter(|&text| image.read(text).is_some());
         let text = text.ok_or(Error::NoSymbols)?;
-        if symbols.all.iter().any(|symbol| symbol.name.starts_with(b"__kcfi_typeid_"))
-            || [".cfi_sites", "__kcfi_traps"].iter().filter_map(|name| image.section(name)).any(|list| list.size > 0)
-        {
-            return Err(Error::Cfi);
-        }
         let tables = tables::read_all(image, &symbols)?;
         let (orc, kallsyms) = (Orc::read(image, &symbols)?, Kallsyms::read(image, &symbols, text)?);
         Ok(Self { image, symbols, text, tables, orc, kallsyms, room: Room::default() })
@@ -112,5 +106,13 @@ impl<'a> Kernel<'a> {
 
     fn table(&self, kind: Kind) -> Option<&Table> {
         self.tables.iter().find(|table| table.kind == kind)
+    }
+
+    fn entries_in(&self, kind: Kind, span: Span) -> &[Entry] {
+        self.table(kind).map_or(&[], |table| table.entries_in(span))
+    }
+
+    fn is_sealed(&self, function: Addr) -> bool {
+        !self.entries_in(Kind::Seals, Span::sized(function, 1)).is_empty()
     }
 }

@@ -5,13 +5,15 @@ use hotfold_program::Program;
 use hotfold_records::{AddressMap, BlockCounts, Stats};
 use hotfold_rewrite::Plan;
 
+use crate::cfi::Preambles;
 use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::relocations::NewSymbols;
 use crate::{Error, Kernel, kallsyms, orc, retire};
 
-/// The two tables that may not fit.
+/// The tables that may not fit.
 pub(crate) struct GrownTables {
+    preambles: Preambles,
     orc: Option<Vec<orc::Row>>,
     kallsyms: Option<kallsyms::Rebuilt>,
 }
@@ -28,6 +30,7 @@ impl Kernel<'_> {
         let edits = retire::write(self, program, &layout, &mut out)?;
         self.tables.iter().try_for_each(|table| table.write(&layout, &mut out))?;
         let grown = self.grown_tables(program, &layout)?;
+        grown.preambles.write(&mut out);
         if let Some((orc, rows)) = self.orc.as_ref().zip(grown.orc) {
             orc.write(&rows, &mut out);
         }
@@ -56,6 +59,6 @@ impl Kernel<'_> {
             || self.orc.as_ref().map(|orc| orc.rebuild(self, program, layout)).transpose(),
             || self.kallsyms.as_ref().map(|kallsyms| kallsyms.rebuild(self, layout)).transpose(),
         );
-        Ok(GrownTables { orc: orc?, kallsyms: kallsyms? })
+        Ok(GrownTables { preambles: Preambles::assign(self, layout)?, orc: orc?, kallsyms: kallsyms? })
     }
 }

@@ -11,12 +11,13 @@ use rayon::prelude::*;
 
 use crate::sites::LONG_JUMP;
 use crate::tables::{Entry, Kind, Table};
-use crate::{Error, Kernel, retire};
+use crate::{Error, Kernel, cfi, retire};
 
 /// Before Linux 6.1, BPF patched the start of these through a pointer.
 const DISPATCHERS: &[u8] = b"bpf_dispatcher_";
 /// These train a branch predictor, which goes by their addresses.
 const MITIGATIONS: [&[u8]; 3] = [b"_untrain_ret", b"_safe_ret", b"_return_thunk"];
+const ITS_THUNK: &str = "its_return_thunk";
 /// The kernel asks for the name of a pointer in these variables, or of one to these functions, and goes by the answer:
 /// to match system calls with their events, and to find the types that BPF and fprobes need.
 const NAMED_HOLDERS: [&[u8]; 2] = [b"sys_call_table", b"__bpf_"];
@@ -75,18 +76,19 @@ fn reason(kernel: &Kernel, program: &Program, id: FunctionId) -> Option<Pin> {
     let (body, name) = (&program.body(id), program.functions[id].name);
     let pointers = || body.xrefs_in(Span::sized(body.span.start, 1)).iter();
     let holders = || pointers().filter_map(|pointer| kernel.symbols.variable_at(pointer.source));
-    let sites = |kind| kernel.table(kind).map_or(&[][..], |table| table.entries_in(body.span));
+    let sites = |kind| kernel.entries_in(kind, body.span);
     let sites_can_move =
         |table: &Table| table.entries_in(body.span).iter().all(|entry| can_move(body, table.kind, entry));
 
     if !has_only_known_ways_in(kernel, program, body) {
         Some(Pin::InnerAddress)
     } else if !kernel.tables.iter().all(sites_can_move)
+        || !cfi::can_move(kernel, body)
         || has_unknown_trap(body, sites(Kind::Bugs))
         || name.starts_with(DISPATCHERS)
     {
         Some(Pin::PatchSite)
-    } else if MITIGATIONS.iter().any(|suffix| name.ends_with(suffix)) {
+    } else if MITIGATIONS.iter().any(|suffix| name.ends_with(suffix)) || has_placed_branch(kernel, body) {
         Some(Pin::MarkedRange)
     } else if name.starts_with(NAMED_FUNCTIONS)
         || holders().any(|holder| NAMED_HOLDERS.iter().any(|stem| holder.starts_with(stem)))
@@ -117,6 +119,22 @@ fn has_only_known_ways_in(kernel: &Kernel, program: &Program, body: &Body) -> bo
     !kernel.symbols.any_in(inner) && !may_compute_a_jump && body.xrefs_in(inner).iter().all(is_known)
 }
 
+/// Indirect target selection (ITS) misleads a return or an indirect branch in the lower half of a cache line. The kernel
+/// leads each listed one to a thunk if it lies there, so those may move. Any other was placed by hand.
+fn has_placed_branch(kernel: &Kernel, body: &Body) -> bool {
+    let mut branches =
+        body.insns.iter().filter(|insn| matches!(insn.flow, Flow::Return | Flow::IndirectJump | Flow::IndirectCall));
+    let is_listed = |insn: &Insn| {
+        // A replaced region may start a few instructions earlier.
+        let before = Span::new(body.span.start, insn.end());
+        kernel
+            .tables
+            .iter()
+            .any(|table| table.entries_in(before).last().is_some_and(|entry| entry.site.contains(insn.addr)))
+    };
+    kernel.symbols.addr(ITS_THUNK).is_some() && !branches.all(is_listed)
+}
+
 /// An undefined instruction that is no `BUG` may call a hypervisor, which then reads the bytes after it.
 fn has_unknown_trap(body: &Body, bugs: &[Entry]) -> bool {
     let mut traps =
@@ -134,6 +152,7 @@ fn can_move(body: &Body, kind: Kind, Entry { site, .. }: &Entry) -> bool {
     match kind {
         Kind::Functions => site.start == body.span.start,
         Kind::StaticKeys => site.start == insn.addr && insn.flow == Flow::Branch,
+        Kind::Preambles => false,
         Kind::Bytes => is_copied,
         _ => site.start == insn.addr && is_copied && is_in_one_block,
     }

@@ -15,8 +15,8 @@ use crate::tables::Kind;
 const VARIABLES: [&str; 5] = [".data", ".rodata", ".init.data", "__param", "__init_rodata"];
 /// Modules get their pointers from these.
 const EXPORTS: &str = "__ksymtab";
-/// Types and checksums, with no address among them.
-const PLAIN_DATA: [&str; 2] = [".BTF", "__kcrctab"];
+/// Types, checksums and flags, with no address among them.
+const PLAIN_DATA: [&str; 3] = [".BTF", "__kcrctab", "__kflagstab"];
 
 #[derive(Default)]
 pub(crate) struct References {

@@ -22,7 +22,6 @@ use rayon::prelude::*;
 use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::sites::LONG_JUMP;
-use crate::tables::Kind;
 use crate::{Error, Kernel};
 
 /// The size of the field that holds a long jump's target.
@@ -46,8 +45,7 @@ pub(crate) fn jumps(kernel: &Kernel, program: &Program, span: Span) -> Vec<Jump>
 
 /// A marker stays for the pointers that lead to it. A sealed one has none, and its seal goes with the copy.
 fn after_marker(kernel: &Kernel, program: &Program, function: Span) -> Addr {
-    let entry = Span::sized(function.start, 1);
-    let is_sealed = kernel.table(Kind::Seals).is_some_and(|seals| !seals.entries_in(entry).is_empty());
+    let is_sealed = kernel.is_sealed(function.start);
     let marker = unrevised(program, Span::sized(function.start, LONG_JUMP.into())).into_iter().next();
     marker.filter(|first| first.role == Role::Marker && !is_sealed).map_or(function.start, |marker| marker.end())
 }

@@ -9,7 +9,7 @@
 //! | `jmp __x86_return_thunk` | A return site | A return |
 //! | `call __x86_indirect_thunk_rax` | A retpoline site | An indirect call |
 //! | `nop5` or `jmp target` | A static key | A branch to the key's target |
-//! | A jump, return or trap | Part of an alternative | An instruction that goes on |
+//! | A jump, return or trap | Part of an alternative, or of a check of kCFI | An instruction that goes on |
 
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Reference, Role};
@@ -48,7 +48,9 @@ impl Sites {
                 Kind::Retpolines | Kind::StaticCalls => add(Patch::Indirect),
                 Kind::Tracing => add(Patch::Tracing),
                 Kind::StaticKeys => entry.target.map(Patch::Toggle).into_iter().for_each(add),
-                Kind::Alternatives | Kind::Paravirt if !entry.site.is_empty() => regions.push(entry.site),
+                Kind::Alternatives | Kind::Paravirt | Kind::Checks if !entry.site.is_empty() => {
+                    regions.push(entry.site)
+                }
                 _ => {}
             }
         }

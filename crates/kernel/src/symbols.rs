@@ -2,10 +2,15 @@
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Symbol, abi};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Names the no-ops before a function, which the kernel may fill with code that tracks the depth of calls.
-const PREFIX: &[u8] = b"__pfx_";
+const PADDING: &[u8] = b"__pfx_";
+/// Names the hash of its type and those no-ops, in a kernel with kCFI. A driver's function may have such a name too.
+const PREAMBLE: &[u8] = b"__cfi_";
+const LONGEST_PREAMBLE: u64 = 64;
+/// Bounds that only tell where a compiler's profile has put the code.
+const UNUSED_MARKERS: [&[u8]; 3] = [b"__hot_text_start", b"__split_text_start", b"__unlikely_text_start"];
 /// What becomes of a function's name at its old address.
 pub(crate) const RETIRED_SUFFIX: &[u8] = b".entry";
 /// The bounds of the room that a linker script has left for a rewriter.
@@ -23,8 +28,8 @@ pub(crate) struct Symbols<'a> {
     by_name: FxHashMap<&'a [u8], Addr>,
     /// Sorted.
     variables: Vec<(Span, &'a [u8])>,
-    /// Their sizes, by the function that follows.
-    prefixes: FxHashMap<Addr, u64>,
+    /// Sorted. Each ends where its function starts.
+    prefixes: Vec<Span>,
 }
 
 impl<'a> Symbols<'a> {
@@ -34,10 +39,17 @@ impl<'a> Symbols<'a> {
         let mut addresses: Vec<_> = located().map(|symbol| symbol.addr).collect();
         addresses.sort_unstable();
         let by_name = located().filter(|symbol| !symbol.is_function()).map(|symbol| (symbol.name, symbol.addr));
-        let prefixes = located().filter(|symbol| symbol.name.starts_with(PREFIX));
-        let prefixes = prefixes.filter(|prefix| image.read(prefix.span()).is_some());
-        let (by_name, prefixes) =
-            (by_name.collect(), prefixes.map(|prefix| (prefix.span().end, prefix.size)).collect());
+        let functions: FxHashSet<_> = located().filter(|it| it.is_function()).map(|it| (it.addr, it.name)).collect();
+        let prefixes = located().filter_map(|symbol| match symbol.name.strip_prefix(PREAMBLE) {
+            Some(name) => (1..=LONGEST_PREAMBLE)
+                .map(|size| Span::sized(symbol.addr, size))
+                .find(|preamble| functions.contains(&(preamble.end, name))),
+            None => symbol.name.starts_with(PADDING).then(|| symbol.span()),
+        });
+        let mut prefixes: Vec<_> = prefixes.filter(|&prefix| image.read(prefix).is_some()).collect();
+        prefixes.sort_unstable();
+        prefixes.dedup_by_key(|prefix| prefix.end);
+        let by_name = by_name.collect();
         let variables = located().filter(|symbol| symbol.kind == abi::STT_OBJECT && symbol.size > 0);
         let mut variables: Vec<_> = variables.map(|variable| (variable.span(), variable.name)).collect();
         variables.sort_unstable();
@@ -63,12 +75,20 @@ impl<'a> Symbols<'a> {
 
     /// The bytes that must come right before the function at `start`, wherever that is.
     pub fn prefix(&self, start: Addr) -> Span {
-        Span::new(start.offset(-(self.prefixes.get(&start).copied().unwrap_or(0) as i64)), start)
+        self.prefix_at(start.offset(-1)).filter(|prefix| prefix.end == start).unwrap_or(Span::sized(start, 0))
+    }
+
+    fn prefix_at(&self, addr: Addr) -> Option<Span> {
+        Span::find(&self.prefixes, addr, |&prefix| prefix).map(|index| self.prefixes[index])
     }
 
     /// The code of alternatives counts too: it jumps into the functions that it belongs to.
     pub fn functions(&self, image: &Image<'a>) -> Vec<Symbol<'a>> {
-        let named = self.all.iter().copied().filter(|symbol| symbol.is_function() && !symbol.name.starts_with(PREFIX));
+        let is_prefix = |symbol: &Symbol| {
+            symbol.name.starts_with(PADDING)
+                || symbol.name.starts_with(PREAMBLE) && self.prefix_at(symbol.addr).is_some()
+        };
+        let named = self.all.iter().copied().filter(|symbol| symbol.is_function() && !is_prefix(symbol));
         let sections = [REPLACEMENTS, INTERIM_CODE].into_iter().filter_map(|name| image.section(name));
         named
             .chain(sections.map(|code| Symbol {
@@ -84,10 +104,12 @@ impl<'a> Symbols<'a> {
     /// address lies in those.
     pub fn marked_ranges(&self, text: Span) -> Vec<Span> {
         let markers = self.all.iter().filter(|symbol| symbol.kind == abi::STT_NOTYPE && text.contains(symbol.addr));
-        let ranges = markers.filter(|symbol| symbol.name != RESERVED[0].as_bytes()).filter_map(|start| {
-            let end = [start.name.strip_suffix(b"_start")?, b"_end"].concat();
-            Some(Span::new(start.addr, *self.by_name.get(&end[..])?))
-        });
+        let ranges = markers
+            .filter(|symbol| symbol.name != RESERVED[0].as_bytes() && !UNUSED_MARKERS.contains(&symbol.name))
+            .filter_map(|start| {
+                let end = [start.name.strip_suffix(b"_start")?, b"_end"].concat();
+                Some(Span::new(start.addr, *self.by_name.get(&end[..])?))
+            });
         ranges.collect()
     }
 

@@ -34,6 +34,10 @@ pub(crate) enum Kind {
     Calls,
     /// A marker that is overwritten, since no pointer leads to it.
     Seals,
+    /// A check of kCFI, which the entry names by its trap.
+    Checks,
+    /// The hash before a function, which those checks compare with.
+    Preambles,
     /// The call to the tracer that opens a function.
     Tracing,
     /// A byte within an instruction: a `lock` prefix, or a constant that is known only at boot.
@@ -61,7 +65,7 @@ const fn absolute(name: &'static str, bounds: [&'static str; 2], kind: Kind, siz
 }
 
 #[rustfmt::skip]
-const FORMATS: [Format; 14] = [
+const FORMATS: [Format; 16] = [
     relative("exception table", ["__start___ex_table", "__stop___ex_table"], Kind::Exceptions, &[12]),
     relative("bug table", ["__start___bug_table", "__stop___bug_table"], Kind::Bugs, &[12, 8, 16]),
     relative("alternatives", ["__alt_instructions", "__alt_instructions_end"], Kind::Alternatives, &[12, 13, 14]),
@@ -72,6 +76,8 @@ const FORMATS: [Format; 14] = [
     relative("return sites", ["__return_sites", "__return_sites_end"], Kind::Returns, &[4]),
     relative("call sites", ["__call_sites", "__call_sites_end"], Kind::Calls, &[4]),
     relative("sealed markers", ["__ibt_endbr_seal", "__ibt_endbr_seal_end"], Kind::Seals, &[4]),
+    relative("kCFI checks", ["__start___kcfi_traps", "__stop___kcfi_traps"], Kind::Checks, &[4]),
+    relative("kCFI preambles", ["__cfi_sites", "__cfi_sites_end"], Kind::Preambles, &[4]),
     relative("SMP locks", ["__smp_locks", "__smp_locks_end"], Kind::Bytes, &[4]),
     absolute("ftrace sites", ["__start_mcount_loc", "__stop_mcount_loc"], Kind::Tracing, &[8]),
     absolute("kprobe blacklist", ["__start_kprobe_blacklist", "__stop_kprobe_blacklist"], Kind::Functions, &[8]),
@@ -79,10 +85,15 @@ const FORMATS: [Format; 14] = [
 ];
 
 /// Each constant has a table of its own.
-const CONSTANTS: Format = relative("runtime constants", ["runtime_ptr_", "runtime_shift_"], Kind::Bytes, &[4]);
+const CONSTANTS: Format = relative("runtime constants", ["", ""], Kind::Bytes, &[4]);
+const KINDS_OF_CONSTANTS: [&str; 3] = ["runtime_ptr_", "runtime_shift_", "runtime_mask_"];
+
+/// This code lies among the data, and refers to nothing outside itself.
+const KEXEC_CODE: [&str; 2] = ["__relocate_kernel_start", "__relocate_kernel_end"];
 
 /// Where an entry has its second address, if it has one.
 const SECOND_FIELD: u64 = 4;
+const TRAP_SIZE: i64 = 2;
 
 pub(crate) struct Table {
     pub kind: Kind,
@@ -116,12 +127,25 @@ impl Entry {
     }
 }
 
+/// The check of kCFI that ends with the trap at `trap`. None if it has another shape.
+fn check_around(image: &Image, trap: Addr) -> Option<Span> {
+    // A target in %r12 takes one more byte.
+    [12, 13].into_iter().map(|lead| Span::new(trap.offset(-lead), trap.offset(TRAP_SIZE))).find(|&check| {
+        matches!(
+            image.read(check),
+            Some([0x41, 0xba | 0xbb, _, _, _, _, 0x44 | 0x45, 0x03, .., 0x74, 0x02, 0x0f, 0x0b])
+        )
+    })
+}
+
 pub(crate) fn read_all(image: &Image, symbols: &Symbols) -> Result<Vec<Table>, Error> {
     let fixed =
         FORMATS.iter().filter_map(|format| Some((format, symbols.between(format.bounds[0], format.bounds[1])?)));
-    let constants = CONSTANTS.bounds.iter().flat_map(|stem| symbols.families(stem)).map(|span| (&CONSTANTS, span));
+    let constants = KINDS_OF_CONSTANTS.iter().flat_map(|stem| symbols.families(stem)).map(|span| (&CONSTANTS, span));
+    let mut code = image.code();
+    code.extend(symbols.between(KEXEC_CODE[0], KEXEC_CODE[1]));
     let read = |(format, span): (&Format, Span)| {
-        let table = format.sizes.iter().find_map(|&size| Table::read(image, format, span, size));
+        let table = format.sizes.iter().find_map(|&size| Table::read(image, &code, format, span, size));
         table.ok_or(Error::UnknownLayout(format.name))
     };
     fixed.chain(constants).filter(|(_, span)| !span.is_empty()).map(read).collect()
@@ -129,9 +153,9 @@ pub(crate) fn read_all(image: &Image, symbols: &Symbols) -> Result<Vec<Table>, E
 
 impl Table {
     /// None unless entries of this size make sense.
-    fn read(image: &Image, format: &Format, span: Span, entry_size: u64) -> Option<Self> {
+    fn read(image: &Image, code: &[Span], format: &Format, span: Span, entry_size: u64) -> Option<Self> {
         let mut table = Self { kind: format.kind, span, encoding: format.encoding, entry_size, entries: Vec::new() };
-        let (bytes, code) = (image.read(span).filter(|_| span.len().is_multiple_of(entry_size))?, image.code());
+        let bytes = image.read(span).filter(|_| span.len().is_multiple_of(entry_size))?;
         let is_code = |span: Span| code.iter().any(|code| code.covers(span));
         let replacements = image.section(REPLACEMENTS).map(|section| section.span()).unwrap_or_default();
         let mut has_only_handlers = table.kind == Kind::Exceptions;
@@ -161,6 +185,8 @@ impl Table {
         Some(match self.kind {
             Kind::Exceptions => Entry { target: Some(second()?), ..plain }.joined_to_its_target(image),
             Kind::StaticKeys => Entry { target: Some(second()?), ..plain },
+            Kind::Checks => Entry { site: check_around(image, site)?, ..plain },
+            Kind::Preambles => Some(plain).filter(|_| matches!(image.bytes_from(site), [0xb8..=0xbf, ..]))?,
             Kind::Paravirt => Entry { site: sized(site, 9), ..plain },
             Kind::Alternatives => {
                 // The two lengths follow a feature of two bytes or of four.
@@ -178,8 +204,11 @@ impl Table {
     /// Makes every entry name the instructions where they are now.
     pub fn write(&self, layout: &MovedCode, out: &mut Loaded) -> Result<(), Error> {
         let moved = self.entries.iter().map(|entry| {
-            let site = entry.site.start;
-            let site = if self.kind == Kind::Functions { layout.block(site)? } else { layout.byte(site)? };
+            let site = match self.kind {
+                Kind::Functions => layout.block(entry.site.start)?,
+                Kind::Checks => layout.byte(entry.site.end.offset(-TRAP_SIZE))?,
+                _ => layout.byte(entry.site.start)?,
+            };
             Ok((site, entry))
         });
         let mut moved = moved.collect::<Result<Vec<_>, Error>>()?;

@@ -13,6 +13,8 @@ pub enum Error {
     AddressMap(#[from] hotfold_records::Error),
     #[error(transparent)]
     Elf(#[from] hotfold_elf::Error),
+    #[error(transparent)]
+    BootImage(#[from] hotfold_boot::Error),
     #[error("at {at}: {rule}")]
     Broken { at: Addr, rule: Rule },
     /// Never empty. The rest of the output may be sound.
@@ -138,6 +140,8 @@ pub enum Rule {
     Kallsyms,
     #[error("a relocation is missing, or does not describe its field")]
     Relocation,
+    #[error("the headers or the decompressor of the boot image are not the original's")]
+    BootCode,
 }
 
 pub(crate) fn require(holds: bool, at: Addr, rule: Rule) -> Result<(), Error> {

@@ -40,6 +40,7 @@ use crate::file::OutputSections;
 use crate::files::Files;
 use crate::frames::Unwinding;
 use crate::identical::Identical;
+pub use crate::kernel::verify_boot_image;
 use crate::liveness::Liveness;
 use crate::proof::{Context, Proved, Prover, Subroutine};
 use crate::reservations::Reservations;

@@ -1,7 +1,8 @@
-// boot VMLINUX : does to vmlinux.S what Linux does to itself, in a process, and prints what its functions then do.
+// boot VMLINUX [PAYLOAD] : does to vmlinux.S what Linux does to itself, in a process, and prints what its functions then do.
 //
-// The kernel is slid to a low address by its relocations, as KASLR would. Every patch first checks the bytes that it
-// replaces, so an entry that names the wrong place ends the run.
+// The kernel is slid to a low address by its relocations, as KASLR would. With the unpacked PAYLOAD of a boot image, only
+// the symbols come from VMLINUX. Every patch first checks the bytes that it replaces, so an entry that names the wrong
+// place ends the run.
 #define _GNU_SOURCE
 #include <assert.h>
 #include <elf.h>
@@ -18,16 +19,24 @@
 #define LOADED 0x41000000
 #define SLIDE (LOADED - LINKED)
 
+#define ENDBR "\xf3\x0f\x1e\xfa"
+#define POISON "\x66\x0f\x1f\0"
+
 typedef uint8_t *At;
 static At file;
 static Elf64_Shdr *sections, *symtab;
 
-static At symbol(const char *name) {
+static At find(const char *name) {
   Elf64_Sym *all = (Elf64_Sym *)(file + symtab->sh_offset);
   for (size_t i = 0; i < symtab->sh_size / sizeof *all; i++)
     if (!strcmp((char *)file + sections[symtab->sh_link].sh_offset + all[i].st_name, name))
       return (At)(all[i].st_value + SLIDE);
-  assert(!"every symbol exists");
+  return 0;
+}
+
+static At symbol(const char *name) {
+  assert(find(name));
+  return find(name);
 }
 
 #define VARIABLE(name) (*(long *)symbol(name))
@@ -54,19 +63,34 @@ static void relocate(Elf64_Shdr *table) {
   }
 }
 
-static void load(const char *path) {
+// The three lists are read from the end.
+static void relocate_by_lists(int32_t *field) {
+  while (*--field) *(uint32_t *)(*field + SLIDE) += SLIDE;
+  while (*--field) *(uint32_t *)(*field + SLIDE) -= SLIDE;
+  while (*--field) *(uint64_t *)(*field + SLIDE) += SLIDE;
+}
+
+static At map(const char *path, size_t *size) {
   struct stat status;
   int descriptor = open(path, O_RDONLY);
   fstat(descriptor, &status);
-  file = mmap(0, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  return mmap(0, *size = status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+}
+
+static void load(const char *path, const char *payload) {
+  size_t size;
+  file = map(path, &size);
+  At contents = payload ? map(payload, &size) : file;
   int all = PROT_READ | PROT_WRITE | PROT_EXEC;
   assert(mmap((At)LOADED, 1 << 20, all, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == (At)LOADED);
-  Elf64_Ehdr *header = (Elf64_Ehdr *)file;
-  Elf64_Phdr *segments = (Elf64_Phdr *)(file + header->e_phoff);
+  Elf64_Ehdr *header = (Elf64_Ehdr *)contents;
+  Elf64_Phdr *segments = (Elf64_Phdr *)(contents + header->e_phoff);
   for (Elf64_Phdr *s = segments; s < segments + header->e_phnum; s++)
-    if (s->p_vaddr >= LINKED) memcpy((At)(s->p_vaddr + SLIDE), file + s->p_offset, s->p_filesz);
+    if (s->p_vaddr >= LINKED) memcpy((At)(s->p_vaddr + SLIDE), contents + s->p_offset, s->p_filesz);
+  header = (Elf64_Ehdr *)file;
   sections = (Elf64_Shdr *)(file + header->e_shoff);
   for (symtab = sections; symtab->sh_type != SHT_SYMTAB;) symtab++;
+  if (payload) return relocate_by_lists((int32_t *)(contents + size));
   for (Elf64_Shdr *s = sections; s < sections + header->e_shnum; s++)
     if (s->sh_type == SHT_RELA && sections[s->sh_info].sh_addr >= LINKED) relocate(s);
 }
@@ -75,7 +99,10 @@ static void load(const char *path) {
 
 static struct { At names; int32_t *offsets; At by_name; } kallsyms;
 
-static At address_of(int index) { return *(At *)symbol("kallsyms_relative_base") - 1 - kallsyms.offsets[index]; }
+static At address_of(int index) {
+  At *base = (At *)find("kallsyms_relative_base");
+  return base ? *base - 1 - kallsyms.offsets[index] : relative((At)&kallsyms.offsets[index]);
+}
 
 static char *name_of(int index) {
   static char name[64];
@@ -119,9 +146,21 @@ static void unwind(At *stack) {
 
 static void recover(int signal, siginfo_t *, void *context) {
   At *ip = (At *)&((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
-  EACH(bug, "__start___bug_table", "__stop___bug_table", 12)
+  EACH(trap, "__start___kcfi_traps", "__stop___kcfi_traps", 4)
+    if (signal == SIGILL && relative(trap) == *ip) {
+      printf("a check fails in %s\n", name_at(*ip));
+      *ip += 2;
+      return;
+    }
+  if (signal == SIGILL && !memcmp(*ip - 13, ENDBR, 4)) {
+    printf("the preamble of %.6s refuses a call\n", name_at(*ip + 3));
+    *ip += 3;
+    return;
+  }
+  int size = symbol("__stop___bug_table") - symbol("__start___bug_table");
+  EACH(bug, "__start___bug_table", "__stop___bug_table", size)
     if (signal == SIGILL && relative(bug) == *ip) {
-      printf("warning from line %d in %s\n", *(int16_t *)(bug + 8), name_at(*ip));
+      printf("warning from line %d in %s\n", *(int16_t *)(bug + size - 4), name_at(*ip));
       *ip += 2;
       return;
     }
@@ -153,18 +192,55 @@ static void patch_alternatives(void) {
   }
 }
 
+static int has_cfi(void) { return symbol("__cfi_sites") != symbol("__cfi_sites_end"); }
+
+// Turns kCFI into FineIBT, with new hashes.
+static void patch_cfi(void) {
+  const uint32_t seed = 0x5eed;
+  EACH(entry, "__cfi_sites", "__cfi_sites_end", 4) {
+    At preamble = relative(entry);
+    uint32_t hash = *(uint32_t *)(preamble + 1);
+    assert(preamble[0] == 0xb8 && hash);
+    // sub $hash, %r10d; je 1f; ud2; 1: nop
+    memcpy(preamble, ENDBR "\x41\x81\xea....\x74\x02\x0f\x0b\x90" POISON, 20);
+    *(uint32_t *)(preamble + 7) = hash ^ seed;
+  }
+  EACH(entry, "__retpoline_sites", "__retpoline_sites_end", 4) {
+    At check = relative(entry) - 14;
+    if (memcmp(check, "\x41\xba", 2)) continue;
+    *(uint32_t *)(check + 2) = -*(uint32_t *)(check + 2) ^ seed;
+    memcpy(check + 6, "\x49\x83\xeb\x10\x0f\x1f\x40\0", 8);  // sub $16, %r11; nop
+  }
+}
+
+// No way may be left around a hash, and a function that is found by its name must have the one that its pointer has.
+static void check_cfi(void) {
+  for (int index = 0; index < *(int *)symbol("kallsyms_num_syms"); index++) assert(memcmp(address_of(index), ENDBR, 4));
+  assert(!memcmp(look_up("triple") - 16, (At)VARIABLE("pointer") - 16, 16));
+  At sealed = find("backtrace_inner.entry");
+  assert(!sealed || !*(uint32_t *)(sealed - 15));
+}
+
+static int wants_its_thunk(At site) { return find("its_return_thunk") && !((long)site & 32); }
+
 static void patch(void) {
   patch_alternatives();
+  if (has_cfi()) patch_cfi();
   // The handler of this type takes the distance for the length of the instruction.
   EACH(entry, "__start___ex_table", "__stop___ex_table", 12)
     assert(entry[8] != 2 || relative(entry + 4) == relative(entry) + 4);
-  EACH(entry, "__return_sites", "__return_sites_end", 4)
-    memcpy(expect(relative(entry), 0xe9, "__x86_return_thunk"), "\xc3\xcc\xcc\xcc\xcc", 5);
+  EACH(entry, "__return_sites", "__return_sites_end", 4) {
+    At site = memcpy(expect(relative(entry), 0xe9, "__x86_return_thunk"), "\xc3\xcc\xcc\xcc\xcc", 5);
+    if (wants_its_thunk(site)) put_jump(site, 0xe9, symbol("its_return_thunk"));
+  }
+  if (find("placed")) assert(look_up("placed")[16] == 0xc3 && !wants_its_thunk(look_up("placed") + 16));
   EACH(entry, "__retpoline_sites", "__retpoline_sites_end", 4) {
     At site = relative(entry);
     assert(site[0] == 0xe8 || site[5] == 0xcc);
     const char *indirect = site[0] == 0xe8 ? "\x41\xff\xd3\x66\x90" : "\x41\xff\xe3\xcc\xcc";
-    memcpy(expect(site, site[0], "__x86_indirect_thunk_r11"), indirect, 5);
+    expect(site, site[0], "__x86_indirect_thunk_r11");
+    if (wants_its_thunk(site + 2)) put_jump(site, site[0], symbol("__x86_indirect_its_thunk_r11"));
+    else memcpy(site, indirect, 5);
   }
   EACH(entry, "__start_static_call_sites", "__stop_static_call_sites", 8) {
     At site = relative(entry);
@@ -172,18 +248,21 @@ static void patch(void) {
   }
   EACH(entry, "__call_sites", "__call_sites_end", 4) {
     At site = relative(entry), prefix = target_of(site) - 16;
+    if (has_cfi()) break;  // FineIBT has taken the room.
     assert(site[0] == 0xe8 && prefix[0] == 0x90 && !memcmp(prefix, prefix + 1, 15));
     put_jump(site, 0xe8, prefix);
   }
   EACH(entry, "__ibt_endbr_seal", "__ibt_endbr_seal_end", 4) {
-    assert(relative(entry) == look_up("backtrace_inner"));
-    memcpy(relative(entry), "\x66\x0f\x1f\0", 4);
+    assert(relative(entry) == look_up(strdup(name_at(relative(entry)))));
+    memcpy(relative(entry), POISON, 4);
   }
+  if (has_cfi()) check_cfi();
   EACH(entry, "__smp_locks", "__smp_locks_end", 4) {
     assert(*relative(entry) == 0xf0);
     *relative(entry) = 0x3e;
   }
   EACH(entry, "__start_runtime_ptr_limit", "__stop_runtime_ptr_limit", 4) *(long *)relative(entry) = 4096;
+  EACH(entry, "__start_runtime_mask_limit", "__stop_runtime_mask_limit", 4) *(int *)relative(entry) = 0xff;
   EACH(entry, "__start_mcount_loc", "__stop_mcount_loc", 8) {
     assert(entry == symbol("__start_mcount_loc") || ((At *)entry)[-1] < *(At *)entry);
     memcpy(expect(*(At *)entry, 0xe8, "__fentry__"), NOPS[5], 5);
@@ -224,11 +303,13 @@ static void run(const char *title) {
   printf("start %ld\n", ((long (*)(void))symbol("start_kernel"))());
   call("indirect", 0);
   call("indirect", 1);
-  printf("%ld traced, %ld thunks\n", VARIABLE("traced"), VARIABLE("thunks"));
+  long traced = VARIABLE("traced"), thunks = VARIABLE("thunks");
+  if (has_cfi()) call("mismatch", 0), call("no_check", 0);
+  printf("%ld traced, %ld thunks\n", traced, thunks);
 }
 
 int main(int, char **argv) {
-  load(argv[1]);
+  load(argv[1], argv[2]);
   struct sigaction action = {.sa_sigaction = recover, .sa_flags = SA_SIGINFO};
   sigaction(SIGSEGV, &action, 0);
   sigaction(SIGILL, &action, 0);
@@ -236,7 +317,7 @@ int main(int, char **argv) {
   VARIABLE("unwinder") = (long)unwind;
 
   At pointer = (At)VARIABLE("pointer");
-  assert(pointer == relative(symbol("exported")) && !memcmp(pointer, "\xf3\x0f\x1e\xfa", 4));
+  assert(pointer == relative(symbol("exported")) && !memcmp(pointer, ENDBR, 4));
   printf("the pointer is to %.6s\n", name_at(pointer));
   EACH(entry, "__start_kprobe_blacklist", "__stop_kprobe_blacklist", 8) printf("no probes in %s\n", name_at(*(At *)entry));
   run("as linked");

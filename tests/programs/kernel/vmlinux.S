@@ -6,7 +6,7 @@
 _stext: NAME _stext
   .fill 16, 1, 0xcc
 
-FUNCTION alternatives
+FUNCTION alternatives, sealed=0
   ALTERNATIVE "mov $1, %eax", "mov $2, %eax"
   // A test of the processor's features: until it is patched, it runs out of line.
   ALTERNATIVE "jmp .Ltest_feature", "jmp .Lwithout"
@@ -43,7 +43,7 @@ FUNCTION backtrace_inner, sealed=1
   jmp backtrace
 1: push %rbx; FRAME 16
   lea -8(%rsp), %rdi
-  call *unwinder(%rip)
+  call .Lunwind
   pop %rbx; FRAME 8
   RETURN
 END backtrace_inner
@@ -53,7 +53,7 @@ FUNCTION bug
   test %edi, %edi
   jnz 2f
 1: RETURN
-2: ENTRY(bugs, .long 2b - ., 0; .short 1234, 1)
+2: ENTRY(bugs, .long 2b - ., FORMAT_AND_FILE; .short 1234, 1)
   ud2
   inc %eax
   jmp 1b
@@ -62,6 +62,8 @@ END bug
 FUNCTION constants
   movabs $0x0123456789abcdef, %rax
 1: ENTRY(constants, .long 1b - 8 - .)
+  xor $0x12345678, %rax
+1: ENTRY(masks, .long 1b - 4 - .)
   lea per_cpu(%rip), %rcx
   add %rcx, %rax
   add feature(, %rdi, 1), %al
@@ -91,13 +93,13 @@ END hypercall
 
 FUNCTION indirect
   mov $triple, %r11
-  SITE(retpolines); call __x86_indirect_thunk_r11
+  CHECK; SITE(retpolines); call __x86_indirect_thunk_r11
   SITE(static_calls); ENTRY(static_calls, .long feature - .)
   call __SCT__step
   test %edi, %edi
   jz 1f
   mov pointer(%rip), %r11
-  SITE(retpolines); jmp __x86_indirect_thunk_r11
+  CHECK; SITE(retpolines); jmp __x86_indirect_thunk_r11
   int3
 1: SITE(static_calls); ENTRY(static_calls, .long feature - .)
   jmp __SCT__step
@@ -142,6 +144,29 @@ FUNCTION listed
   RETURN
 END listed
 
+#ifdef CFI
+FUNCTION mismatch
+  mov pointer(%rip), %r11
+  CHECK 0x1234; SITE(retpolines); call __x86_indirect_thunk_r11
+  RETURN
+END mismatch
+
+FUNCTION no_check
+  mov pointer(%rip), %r11
+  .fill 14, 1, 0x90
+  SITE(retpolines); call __x86_indirect_thunk_r11
+  RETURN
+END no_check
+#endif
+
+#ifdef NEWEST
+.balign 64, 0xcc
+FUNCTION placed
+  .fill 7, 1, 0x90
+  ret
+END placed
+#endif
+
 .globl __sched_text_start, __sched_text_end
 __sched_text_start:
 FUNCTION schedule
@@ -150,17 +175,21 @@ FUNCTION schedule
 END schedule
 __sched_text_end:
 
-FUNCTION system_call
+FUNCTION system_call, sealed=0
   RETURN
 END system_call
 .pushsection .rodata, "a"
 .type sys_call_table, @object; sys_call_table: .quad system_call; .size sys_call_table, 8
 .popsection
 
-FUNCTION triple
+FUNCTION triple, sealed=0
   lea (%rax, %rax, 2), %eax
+#ifdef NEWEST
+  RETURN
+#else
   ret
   int3
+#endif
 END triple
 .pushsection __ksymtab, "a"; .globl exported; exported: .long triple - ., 0, 0; .popsection
 
@@ -171,7 +200,16 @@ BARE __fentry__; incq traced(%rip); ret; .size __fentry__, . - __fentry__
 BARE __x86_return_thunk; incq thunks(%rip); ret; .size __x86_return_thunk, . - __x86_return_thunk
 BARE __x86_indirect_thunk_r11; incq thunks(%rip); jmp *%r11; .size __x86_indirect_thunk_r11, . - __x86_indirect_thunk_r11
 BARE __SCT__step; incq thunks(%rip); ret; .size __SCT__step, . - __SCT__step
+.Lunwind: jmp *unwinder(%rip)
 __indirect_thunk_end:
+
+#ifdef NEWEST
+.globl its_return_thunk, __x86_indirect_its_thunk_r11
+.balign 64, 0xcc; .fill 32, 1, 0xcc
+its_return_thunk: ret
+.balign 64, 0xcc; .fill 32, 1, 0xcc
+__x86_indirect_its_thunk_r11: jmp *%r11
+#endif
 
 // Rows that say nothing, as each object file of a kernel leaves some.
 .rept 64; FRAME 0; .endr
@@ -185,16 +223,20 @@ __bolt_reserved_end:
 #endif
 
 .section .text.unlikely, "ax"
+.globl __unlikely_text_start, __unlikely_text_end
+__unlikely_text_start:
 .type keys.cold, @function
 keys.cold:
   add $50000, %eax
   jmp .Lwarm
 .size keys.cold, . - keys.cold
+__unlikely_text_end:
 _etext:
 
 .section .init.text, "ax"
 BARE start_kernel
   mov $4, %eax
+  SITE(locks); lock incq counter(%rip)
   jmp schedule
 .size start_kernel, . - start_kernel
 
@@ -207,6 +249,12 @@ thunks: .quad 0
 unwinder: .quad 0
 hypervisor: .quad triple
 pointer: .quad triple
+
+// The code that kexec copies makes all of the data executable.
+.section .kexec, "awx"
+.globl __relocate_kernel_start, __relocate_kernel_end
+__relocate_kernel_start: SITE(locks); lock incl (%rdi)
+__relocate_kernel_end:
 
 .section .percpu, "aw"
 .quad 0, triple

@@ -26,7 +26,7 @@ impl<'a> Image<'a> {
     }
 }
 
-/// The file gets a new build id, and loses its debug information.
+/// The file gets a new build id, and loses its debug sections, which no longer describe it.
 pub fn write_in_place(image: &Image, replacement: Replacement) -> Result<Vec<u8>, Error> {
     let Replacement { mut loaded, symbols, relocations, added } = replacement;
     renew_build_id(image, &mut loaded);

@@ -27,6 +27,7 @@ const LOCAL_CODE: u8 = b't';
 /// There is a marker for every so many names.
 const NAMES_PER_MARKER: usize = 256;
 const ARRAY_ALIGN: u64 = 8;
+const OFFSET_SIZE: usize = 4;
 
 /// From the largest down, which is the order in which they get their places.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,26 +61,32 @@ impl Array {
 
 /// How an offset stands for an address.
 #[derive(Clone, Copy)]
-struct Offsets {
-    base: Addr,
-    /// Whether they count down from -1, and leave the positive numbers to per-CPU variables.
-    are_negated: bool,
+enum Offsets {
+    /// They count up from this base.
+    Above(Addr),
+    /// They count down from -1 for this base, and leave the positive numbers to per-CPU variables.
+    Negated(Addr),
+    /// Each counts from its own address. Such a kernel has no `kallsyms_relative_base`.
+    SelfRelative,
 }
 
 impl Offsets {
-    fn addr(self, offset: u32) -> Addr {
-        match self.are_negated {
-            true if offset.cast_signed() >= 0 => Addr(offset.into()),
-            true => self.base + (!offset).into(),
-            false => self.base + offset.into(),
+    /// The address that the `offset` at `field` stands for.
+    fn addr(self, field: Addr, offset: u32) -> Addr {
+        match self {
+            Self::Above(base) => base + offset.into(),
+            Self::Negated(_) if offset.cast_signed() >= 0 => Addr(offset.into()),
+            Self::Negated(base) => base + (!offset).into(),
+            Self::SelfRelative => field.offset(offset.cast_signed().into()),
         }
     }
 
-    fn of(self, addr: Addr) -> u32 {
-        match self.are_negated {
-            true if addr < self.base => addr.0 as u32,
-            true => !((addr - self.base) as u32),
-            false => (addr - self.base) as u32,
+    fn of(self, field: Addr, addr: Addr) -> u32 {
+        match self {
+            Self::Above(base) => (addr - base) as u32,
+            Self::Negated(base) if addr < base => addr.0 as u32,
+            Self::Negated(base) => !((addr - base) as u32),
+            Self::SelfRelative => addr.relative_to(field) as u32,
         }
     }
 }
@@ -129,14 +136,12 @@ impl<'a> Kallsyms<'a> {
         let mut order: Vec<_> = (self.entries.len()..entries.len()).chain(0..self.entries.len()).collect();
         order.sort_by_key(|&index| addresses[index]);
 
-        let (mut names, mut offsets, mut markers, mut places) =
-            (Vec::new(), Vec::new(), Vec::new(), vec![0; order.len()]);
+        let (mut names, mut markers, mut places) = (Vec::new(), Vec::new(), vec![0; order.len()]);
         for (place, &index) in order.iter().enumerate() {
             if place.is_multiple_of(NAMES_PER_MARKER) {
                 markers.u32(names.len() as u32);
             }
             names.extend_from_slice(&entries[index].encoded);
-            offsets.u32(self.offsets.of(addresses[index]));
             places[index] = place as u32;
         }
         // Namesakes keep their order, since a live patch tells them apart by it.
@@ -144,11 +149,17 @@ impl<'a> Kallsyms<'a> {
         by_name.sort_by_key(|&index| &entries[index].name);
         let by_name = by_name.iter().flat_map(|&index| places[index].to_be_bytes().into_iter().skip(1)).collect();
 
+        let offsets = vec![0; order.len() * OFFSET_SIZE];
         let (mut room, mut contents) = (self.room(&layout.room), [names, offsets, by_name, markers]);
         let arrays = self.arrays.iter().map(|&(array, old)| {
             let unchanged = || kernel.image.read(old).unwrap_or_default().to_vec();
-            let bytes = contents.get_mut(array as usize).map_or_else(unchanged, std::mem::take);
+            let mut bytes = contents.get_mut(array as usize).map_or_else(unchanged, std::mem::take);
             let new = room.take(0, bytes.len() as u64, ARRAY_ALIGN).ok_or(Error::NoRoom)?.start;
+            if array == Array::Offsets {
+                let fields = (new.0..).step_by(OFFSET_SIZE).map(Addr).zip(&order);
+                bytes =
+                    fields.flat_map(|(field, &index)| self.offsets.of(field, addresses[index]).to_le_bytes()).collect();
+            }
             Ok(MovedArray { symbol: array.symbol(), old, new, bytes })
         });
         Ok(Rebuilt { count: order.len() as u32, arrays: arrays.collect::<Result<_, Error>>()? })
@@ -181,7 +192,8 @@ impl<'a> Kallsyms<'a> {
         let mut own: Vec<_> = self.arrays().collect();
         own.sort_unstable();
         own.dedup_by(|later, earlier| {
-            let touches = earlier.end.align_up(ARRAY_ALIGN) == later.start;
+            let between = Span::new(earlier.end, later.start);
+            let touches = between.len() < ARRAY_ALIGN && !self.fixed.iter().any(|variable| between.covers(*variable));
             earlier.end = if touches { later.end } else { earlier.end };
             touches
         });

@@ -4,7 +4,7 @@ use hotfold_base::{Addr, Reader, Span};
 use hotfold_elf::Image;
 
 use super::names::Tokens;
-use super::{Array, Entry, Kallsyms, NAMES_PER_MARKER, Offsets};
+use super::{Array, Entry, Kallsyms, NAMES_PER_MARKER, OFFSET_SIZE, Offsets};
 use crate::Error;
 use crate::symbols::Symbols;
 
@@ -15,13 +15,13 @@ impl<'a> Kallsyms<'a> {
     /// None if the kernel is built without one.
     pub fn read(image: &Image<'a>, symbols: &Symbols, text: Span) -> Result<Option<Self>, Error> {
         match symbols.addr(Array::Names.symbol()) {
-            Some(_) => Self::parse(image, symbols, text.start).map(Some).ok_or(Error::UnknownLayout("kallsyms")),
+            Some(_) => Self::parse(image, symbols, text).map(Some).ok_or(Error::UnknownLayout("kallsyms")),
             None => Ok(None),
         }
     }
 
-    fn parse(image: &Image<'a>, symbols: &Symbols, text_start: Addr) -> Option<Self> {
-        let (count_at, base_at) = (symbols.addr("kallsyms_num_syms")?, symbols.addr("kallsyms_relative_base")?);
+    fn parse(image: &Image<'a>, symbols: &Symbols, text: Span) -> Option<Self> {
+        let (count_at, base_at) = (symbols.addr("kallsyms_num_syms")?, symbols.addr("kallsyms_relative_base"));
         let (table, index) = (symbols.addr(Array::Tokens.symbol())?, symbols.addr(Array::TokenOffsets.symbol())?);
         let (count, tokens) = (image.integer(count_at, 4)? as usize, Tokens::read(image, table, index)?);
         let contents = |array: Array, size: usize| image.read(Span::sized(symbols.addr(array.symbol())?, size as u64));
@@ -30,18 +30,23 @@ impl<'a> Kallsyms<'a> {
 
         let mut reader = Reader::new(image.bytes_from(symbols.addr(Array::Names.symbol())?));
         let (mut entries, mut markers) = (Vec::new(), words(Array::Markers, count.div_ceil(NAMES_PER_MARKER))?);
+        let first_offset = symbols.addr(Array::Offsets.symbol())?;
         for (index, offset) in words(Array::Offsets, count)?.enumerate() {
             if index.is_multiple_of(NAMES_PER_MARKER) && markers.next()? as usize != reader.position() {
                 return None;
             }
-            entries.push((offset, tokens.decode(&mut reader)?));
+            entries.push((first_offset + (index * OFFSET_SIZE) as u64, offset, tokens.decode(&mut reader)?));
         }
-        let (base, known) =
-            (Addr(image.integer(base_at, 8)?), entries.iter().find(|(_, (_, name))| name == b"_stext")?.0);
-        let offsets = [true, false].map(|are_negated| Offsets { base, are_negated });
-        let offsets = offsets.into_iter().find(|offsets| offsets.addr(known) == text_start)?;
-        let entry = |(offset, (encoded, name)): (u32, (&'a [u8], _))| Entry {
-            addr: offsets.addr(offset),
+        let candidates = match base_at {
+            Some(at) => {
+                image.integer(at, 8).map(|base| vec![Offsets::Negated(Addr(base)), Offsets::Above(Addr(base))])?
+            }
+            None => vec![Offsets::SelfRelative],
+        };
+        let &(field, known, _) = entries.iter().find(|(_, _, (_, name))| name == b"_stext")?;
+        let offsets = candidates.into_iter().find(|offsets| offsets.addr(field, known) == text.start)?;
+        let entry = |(field, offset, (encoded, name)): (Addr, u32, (&'a [u8], _))| Entry {
+            addr: offsets.addr(field, offset),
             name,
             encoded: encoded.into(),
         };
@@ -55,6 +60,7 @@ impl<'a> Kallsyms<'a> {
             indices.chunks(INDEX_SIZE).map(|bytes| bytes.iter().fold(0, |index, &byte| index << 8 | usize::from(byte)));
         let by_name: Vec<_> = by_name.collect();
         let makes_sense = entries.is_sorted_by_key(|entry| entry.addr)
+            && entries.iter().all(|entry| entry.name != b"_etext" || entry.addr == text.end)
             && by_name.iter().all(|&index| index < count)
             && by_name.is_sorted_by_key(|&index| &entries[index].name);
 
@@ -62,7 +68,7 @@ impl<'a> Kallsyms<'a> {
         let arrays = Array::ALL.into_iter().zip(sizes.into_iter().chain(tokens.sizes));
         let arrays =
             arrays.filter_map(|(array, size)| Some((array, Span::sized(symbols.addr(array.symbol())?, size as u64))));
-        let fixed = vec![Span::sized(count_at, 4), Span::sized(base_at, 8)];
+        let fixed = base_at.map(|at| Span::sized(at, 8)).into_iter().chain([Span::sized(count_at, 4)]).collect();
         makes_sense.then(|| Self { count_at, fixed, arrays: arrays.collect(), offsets, tokens, entries, by_name })
     }
 }

@@ -14,7 +14,7 @@ use crate::survey::cut_at;
 use crate::{Error, Require, Rule, require};
 
 /// Code may refer to an array by an address this far below it.
-const BIAS: i64 = 8;
+const BIAS: u64 = 8;
 
 /// `tables` are checked elsewhere. Returns the spans of the fields that have followed an array.
 pub(super) fn check(kernel: &Kernel, tables: &[Span], arrays: &Arrays) -> Result<Vec<Span>, Error> {
@@ -119,8 +119,9 @@ fn operands(insn: &Insn) -> impl Iterator<Item = Addr> + use<> {
 /// moved. Returns that field.
 fn follows_array(kernel: &Kernel, old: &Insn, arrays: &Arrays) -> Result<Option<Span>, Error> {
     let near = |target: Addr| {
-        let mut moves = arrays.moves.iter().filter(|(array, _)| target.relative_to(array.start).abs() <= BIAS);
-        moves.next().map(|&(array, new)| (target, array.start, new.start))
+        let distance = |(array, _): &&(Span, Span)| target.relative_to(array.start).unsigned_abs();
+        let nearest = arrays.moves.iter().min_by_key(distance).filter(|array| distance(array) <= BIAS);
+        nearest.map(|&(array, new)| (target, array.start, new.start))
     };
     let Some((target, from, to)) = operands(old).find_map(near) else { return Ok(None) };
     let [old_opcode, new_opcode] =

@@ -21,6 +21,8 @@ pub(super) enum Use {
     Traces,
     /// Replaces as many bytes as the entry says.
     Replaces,
+    /// Takes it for the trap that ends a check of kCFI, and decodes or replaces that check.
+    Checks,
     Seals,
     /// Takes it for the start of a function.
     Names,
@@ -29,7 +31,7 @@ pub(super) enum Use {
 /// Its bounds, its use, whether its first field is a whole address, and the sizes that an entry may have.
 type Format = (&'static str, &'static str, Use, bool, &'static [usize]);
 
-const FORMATS: [Format; 14] = [
+const FORMATS: [Format; 15] = [
     ("__start___bug_table", "__stop___bug_table", Use::Finds, false, &[8, 12, 16]),
     ("__smp_locks", "__smp_locks_end", Use::Finds, false, &[4]),
     ("__call_sites", "__call_sites_end", Use::Finds, false, &[4]),
@@ -41,6 +43,7 @@ const FORMATS: [Format; 14] = [
     ("__start_mcount_loc", "__stop_mcount_loc", Use::Traces, true, &[8]),
     ("__alt_instructions", "__alt_instructions_end", Use::Replaces, false, &[14, 13, 12]),
     ("__parainstructions", "__parainstructions_end", Use::Replaces, true, &[16]),
+    ("__start___kcfi_traps", "__stop___kcfi_traps", Use::Checks, false, &[4]),
     ("__ibt_endbr_seal", "__ibt_endbr_seal_end", Use::Seals, false, &[4]),
     ("__start_kprobe_blacklist", "__stop_kprobe_blacklist", Use::Names, true, &[8]),
     ("__start_error_injection_whitelist", "__stop_error_injection_whitelist", Use::Names, true, &[16]),
@@ -70,7 +73,7 @@ impl Table {
             let name = str::from_utf8(symbol.name).ok()?.strip_prefix("__start_runtime_")?;
             Some((Span::new(symbol.addr, names.addr(&format!("__stop_runtime_{name}"))?), Use::Finds, false, &[4][..]))
         });
-        let code = input.code();
+        let code = [input.code(), vec![names.span("__relocate_kernel_start", "__relocate_kernel_end")]].concat();
         let is_of_code = |table: &Self| {
             table.span.len().is_multiple_of(table.entry_size as u64)
                 && table.entries(input).iter().all(|entry| code.iter().any(|code| code.covers(entry.site)))
@@ -97,7 +100,13 @@ impl Table {
                 _ => 1,
             };
             let target = matches!(self.usage, Use::Recovers | Use::Toggles).then(|| relative(rest, at + 4));
-            Entry { at, site: Span::sized(start, length.into()), target, rest: &rest[target.map_or(0, |_| 4)..] }
+            // The check is `mov`, `add` and `je` before the two bytes of the trap.
+            let site = if self.usage == Use::Checks {
+                Span::new(start.offset(-12), start + 2)
+            } else {
+                Span::sized(start, length.into())
+            };
+            Entry { at, site, target, rest: &rest[target.map_or(0, |_| 4)..] }
         });
         entries.collect()
     }

@@ -19,9 +19,13 @@ pub(super) struct Arrays {
 }
 
 impl Arrays {
-    /// With the padding that aligns whatever follows each.
+    /// With the padding between them.
     pub fn old_spans(&self) -> Vec<Span> {
-        self.moves.iter().map(|(old, _)| Span::new(old.start, old.end.align_up(8))).chain([self.count]).collect()
+        let padded = |old: Span| {
+            let mut starts = self.moves.iter().map(|(next, _)| next.start);
+            Span::new(old.start, starts.find(|&next| next.relative_to(old.end).cast_unsigned() < 8).unwrap_or(old.end))
+        };
+        self.moves.iter().map(|&(old, _)| padded(old)).chain([self.count]).collect()
     }
 
     /// The parts of the arrays that lie outside their old space.
@@ -68,7 +72,11 @@ pub(super) fn check(kernel: &Kernel) -> Result<Arrays, Error> {
 fn read(image: &Image, names: &Names) -> Option<Table> {
     let start = |name| names.addr(&format!("kallsyms_{name}"));
     let word = |array: Addr, index: u64, size: u8| image.integer(array + index * u64::from(size), size);
-    let (count, base) = (word(start("num_syms")?, 0, 4)?, Addr(word(start("relative_base")?, 0, 8)?));
+    let count = word(start("num_syms")?, 0, 4)?;
+    let base = match start("relative_base") {
+        Some(at) => Some(Addr(word(at, 0, 8)?)),
+        None => None,
+    };
     let (offsets, markers, text) = (start("offsets")?, start("markers")?, start("names")?);
     let token = |index| {
         let offset = word(start("token_index")?, index, 2)?;
@@ -86,12 +94,13 @@ fn read(image: &Image, names: &Names) -> Option<Table> {
     }
     // If any offset is negative, the others are those of per-CPU variables.
     let has_negatives = raw.iter().any(|(offset, _)| *offset < 0);
-    let addr = |offset: i32| match offset {
-        0.. if has_negatives => Addr(offset as u64),
-        0.. => base + offset as u64,
-        _ => base.offset(-1 - i64::from(offset)),
+    let addr = |offset: i32, index: u64| match (base, offset) {
+        (None, _) => (offsets + 4 * index).offset(offset.into()),
+        (Some(_), 0..) if has_negatives => Addr(offset as u64),
+        (Some(base), 0..) => base + offset as u64,
+        (Some(base), _) => base.offset(-1 - i64::from(offset)),
     };
-    let symbols: Vec<_> = raw.into_iter().map(|(offset, name)| (addr(offset), name)).collect();
+    let symbols: Vec<_> = raw.into_iter().zip(0..).map(|((offset, name), index)| (addr(offset, index), name)).collect();
     let mut arrays = vec![
         Span::sized(text, reader.position() as u64),
         Span::sized(offsets, 4 * count),

@@ -4,6 +4,8 @@
 //! bytes any more, and every table says of a copy what it said of the original.
 
 mod arrivals;
+mod boot_image;
+mod cfi;
 mod entries;
 mod kallsyms;
 mod orc;
@@ -21,6 +23,7 @@ use hotfold_records::{
     AddressMap, CutPoint, Edit, EditKind, Fragment, Purpose, Run, RunKind, Witness, WitnessedFragment,
 };
 
+pub use self::boot_image::verify_boot_image;
 use self::read::{Names, merged, relative};
 pub(crate) use self::sites::Sites;
 use crate::cut_points::CutPoints;
@@ -42,7 +45,7 @@ struct Kernel<'a> {
     overwritten: Vec<(Span, EditKind)>,
     /// The spans of the input's function symbols. Sorted and disjoint.
     functions: Vec<Span>,
-    /// The size of the padding that belongs before a function, by that function.
+    /// The size of the padding or the kCFI preamble that belongs before a function, by that function.
     prefixes: HashMap<Addr, u64>,
 }
 
@@ -75,6 +78,7 @@ fn check(context: &Context, map: &AddressMap) -> Result<(), Error> {
     kernel.check_copies()?;
     let symbol_tables = kallsyms::check(&kernel)?;
     let mut rewritten = tables::check(&kernel)?;
+    rewritten.extend(cfi::check(&kernel)?);
     rewritten.extend(orc::check(&kernel)?);
     rewritten.extend(symbol_tables.old_spans());
     let fields = arrivals::check(&kernel, &rewritten, &symbol_tables)?;
@@ -92,8 +96,7 @@ impl<'a> Kernel<'a> {
         let files = context.files;
         let (old_names, new_names) = (Names::new(files.input), Names::new(files.output));
         let functions = old_names.all.iter().filter(|symbol| symbol.is_function() && symbol.size > 0);
-        let prefixes = functions.clone().filter(|symbol| symbol.name.starts_with(b"__pfx_"));
-        let prefixes = prefixes.map(|prefix| (prefix.span().end, prefix.size)).collect();
+        let prefixes = old_names.prefixes();
         let functions = merged(functions.map(Symbol::span).collect());
         let all: Result<Vec<_>, _> = map.fragments.iter().map(Fragment::runs).collect();
         let (fragments, edits, runs) = (&map.fragments, &map.edits, all?.concat());

@@ -1,6 +1,6 @@
 //! What the readers of a kernel's tables have in common.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Symbol};
@@ -21,6 +21,28 @@ impl<'a> Names<'a> {
 
     pub fn addr(&self, name: &str) -> Option<Addr> {
         self.addresses.get(name.as_bytes()).copied()
+    }
+
+    /// How many bytes belong before a function, by that function. A symbol with its name and a mark is at their start.
+    pub fn prefixes(&self) -> HashMap<Addr, u64> {
+        const LONGEST_PREFIX: u64 = 64;
+        let functions = || self.all.iter().filter(|symbol| symbol.is_function());
+        let starts: HashSet<_> = functions().map(|symbol| (symbol.addr, symbol.name)).collect();
+        let mut prefixes = HashMap::new();
+        for symbol in functions() {
+            let size = match symbol.name.split_at_checked(6) {
+                Some((b"__pfx_", _)) => Some(symbol.size),
+                Some((b"__cfi_", name)) => {
+                    (1..=LONGEST_PREFIX).find(|&size| starts.contains(&(symbol.addr + size, name)))
+                }
+                _ => None,
+            };
+            if let Some(size) = size {
+                let longest = prefixes.entry(symbol.addr + size).or_default();
+                *longest = size.max(*longest);
+            }
+        }
+        prefixes
     }
 
     /// Empty if either is missing.

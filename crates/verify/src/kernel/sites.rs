@@ -29,7 +29,7 @@ impl Sites {
             match table.usage {
                 Use::Aims | Use::Traces => sites.aimed.extend(spans.map(|site| site.start)),
                 Use::Seals => sites.sealed.extend(spans.map(|site| site.start)),
-                Use::Replaces => sites.replaced.extend(spans.filter(|site| !site.is_empty())),
+                Use::Replaces | Use::Checks => sites.replaced.extend(spans.filter(|site| !site.is_empty())),
                 Use::Toggles => {
                     sites.toggles = [input, output].map(|image| {
                         table
