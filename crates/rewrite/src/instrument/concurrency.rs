@@ -68,3 +68,11 @@ fn spawn(name: &[u8]) -> Option<Spawn> {
     let forks = FORKS.iter().any(|fork| fork.as_bytes() == name).then_some(Spawn::Fork);
     forks.or_else(|| THREAD_STARTERS.iter().any(|start| name.starts_with(start.as_bytes())).then_some(Spawn::Thread))
 }
+
+/// Whether the program may have a thread cancelled at any instruction.
+pub(super) fn cancels_asynchronously(program: &Program) -> bool {
+    let imported = program.image.dynamic_symbols().into_iter().map(|symbol| symbol.name);
+    imported
+        .chain(program.functions.iter().map(|function| function.name))
+        .any(|name| name.ends_with(b"pthread_setcanceltype"))
+}

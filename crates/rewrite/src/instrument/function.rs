@@ -16,6 +16,9 @@ use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
 use crate::regions::Parts;
 
+/// The verifier runs symbolically from a counter to the next call or the block's end, so no more instructions lie between.
+const LONGEST_LINE: usize = 64;
+
 pub(super) struct Function<'p> {
     program: &'p Program<'p>,
     pub body: Body<'p>,
@@ -41,6 +44,7 @@ pub(super) struct Wanted<'w> {
     pub first: u32,
     pub style: &'w dyn Fn(u32) -> CounterStyle,
     pub trusts_liveness: bool,
+    pub is_cancelled_anywhere: bool,
     /// Given if any counter of the program is sharded.
     pub spawners: Option<&'w Spawners>,
 }
@@ -103,7 +107,10 @@ impl<'p> Function<'p> {
 
     /// A counter that has no safe form is left out, which can only lower counts.
     pub fn probes(&self, wanted: &Wanted) -> Probes {
-        let (scratch, mut probes) = (Scratch::new(self.program, &self.body, wanted.trusts_liveness), Probes::default());
+        let (scratch, mut probes) = (
+            Scratch::new(self.program, &self.body, wanted.trusts_liveness, wanted.is_cancelled_anywhere),
+            Probes::default(),
+        );
         for (&counter, index) in self.scheme.counters.iter().zip(wanted.first..) {
             let (place, addr) = self.place(counter, &scratch);
             let action = if let Counter::Pace(_) = counter { CounterAction::Tick } else { CounterAction::Increment };
@@ -113,7 +120,8 @@ impl<'p> Function<'p> {
                     let count = Instruction::synthetic(Synthetic::Count { index, style }, Origin::at(addr));
                     probes.in_blocks.push((id, count));
                 }
-                Place::Pass(_, Counted::Targets { .. }) if !self.pushes_at(addr) && !scratch.may_use_the_stack() => {}
+                Place::Pass(_, Counted::Targets { .. })
+                    if scratch.lands_from_anywhere || !self.pushes_at(addr) && !scratch.may_use_the_stack() => {}
                 Place::Pass(at, of) => probes.in_passes.push(hotfold_ir::Counter { at, of, index, style }),
             }
         }
@@ -164,7 +172,9 @@ impl<'p> Function<'p> {
             // An edge is taken only if the calls before it return.
             (_, Some(_)) if self.traits[id.index()].has_call => end,
             _ => {
-                let mut starts = insns[body.markers(id)..].iter().map(|insn| insn.addr);
+                let line = insns.iter().position(Insn::is_call).unwrap_or(insns.len());
+                let mut starts =
+                    insns[body.markers(id).max(line.saturating_sub(LONGEST_LINE))..].iter().map(|insn| insn.addr);
                 starts.find(|&addr| !scratch.is_reserved(addr)).unwrap_or(end)
             }
         };

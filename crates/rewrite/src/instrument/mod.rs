@@ -21,7 +21,7 @@ use hotfold_records::{Stats, Tallied};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::concurrency::Spawners;
+use self::concurrency::{Spawners, cancels_asynchronously};
 use self::function::{Function, Probes, Wanted};
 use self::numbering::Numbering;
 use crate::emit::{OldFrame, assemble};
@@ -67,7 +67,17 @@ pub fn instrument(
     let (ran, spawners) = (ran.filter(|it| is_movable(&it.0)).collect(), Spawners::of(program));
     let may_shard = !profile.is_empty() || program.code_size() <= MOST_SHARDED_CODE;
     let reach = Reach::new(program, program.code_size() * MOST_GROWTH + u64::from(may_shard) * Numbering::MOST_BYTES);
-    let mut planner = Planner { program, options, controls, reach, spawners, ran, numbering: Numbering::default() };
+    let is_cancelled_anywhere = cancels_asynchronously(program);
+    let mut planner = Planner {
+        program,
+        options,
+        controls,
+        reach,
+        spawners,
+        is_cancelled_anywhere,
+        ran,
+        numbering: Numbering::default(),
+    };
     planner.numbering = planner.number(profile);
 
     let (goal, facts) =
@@ -112,6 +122,7 @@ struct Planner<'a> {
     controls: &'a Controls,
     reach: Reach,
     spawners: Spawners,
+    is_cancelled_anywhere: bool,
     ran: FxHashMap<FunctionId, &'a Tallied>,
     numbering: Numbering,
 }
@@ -165,7 +176,13 @@ impl<'a> Planner<'a> {
             ..CounterStyle::default()
         };
         let spawners = self.numbering.is_sharded.then_some(&self.spawners);
-        function.probes(&Wanted { first: first.unwrap_or(0), style: &style, trusts_liveness, spawners })
+        function.probes(&Wanted {
+            first: first.unwrap_or(0),
+            style: &style,
+            trusts_liveness,
+            is_cancelled_anywhere: self.is_cancelled_anywhere,
+            spawners,
+        })
     }
 
     fn counters_of(&self, callees: &Callees) -> InlinedCounters {

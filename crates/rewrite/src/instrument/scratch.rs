@@ -22,15 +22,31 @@ pub(super) struct Scratch<'s> {
     /// Before each instruction. Empty if nothing is taken for dead.
     live: Vec<Locations>,
     has_exclusive_store: bool,
+    /// A landing pad may be entered from any instruction, with the stack pointer as it is there.
+    pub lands_from_anywhere: bool,
     borrows_stack_pointer: OnceCell<bool>,
     rows: OnceCell<Option<Rows<'s>>>,
 }
 
 impl<'s> Scratch<'s> {
-    pub fn new(program: &'s Program<'s>, body: &'s Body<'s>, trusts_liveness: bool) -> Self {
+    pub fn new(
+        program: &'s Program<'s>,
+        body: &'s Body<'s>,
+        trusts_liveness: bool,
+        is_cancelled_anywhere: bool,
+    ) -> Self {
+        let has_pads = program.fde(&program.functions[body.id]).is_some_and(|fde| fde.lsda().is_some());
         let live = if trusts_liveness { program.liveness().in_body(program, body) } else { Vec::new() };
         let has_exclusive_store = has_exclusive_store(body);
-        Self { program, body, live, has_exclusive_store, borrows_stack_pointer: OnceCell::new(), rows: OnceCell::new() }
+        Self {
+            program,
+            body,
+            live,
+            has_exclusive_store,
+            lands_from_anywhere: is_cancelled_anywhere && has_pads,
+            borrows_stack_pointer: OnceCell::new(),
+            rows: OnceCell::new(),
+        }
     }
 
     /// The cheapest form of `wanted` for where the original is about to run `addr`. None if no form is safe there.
@@ -52,7 +68,7 @@ impl<'s> Scratch<'s> {
             }
             style.free = style.free.with(more());
         }
-        if !self.spills(style) || self.may_use_the_stack() {
+        if !self.spills(style) || self.may_use_the_stack() && !self.unwinds_by_register(addr) {
             return Some(style);
         }
         wanted.sharded.then(|| self.style(addr, CounterStyle { sharded: false, ..wanted })).flatten()
@@ -61,14 +77,16 @@ impl<'s> Scratch<'s> {
     /// Whether added code may write below the stack pointer and its red zone.
     pub fn may_use_the_stack(&self) -> bool {
         let jumps = self.body.xrefs.iter().filter(|xref| xref.kind == XrefKind::Jump);
-        !self.borrows_stack_pointer.get_or_init(|| {
-            let mut parts: Vec<FunctionId> = jumps.filter_map(|jump| self.program.function_at(jump.source)).collect();
-            parts.sort_unstable();
-            parts.dedup();
-            let decoded = |id: FunctionId| self.program.decode(self.program.functions[id].span);
-            borrows_stack_pointer(self.program, &self.body.insns)
-                || parts.into_iter().any(|id| borrows_stack_pointer(self.program, &decoded(id)))
-        })
+        !self.lands_from_anywhere
+            && !self.borrows_stack_pointer.get_or_init(|| {
+                let mut parts: Vec<FunctionId> =
+                    jumps.filter_map(|jump| self.program.function_at(jump.source)).collect();
+                parts.sort_unstable();
+                parts.dedup();
+                let decoded = |id: FunctionId| self.program.decode(self.program.functions[id].span);
+                borrows_stack_pointer(self.program, &self.body.insns)
+                    || parts.into_iter().any(|id| borrows_stack_pointer(self.program, &decoded(id)))
+            })
     }
 
     pub fn live_at(&self, addr: Addr) -> Locations {
@@ -110,16 +128,26 @@ impl<'s> Scratch<'s> {
     /// The registers that calls preserve, but that no unwinder takes from themselves at `addr`. None in a function with
     /// landing pads: an access that faults may lead to one, which can rely on those.
     fn saved_at(&self, addr: Addr) -> RegSet {
-        let rows = self.rows.get_or_init(|| {
-            let fde = self.program.fde(&self.program.functions[self.body.id]).filter(|fde| fde.lsda().is_none())?;
-            self.program.frames.rows(fde).ok()
-        });
-        let rules = rows.iter().filter(|_| self.body.span.contains(addr)).flat_map(|rows| &rows.at(addr).rules);
-        let saved = rules.filter(|rule| matches!(rule.1, Rule::SavedAt(_)));
+        let saved = self.rules_at(addr).filter(|rule| matches!(rule.1, Rule::SavedAt(_)));
         saved
             .filter_map(|rule| self.program.isa.register_of_dwarf(rule.0))
             .map(RegSet::of)
             .fold(RegSet(0), RegSet::with)
+    }
+
+    /// Whether an unwinder may need a register that a counter would borrow.
+    fn unwinds_by_register(&self, addr: Addr) -> bool {
+        self.rules_at(addr).any(|rule| matches!(rule.1, Rule::InRegister(_)))
+    }
+
+    fn rules_at(&self, addr: Addr) -> impl Iterator<Item = (u16, Rule<'s>)> {
+        let rows = self.rows.get_or_init(|| {
+            let fde = self.program.fde(&self.program.functions[self.body.id]).filter(|fde| fde.lsda().is_none())?;
+            self.program.frames.rows(fde).ok()
+        });
+        rows.iter()
+            .filter(move |_| self.body.span.contains(addr))
+            .flat_map(move |rows| rows.at(addr).rules.iter().copied())
     }
 
     /// A trap shows every register to its handler.
