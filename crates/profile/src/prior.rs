@@ -25,8 +25,9 @@ const GUARDED_SHARE: f64 = 0.85;
 /// What an output shows of the profile that it was made for.
 pub struct Prior {
     counts: BlockCounts,
-    /// Sorted by the indirect call or jump, and then in the order in which its targets are tested for.
-    promotions: Vec<(Addr, Addr)>,
+    /// Sorted by the indirect call or jump, and then in the order in which its targets are tested for. With whether
+    /// the target is inlined, so that its first instructions may be left out.
+    promotions: Vec<(Addr, Addr, bool)>,
 }
 
 impl Prior {
@@ -36,7 +37,7 @@ impl Prior {
             let runs = fragment.runs().unwrap_or_default();
             let hits =
                 runs.array_windows().filter(|[test, next]| test.kind == RunKind::PromotionTest && next.of != test.of);
-            Vec::from_iter(hits.map(|[test, next]| (test.of, next.of)))
+            Vec::from_iter(hits.map(|[test, next]| (test.of, next.of, next.inlined_at.is_some())))
         });
         let mut promotions: Vec<_> = promotions.collect();
         promotions.sort_by_key(|test| test.0);
@@ -46,9 +47,13 @@ impl Prior {
     fn add_targets(&self, program: &Program, shape: &Shape, tally: &mut Tally) {
         for site in shape.calls.iter().filter(|site| site.callee.is_none()) {
             let mut left = tally.blocks[site.block as usize];
-            for &(_, target) in Span::sized(shape.addr + site.offset.into(), 1).select(&self.promotions, |test| test.0)
+            for &(_, first, is_inlined) in
+                Span::sized(shape.addr + site.offset.into(), 1).select(&self.promotions, |test| test.0)
             {
-                if program.function_starting_at(target).is_some() && !tally.calls.contains_key(&(site.offset, target)) {
+                let callee = program.function_at(first).map(|id| program.functions[id].span.start);
+                if let Some(target) = callee.filter(|&start| start == first || is_inlined)
+                    && !tally.calls.contains_key(&(site.offset, target))
+                {
                     let hits = scaled(left, GUARDED_SHARE).min(left);
                     tally.add_call(site.offset, target, hits);
                     left -= hits;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::emit::OldFrame;
 use crate::folding::Folding;
-use crate::regions;
+use crate::{mobility, regions};
 
 /// `call_targets` are the functions that each indirect call or jump is likely to reach.
 pub(crate) fn of(program: &Program, folding: &Folding, mut call_targets: FxHashMap<Addr, Targets>) -> Facts {
@@ -54,7 +54,8 @@ pub(crate) fn callees<T: Send>(
         let body = program.body(id);
         let mut region = region_of(&body, counts);
         if let Some(Ok(Some(frame))) = with_frame.then(|| OldFrame::read(program, id)) {
-            regions::describe_frames(program, &body, &frame, &mut region);
+            regions::describe_frames(program, &frame, &mut region);
+            mobility::describe(program, &body, &frame, &mut region);
         }
         inlinable_blocks(&region, facts)
     });

@@ -12,7 +12,11 @@ use hotfold_program::{Body, Program};
 
 use crate::emit::OldFrame;
 
+/// Does nothing unless the frames of `region` are described.
 pub(crate) fn describe(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
+    if region.frame_sizes.is_empty() {
+        return;
+    }
     let (isa, mut effects) = (program.isa, Effects::default());
     let may_land_anywhere = frame.call_sites(frame.span).next().is_some() && program.may_cancel_anywhere();
     if may_land_anywhere

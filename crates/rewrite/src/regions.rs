@@ -119,9 +119,8 @@ pub(crate) fn describe_lookups(program: &Program, body: &Body, region: &mut Regi
     region.lookups = free.map(|lookup| Lookup { load: lookup.load, jump: lookup.jump }).collect();
 }
 
-/// Gives the sizes of the frames, and what may be deferred. Without those, no frame is inlined in the region or from
-/// it, and no code sinks.
-pub(crate) fn describe_frames(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
+/// Gives the sizes of the frames. Without those, no frame is inlined in the region or from it, and no code sinks.
+pub(crate) fn describe_frames(program: &Program, frame: &OldFrame, region: &mut Region) {
     if program.edits_interrupted_code() {
         return;
     }
@@ -144,7 +143,6 @@ pub(crate) fn describe_frames(program: &Program, body: &Body, frame: &OldFrame, 
     region.frame_sizes.dedup();
     region.catching =
         frame.call_sites(frame.span).filter(|site| site.landing_pad.is_some()).map(|site| site.span).collect();
-    crate::mobility::describe(program, body, frame, region);
 }
 
 fn foreign_size(program: &Program, addr: Addr) -> Option<u32> {

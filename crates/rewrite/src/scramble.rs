@@ -16,7 +16,7 @@ use crate::fragment::Fragment;
 use crate::plan::{Kind, Plan};
 use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
-use crate::{facts, regions, retarget};
+use crate::{facts, mobility, regions, retarget};
 
 /// Large enough to be shared out among the paths of a callee.
 const SOME_COUNT: u64 = 1 << 16;
@@ -147,7 +147,10 @@ fn scrambled_region(
         block.count = if random.one_in(4) { SOME_COUNT } else { 0 };
         block.terminator.edges_mut().for_each(|edge| edge.count = random.below(2) as u64);
     }
-    frame.into_iter().for_each(|frame| regions::describe_frames(program, body, frame, &mut region));
+    if let Some(frame) = frame {
+        regions::describe_frames(program, frame, &mut region);
+        mobility::describe(program, body, frame, &mut region);
+    }
     regions::describe_lookups(program, body, &mut region);
     hotfold_opt::run(&[CALL_PASSES, LAYOUT_PASSES], &mut region, context);
     regions::protect_pointers(program, body, &mut region);

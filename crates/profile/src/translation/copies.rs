@@ -14,15 +14,18 @@
 //! that the copy left out.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 
 use hotfold_base::{Addr, Span};
 use hotfold_formats::{OUTSIDE, Tally};
-use hotfold_isa::{Flow, Insn, Role};
+use hotfold_isa::effects::Effects;
+use hotfold_isa::{Flow, Insn, Role, Source};
 use hotfold_program::Program;
 use hotfold_records::{AddressMap, EditKind, Run, RunKind};
 
-/// The most instructions in a row that a copy can have left out: jumps, no-ops, and inlined calls and returns.
-const MAX_SKIPPED: usize = 8;
+/// The most instructions in a row that a copy is taken to have left out: jumps, no-ops, inlined calls and returns, saves,
+/// moves, and tests that a constant decides.
+const MAX_SKIPPED: usize = 48;
 const LONGEST_INSTRUCTION: u64 = 16;
 
 /// `tally` was recorded on an output with this `map`, whose original is `program`.
@@ -119,8 +122,14 @@ impl Table<'_> {
                     .concat()
             }
             _ if (source, target) == (OUTSIDE, OUTSIDE) => Vec::new(),
-            _ => vec![Step::Branch(source, target)],
+            _ => self.entering(source, to, target).unwrap_or_else(|| vec![Step::Branch(source, target)]),
         }
+    }
+
+    /// A branch to the start of a copy, whose first instruction stands for a `target` beyond its function's start.
+    fn entering(&self, source: Addr, to: Addr, target: Addr) -> Option<Vec<Step>> {
+        let fragment = Some(&self.map.fragments[self.fragment_at(to)?]).filter(|fragment| fragment.span.start == to)?;
+        self.skip(vec![Step::Branch(source, fragment.function)], fragment.function, target, None)
     }
 
     /// Where the original's instructions end that a run stands for, if it stands for any.
@@ -168,27 +177,51 @@ impl Table<'_> {
         [falls, jumps].into_iter().flatten().min_by_key(Vec::len).unwrap_or_default()
     }
 
-    fn skip(&self, mut steps: Vec<Step>, mut at: Addr, to: Addr, mut caller: Option<Addr>) -> Option<Vec<Step>> {
+    /// The shortest way. Only a branch that was folded has two sides to try.
+    fn skip(&self, steps: Vec<Step>, from: Addr, to: Addr, caller: Option<Addr>) -> Option<Vec<Step>> {
+        let mut pending = VecDeque::from([(steps, from, caller, false)]);
         for _ in 0..MAX_SKIPPED {
+            let (mut steps, at, mut caller, may_be_folded) = pending.pop_front()?;
             if at == to {
                 return Some(steps);
             }
-            let insn = self.insn(at)?;
+            let Some(insn) = self.insn(at) else { continue };
+            let left_out = (insn.flow == Flow::Next).then(|| self.left_out(&insn)).flatten();
             let next = match insn.flow {
-                Flow::Next if insn.role != Role::Plain => insn.end(),
-                Flow::Jump => insn.target,
+                Flow::Next => left_out.map(|_| insn.end()),
+                Flow::Branch if may_be_folded => {
+                    pending.push_back(([&steps[..], &[Step::Run(at, insn.end())]].concat(), insn.end(), caller, true));
+                    Some(insn.target)
+                }
+                Flow::Jump => Some(insn.target),
                 Flow::Call => {
                     caller = Some(at);
-                    insn.target
+                    Some(insn.target)
                 }
-                // A promotion test has shown that the pointer leads to `to`.
-                Flow::IndirectCall | Flow::IndirectJump => self.program.function_starting_at(to).map(|_| to)?,
-                Flow::Return => self.insn(caller.take()?)?.end(),
-                _ => return None,
+                // A promotion test has shown that the pointer leads to the function of `to`.
+                Flow::IndirectCall | Flow::IndirectJump => {
+                    let callee = self.program.function_at(to).map(|id| self.program.functions[id].span);
+                    callee.filter(|callee| callee.start == to || !callee.contains(at)).map(|callee| callee.start)
+                }
+                Flow::Return => caller.take().and_then(|call| self.insn(call)).map(|call| call.end()),
+                _ => None,
             };
+            let Some(next) = next else { continue };
             steps.push(if insn.flow == Flow::Next { Step::Run(at, next) } else { Step::Branch(at, next) });
-            at = next;
+            pending.push_back((steps, next, caller, may_be_folded || left_out == Some(true)));
         }
         None
+    }
+
+    /// None unless a copy may leave `insn` out. Otherwise whether it may feed a branch that is left out too.
+    fn left_out(&self, insn: &Insn) -> Option<bool> {
+        let (isa, mut effects) = (self.program.isa, Effects::default());
+        isa.lift(self.program.image.bytes_from(insn.addr), insn.addr, &mut effects).then_some(())?;
+        let stack_pointer = isa.conventions().stack_pointer;
+        match effects.as_assignment(stack_pointer) {
+            Some((_, source)) => Some(matches!(source, Source::Constant(_))),
+            None if insn.role != Role::Plain || effects.as_stack_access(stack_pointer).is_some() => Some(false),
+            None => (effects.writes().registers.is_empty() && !effects.uses_memory()).then_some(true),
+        }
     }
 }

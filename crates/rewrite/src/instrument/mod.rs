@@ -226,7 +226,7 @@ impl<'a> Planner<'a> {
 
         let hot = counts.and_then(|counts| Some((counts, part(true)?))).map(|(counts, mut region)| {
             if let Some(frame) = frame.as_ref().filter(|_| is_hot(context.goal, counts)) {
-                regions::describe_frames(program, body, frame, &mut region);
+                regions::describe_frames(program, frame, &mut region);
             }
             hotfold_opt::run(&[CALL_PASSES], &mut region, context);
             add_inlined_counters(&mut region, inlined);

@@ -34,7 +34,7 @@ use crate::folding::Folding;
 use crate::plan::{Kind, Plan};
 use crate::reach::Reach;
 use crate::redirect::{PlannedEdit, Redirects};
-use crate::{facts, regions, retarget};
+use crate::{facts, mobility, regions, retarget};
 
 pub(crate) use self::function_order::NAME as ORDER_FUNCTIONS;
 
@@ -200,7 +200,7 @@ impl Planner<'_> {
         let is_copied = Redirects::copyable(self.program, body, ran, self.reach, true);
         let mut region = weights::region(self.program, body, &is_copied, counts);
         if let Some(frame) = frame.filter(|_| is_hot(goal, counts)) {
-            regions::describe_frames(self.program, body, frame, &mut region);
+            regions::describe_frames(self.program, frame, &mut region);
         }
         (region, is_copied)
     }
@@ -218,6 +218,7 @@ impl Planner<'_> {
         let is_movable = program.functions[id].pin.is_none();
         let (body, frame) = (program.body(id), if is_movable { OldFrame::read(program, id)? } else { None });
         let (mut region, is_copied) = self.region(context.goal, &body, frame.as_ref(), counts);
+        frame.iter().for_each(|frame| mobility::describe(program, &body, frame, &mut region));
         regions::describe_lookups(program, &body, &mut region);
         let redirects = Redirects::plan(program, &body, &is_copied, reach, true);
         let mut figures =
