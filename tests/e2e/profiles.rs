@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Trial> {
         a_fused_comparison_stands_for_its_jump,
         branch_stacks_give_the_counts_of_instrumentation,
         preaggregated_text_gives_the_counts_of_instrumentation,
+        a_trace_of_an_output_gives_the_counts_of_its_original,
         bolts_formats_round_trip,
         llvm_bolt_accepts_ours_and_we_read_its,
         any_grouping_of_merges_gives_the_same_file,
@@ -110,9 +111,22 @@ fn branch_stacks_give_the_counts_of_instrumentation() {
 
 fn preaggregated_text_gives_the_counts_of_instrumentation() {
     let program = freestanding();
-    let text: String =
-        taken_branches(&program).iter().map(|[from, to, end]| format!("T {from:x} {to:x} {end:x} 1\n")).collect();
-    assert_eq!(edges(&program, &write("traces.txt", text)), edges(&program, &program.train(&[])));
+    assert_eq!(edges(&program, &traces(&program)), edges(&program, &program.train(&[])));
+}
+
+fn traces(program: &Program) -> PathBuf {
+    let lines = taken_branches(program).into_iter().map(|[from, to, end]| format!("T {from:x} {to:x} {end:x} 1\n"));
+    write("traces.txt", lines.collect::<String>())
+}
+
+/// The output leaves out calls, saves and moves, and takes other branches.
+fn a_trace_of_an_output_gives_the_counts_of_its_original() {
+    let program = freestanding();
+    let (counts, optimized) = (program.train(&[]), program.tuned(&[]));
+    let (recording, translated) = (traces(&optimized), scratch("translated.fdata"));
+    let convert = hotfold!["convert", program.file, "-p", recording, "--profiled-binary", optimized.file];
+    convert.args(args!["--format", "fdata", "-o", translated]).succeeds();
+    assert_eq!(edges(&program, &translated), edges(&program, &counts));
 }
 
 fn bolts_formats_round_trip() {
