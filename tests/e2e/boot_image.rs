@@ -131,7 +131,7 @@ fn a_wrong_image_fails_its_check() {
     for list in 0..3 {
         let mut stale = right.clone();
         stale.relocations[list] = stock.relocations[list].clone();
-        stale.relocations[0][0] = stale.relocations[0][0] + u64::from(list == 0);
+        stale.relocations[0][0] += u64::from(list == 0);
         assert!(matches!(verdict(&old.repack(&stale).unwrap()), Err(Error::Broken { rule: Rule::Relocation, .. })));
     }
     // The offset in the entry code's first `lea`.

@@ -151,7 +151,7 @@ fn options(CounterStyle { action, keep_flags, atomic, sharded, free }: CounterSt
         word(keep_flags, "keep-flags"),
         word(atomic, "atomic"),
         word(sharded, "sharded"),
-        word(!free.is_empty(), &format!("free {}", free.0)),
+        word(!free.is_empty(), format!("free {}", free.0)),
     ];
     words.concat()
 }
