@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use hotfold::{Instrument, Progress, RenewBundle};
 
-use super::shared::{Files, KeepArgs, ProfileArgs};
+use super::shared::{Files, KeepArgs, ProfileArgs, is_bundle};
 use super::terminal::Terminal;
 use super::{summary, table};
 
@@ -45,7 +45,7 @@ impl Args {
         let Self { files: Files { input, output }, profiles, counts, atomic, concurrent, keep } = self;
         let instrument =
             Instrument { input, output, counts, atomic, profiles: profiles.into(), concurrent, keep: keep.into() };
-        if instrument.input.is_dir() {
+        if is_bundle(&instrument.input) {
             let Instrument { input, output, profiles, keep, .. } = instrument.clone();
             let renew = RenewBundle { input, output: output.components().collect(), profiles, keep };
             table::say(terminal, &renew.output, &renew.instrument(&instrument, terminal)?);

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use hotfold::{Layout, Optimize, OptimizeApplication, OptimizeBootImage, RenewBundle};
 
-use super::shared::{KeepArgs, ProfileArgs};
+use super::shared::{KeepArgs, ProfileArgs, is_bundle};
 use super::terminal::Terminal;
 use super::{summary, table};
 
@@ -46,7 +46,7 @@ impl Args {
             table::say(terminal, &optimize.output, &optimize.run(terminal)?);
             return Ok(());
         };
-        if input.is_dir() && scramble.is_none() && boot_image.is_none() {
+        if is_bundle(&input) && scramble.is_none() && boot_image.is_none() {
             let renew = RenewBundle { input, output, profiles: profiles.into(), keep: keep.into() };
             table::say(terminal, &renew.output, &renew.optimize(terminal)?);
             return Ok(());

@@ -1,7 +1,7 @@
 //! Arguments that several commands take.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hotfold::{Keep, Profiles};
 use regex::bytes::Regex;
@@ -64,4 +64,9 @@ fn address_range(text: &str) -> Result<Range<u64>, &'static str> {
     let address = |digits: &str| u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok();
     let range = text.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
     range.filter(|range| !range.is_empty()).ok_or("give two addresses, the lower first, as in 0x401000-0x402800")
+}
+
+/// Whether an input is a bundle, even a damaged one. Any other directory is refused as a program is.
+pub(super) fn is_bundle(input: &Path) -> bool {
+    input.join("manifest.json").exists()
 }

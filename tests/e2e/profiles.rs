@@ -52,11 +52,13 @@ fn freestanding() -> Program {
 fn taken_branches(program: &Program) -> Vec<[u64; 3]> {
     let hex = |digits: &str| u64::from_str_radix(digits, 16).unwrap();
     let listing = cmd!["objdump", "--disassemble", "--no-show-raw-insn", program.file].succeeds().stdout;
-    let starts: Vec<_> = listing.lines().filter_map(|line| Some(hex(line.trim().split_once(":\t")?.0))).collect();
-    let next: HashMap<_, _> = starts.iter().zip(&starts[1..]).collect();
+    let lines: Vec<_> = listing.lines().filter_map(|line| line.trim().split_once(":\t")).collect();
+    // A jump is taken even if it leads to the next instruction.
+    let falling = lines.iter().zip(&lines[1..]).filter(|(line, _)| !line.1.starts_with("jmp"));
+    let next: HashMap<_, _> = falling.map(|(line, next)| (hex(line.0), hex(next.0))).collect();
     let trace: Vec<_> = compile("stepper.c", "").command(&[&program.file]).succeeds().stdout.lines().map(hex).collect();
     let mut from = 0xffff_ffff_8100_0000;
-    let runs = trace.chunk_by(|before, after| next.get(before) == Some(&after));
+    let runs = trace.chunk_by(|before, after| next.get(before) == Some(after));
     runs.map(|run| [std::mem::replace(&mut from, run[run.len() - 1]), run[0], run[run.len() - 1]]).collect()
 }
 

@@ -34,11 +34,12 @@ fn can_be_searched_and_opened() {
     assert_eq!(browser.texts("#functions a"), ["Strip::area(long) const"]);
     browser.type_into("#search", "<img");
     assert_eq!(browser.texts("#functions a"), [HOSTILE]);
-    assert_eq!(browser.texts("#functions td:nth-child(3)"), ["2,000"]);
+    // Of its 2,000 calls, 27 never get past a callee that throws.
+    assert_eq!(browser.texts("#functions td:nth-child(3)"), ["1,973"]);
     browser.click("#functions a");
     assert_eq!(browser.texts("dialog[open] h2"), [HOSTILE]);
     for side in ["before", "after"] {
-        assert!(browser.texts(&format!("dialog .{side} .title"))[0].ends_with("2,000×"));
+        assert!(browser.texts(&format!("dialog .{side} .title"))[0].ends_with("1,973×"));
         assert!(browser.texts(&format!("dialog .{side} .mnemonic")).contains(&"ret".into()));
     }
     browser.click("dialog .tabs button:last-child");
