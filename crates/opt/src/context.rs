@@ -21,6 +21,11 @@ impl Goal {
         if let Self::Speed { executed } = self { executed * share } else { 0.0 }
     }
 
+    /// Whether code that runs this often is worth looking at for what could sink.
+    pub fn may_sink(self, runs: u64) -> bool {
+        runs as f64 >= self.per_instruction(TUNING.sunk_runs)
+    }
+
     /// Whether a callee that is called this often might pay for inlining its frame.
     pub fn may_afford_a_frame(self, calls: u64) -> bool {
         const SMALLEST_FRAME: f64 = 16.0;

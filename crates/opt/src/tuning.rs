@@ -8,6 +8,8 @@ pub(crate) struct Tuning {
     pub inline_limits: [Limit; 3],
     /// How many instructions a byte of compensation code or of a block's version must save.
     pub sink_price: f64,
+    /// How often some block of a function must run for sinking to be worth the optimizer's time.
+    pub sunk_runs: f64,
     /// How many taken branches a byte of duplicated code must save, and the most bytes that are duplicated for one.
     pub duplicate_price: f64,
     pub duplicate_size: u32,
@@ -43,6 +45,7 @@ pub(crate) const TUNING: Tuning = Tuning {
         Limit { size: 640, with_frame: true },
     ],
     sink_price: 3e-8,
+    sunk_runs: 3e-6,
     duplicate_price: 1e-7,
     duplicate_size: 96,
     promotion_share: 0.6,

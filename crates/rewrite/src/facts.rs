@@ -3,7 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_ir::Region;
 use hotfold_isa::Role;
-use hotfold_opt::{Callees, Facts, Targets, inlinable_blocks, may_be_inlined};
+use hotfold_opt::{Callees, Facts, Goal, Targets, inlinable_blocks, may_be_inlined};
 use hotfold_program::{Body, FunctionId, Import, Program};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -45,6 +45,7 @@ fn is_plain_stub(program: &Program, import: &Import) -> bool {
 /// `region_of` needs to give its blocks their counts.
 pub(crate) fn callees<T: Send>(
     program: &Program,
+    goal: Goal,
     facts: &Facts,
     functions: impl ParallelIterator<Item = (FunctionId, bool, T)>,
     region_of: impl Fn(&Body, T) -> Region + Sync,
@@ -55,7 +56,7 @@ pub(crate) fn callees<T: Send>(
         let mut region = region_of(&body, counts);
         if let Some(Ok(Some(frame))) = with_frame.then(|| OldFrame::read(program, id)) {
             regions::describe_frames(program, &frame, &mut region);
-            mobility::describe(program, &body, &frame, &mut region);
+            mobility::describe(program, goal, &body, &frame, &mut region);
         }
         inlinable_blocks(&region, facts)
     });

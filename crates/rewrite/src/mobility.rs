@@ -8,13 +8,14 @@ use hotfold_elf::unwind::{Cfa, Row, Rule};
 use hotfold_ir::{Block, Condition, Mobility, Region, Terminator};
 use hotfold_isa::effects::Effects;
 use hotfold_isa::{Flow, Insn, Isa, Reg, RegSet, Source};
+use hotfold_opt::{Goal, leaks_the_stack};
 use hotfold_program::{Body, Program};
 
 use crate::emit::OldFrame;
 
-/// Does nothing unless the frames of `region` are described.
-pub(crate) fn describe(program: &Program, body: &Body, frame: &OldFrame, region: &mut Region) {
-    if region.frame_sizes.is_empty() {
+/// Does nothing unless the frames of `region` are described, and some block runs often enough for the `goal`.
+pub(crate) fn describe(program: &Program, goal: Goal, body: &Body, frame: &OldFrame, region: &mut Region) {
+    if region.frame_sizes.is_empty() || !region.blocks.iter().any(|block| goal.may_sink(block.count)) {
         return;
     }
     let (isa, mut effects) = (program.isa, Effects::default());
@@ -57,7 +58,7 @@ fn exposes_its_stack(isa: &dyn Isa, body: &Body, region: &Region, effects: &mut 
     frameless.flat_map(|frame| frame.0.select(&body.insns, |insn| insn.addr)).any(|insn| {
         isa.lift(body.bytes_of(insn), insn.addr, effects)
             && insn.flow == Flow::Next
-            && hotfold_opt::leaks_the_stack(effects, conventions.stack_pointer)
+            && leaks_the_stack(effects, conventions.stack_pointer)
     })
 }
 

@@ -40,8 +40,9 @@ pub fn scramble(program: &Program, options: Scramble, controls: &Controls) -> Re
     let facts = facts::of(program, &folding, guessed_targets(program));
     let candidates =
         program.function_ids().map(|id| (id, Random::new(options.seed ^ u64::from(id.0) << 32).one_in(2), ()));
-    let callees = facts::callees(program, &facts, candidates, |body, ()| evenly_weighed(program, body));
-    let context = Context { goal: Goal::Scramble { seed: options.seed }, facts: &facts, callees: &callees, controls };
+    let goal = Goal::Scramble { seed: options.seed };
+    let callees = facts::callees(program, goal, &facts, candidates, |body, ()| evenly_weighed(program, body));
+    let context = Context { goal, facts: &facts, callees: &callees, controls };
 
     let is_copied = |function: &Function| function.pin.is_none() && !folding.is_folded(function.span.start);
     let copied = program.function_ids().filter(|&id| is_copied(&program.functions[id]));
@@ -149,7 +150,7 @@ fn scrambled_region(
     }
     if let Some(frame) = frame {
         regions::describe_frames(program, frame, &mut region);
-        mobility::describe(program, body, frame, &mut region);
+        mobility::describe(program, context.goal, body, frame, &mut region);
     }
     regions::describe_lookups(program, body, &mut region);
     hotfold_opt::run(&[CALL_PASSES, LAYOUT_PASSES], &mut region, context);

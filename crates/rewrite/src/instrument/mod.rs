@@ -84,7 +84,7 @@ pub fn instrument(
         (weights::goal(profile), facts::of(program, &Folding::default(), call_targets(program, profile.iter())));
     let candidates =
         planner.ran.par_iter().map(|(&id, &counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));
-    let callees = facts::callees(program, &facts, candidates, |body, counts| {
+    let callees = facts::callees(program, goal, &facts, candidates, |body, counts| {
         let function = planner.function(body.id);
         let is_likely = weights::likely_blocks(body, counts).into_iter().zip(&function.is_copied).map(|(a, &b)| a && b);
         planner.region(&function, &planner.probes(&function), &is_likely.collect::<Vec<_>>(), Some(counts))

@@ -79,7 +79,7 @@ fn optimize_except(
     let tallies = ran.iter().map(|it| it.1).chain(leaders.iter().map(|it| &*it.1));
     let mut facts = facts::of(program, &folding, call_targets(program, tallies));
     let candidates = ran.par_iter().map(|&(id, counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));
-    let callees = facts::callees(program, &facts, candidates, |body, counts| {
+    let callees = facts::callees(program, goal, &facts, candidates, |body, counts| {
         weights::region(program, body, &weights::likely_blocks(body, counts), counts)
     });
     let reach = Reach::new(program, profile.iter().map(|function| u64::from(function.shape.size) * 2).sum());
@@ -218,7 +218,7 @@ impl Planner<'_> {
         let is_movable = program.functions[id].pin.is_none();
         let (body, frame) = (program.body(id), if is_movable { OldFrame::read(program, id)? } else { None });
         let (mut region, is_copied) = self.region(context.goal, &body, frame.as_ref(), counts);
-        frame.iter().for_each(|frame| mobility::describe(program, &body, frame, &mut region));
+        frame.iter().for_each(|frame| mobility::describe(program, context.goal, &body, frame, &mut region));
         regions::describe_lookups(program, &body, &mut region);
         let redirects = Redirects::plan(program, &body, &is_copied, reach, true);
         let mut figures =
