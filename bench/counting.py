@@ -18,7 +18,9 @@ PROGRAMS = ["clang", "cc1plus", "sqlite", "postgres", "python"]
 # Debian keeps two builds of PostgreSQL 15, so the third release goes back to the first.
 RELEASES = ["postgres", "postgres-old", "postgres"]
 
-SPEED = "| Program | With `-p` | The same, sharded | `optimize` | Slowdown without `-p` | Output, over the reference's |"
+SPEED = (
+    "| Program | With `-p` | The same, sharded | `optimize` | Slowdown without `-p` | Output, over the reference's |"
+)
 THREADS = "| Two busy at once | Sharded | With `-p` | Shared counters |"
 LOOP = "| Third output from | Over one from a fresh profile |"
 
