@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Trial> {
         branch_stacks_give_the_counts_of_instrumentation,
         preaggregated_text_gives_the_counts_of_instrumentation,
         a_trace_of_an_output_gives_the_counts_of_its_original,
+        counts_name_the_targets_of_virtual_calls,
         bolts_formats_round_trip,
         llvm_bolt_accepts_ours_and_we_read_its,
         any_grouping_of_merges_gives_the_same_file,
@@ -129,6 +130,14 @@ fn a_trace_of_an_output_gives_the_counts_of_its_original() {
     let convert = hotfold!["convert", program.file, "-p", recording, "--profiled-binary", optimized.file];
     convert.args(args!["--format", "fdata", "-o", translated]).succeeds();
     assert_eq!(edges(&program, &translated), edges(&program, &counts));
+}
+
+fn counts_name_the_targets_of_virtual_calls() {
+    let program = compile("workload.cc", "pie");
+    let lines = edges(&program, &program.train(&["train"]));
+    for callee in ["Square4area", "Strip4area"] {
+        assert!(lines.iter().any(|line| line.starts_with("1 measure ") && line.contains(callee)), "{lines:#?}");
+    }
 }
 
 fn bolts_formats_round_trip() {

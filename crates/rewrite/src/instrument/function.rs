@@ -61,7 +61,8 @@ impl<'p> Function<'p> {
         let shape = counts.map_or_else(|| Cow::Owned(program.shape(&body)), |counts| Cow::Borrowed(&counts.shape));
         let is_copied = Redirects::copyable(program, &body, body.blocks.iter().map(|_| true), reach, true);
         let redirects = Redirects::plan(program, &body, &is_copied, reach, true);
-        let (edits, old) = ([redirects.edits(), redirects.virtual_slots()].concat(), redirects.blocks);
+        // Virtual slots keep their values: the recorder knows a target only by its address in the original.
+        let (edits, old) = (redirects.edits(), redirects.blocks);
         let reserves = has_exclusive_store(&body);
         let traits = body.block_ids().map(|id| Traits {
             is_copied: is_copied[id.index()],
