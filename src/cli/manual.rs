@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Cli;
 use super::terminal::Terminal;
 
 /// Print a script that completes hotfold's arguments in a shell
@@ -22,9 +21,9 @@ pub struct CompletionsArgs {
 }
 
 impl CompletionsArgs {
-    pub fn run(self, terminal: &Terminal) -> Result<()> {
+    pub fn run(self, mut hotfold: Command, terminal: &Terminal) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "hotfold", &mut script);
+        clap_complete::generate(self.shell, &mut hotfold, "hotfold", &mut script);
         terminal.print(String::from_utf8_lossy(&script).trim_end())
     }
 }
@@ -39,8 +38,8 @@ pub struct ManArgs {
 }
 
 impl ManArgs {
-    pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let mut hotfold = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, hotfold: Command, terminal: &Terminal) -> Result<()> {
+        let mut hotfold = hotfold.disable_help_subcommand(true);
         hotfold.build();
         let Some(directory) = self.output else { return terminal.print(page(&hotfold)?.trim_end()) };
         let cannot_write = || format!("{}: cannot write there", directory.display());

@@ -26,9 +26,10 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::failures::Usage;
+use self::shared::use_threads;
 use self::terminal::Terminal;
 
 /// Makes a finished Linux program faster, from a profile of that same program.
@@ -95,10 +96,6 @@ pub fn main() -> ExitCode {
     terminal.finish(result)
 }
 
-fn use_threads(count: Option<usize>) -> Result<()> {
-    Ok(count.map_or(Ok(()), |count| rayon::ThreadPoolBuilder::new().num_threads(count).build_global())?)
-}
-
 fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
     use_threads(cli.threads.map(NonZeroUsize::get).filter(|_| !matches!(cli.command, Command::Run(_))))?;
     match cli.command {
@@ -119,7 +116,7 @@ fn run(cli: Cli, terminal: &Terminal) -> Result<()> {
         Command::Inspect(args) => args.run(terminal),
         Command::Translate(args) => args.run(terminal),
         Command::Shims(args) => args.run(terminal),
-        Command::Completions(args) => args.run(terminal),
-        Command::Man(args) => args.run(terminal),
+        Command::Completions(args) => args.run(Cli::command(), terminal),
+        Command::Man(args) => args.run(Cli::command(), terminal),
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use hotfold::{Keep, Profiles};
 use regex::bytes::Regex;
 
@@ -69,4 +70,8 @@ fn address_range(text: &str) -> Result<Range<u64>, &'static str> {
 /// Whether an input is a bundle, even a damaged one. Any other directory is refused as a program is.
 pub(super) fn is_bundle(input: &Path) -> bool {
     input.join("manifest.json").exists()
+}
+
+pub fn use_threads(count: Option<usize>) -> Result<()> {
+    Ok(count.map_or(Ok(()), |count| rayon::ThreadPoolBuilder::new().num_threads(count).build_global())?)
 }

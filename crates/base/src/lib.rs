@@ -6,12 +6,14 @@ mod directory;
 mod id;
 mod new_code;
 mod random;
+mod span;
 
-pub use addr::{Addr, Span};
+pub use addr::Addr;
 pub use codec::{Malformed, Reader, Writer};
 pub use directory::Directory;
-pub use new_code::{Extent, Offset, OutputAddr};
+pub use new_code::{Extent, Offset, OutputAddr, OutputSpan};
 pub use random::Random;
+pub use span::{Place, Span};
 
 /// The instruction sets that hotfold rewrites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 
 use std::ops::{Add, Sub};
 
-use crate::Addr;
+use crate::{Addr, Place, Span};
 
 /// A distance in bytes from the start of a fragment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,34 +27,20 @@ impl Sub for Offset {
     }
 }
 
-/// The bytes of a fragment from `start` up to, and not including, `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    pub start: Offset,
-    pub end: Offset,
-}
-
-impl Extent {
+impl Place for Offset {
     #[inline]
-    pub fn new(start: Offset, end: Offset) -> Self {
-        Self { start, end }
+    fn number(self) -> u64 {
+        self.0.into()
     }
 
     #[inline]
-    pub fn len(self) -> u64 {
-        self.end.0.saturating_sub(self.start.0).into()
-    }
-
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.end <= self.start
-    }
-
-    #[inline]
-    pub fn contains(self, offset: Offset) -> bool {
-        self.start <= offset && offset < self.end
+    fn from_number(number: u64) -> Self {
+        Self(number.try_into().unwrap_or(u32::MAX))
     }
 }
+
+/// Some bytes of a fragment.
+pub type Extent = Span<Offset>;
 
 /// Where something is loaded in the output. It cannot be used to look anything up in the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,6 +57,28 @@ impl OutputAddr {
     #[inline]
     pub fn relative_to(self, origin: Self) -> i64 {
         self.0.relative_to(origin.0)
+    }
+}
+
+impl Place for OutputAddr {
+    #[inline]
+    fn number(self) -> u64 {
+        self.0.0
+    }
+
+    #[inline]
+    fn from_number(number: u64) -> Self {
+        Self(Addr(number))
+    }
+}
+
+pub type OutputSpan = Span<OutputAddr>;
+
+impl OutputSpan {
+    /// As the tables of the finished file name it.
+    #[inline]
+    pub fn in_file(self) -> Span {
+        Span::new(self.start.0, self.end.0)
     }
 }
 

@@ -19,7 +19,7 @@ use hotfold_base::Malformed;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::{Dwarf, Field, Holder, Link, Target};
+use crate::dwarf::{Dwarf, Field, Holder, Label, Link, Target};
 use crate::error::{Error, Result};
 use crate::sections::{Changed, Kind, PerSection, Sections};
 
@@ -53,17 +53,6 @@ impl Blob {
         self.links.extend(other.links.iter().map(|link| link.placed(start + link.field.at)));
         self.bytes.extend_from_slice(&other.bytes);
     }
-}
-
-/// Names the new bytes of a splice, so that other new bytes can refer to them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Label {
-    /// What the unit at this offset adds to a section other than `.debug_info`.
-    Unit(usize),
-    /// What replaces the entry at this offset.
-    Entry(usize),
-    /// What follows the children of the entry at this offset.
-    After(usize),
 }
 
 #[derive(Debug)]

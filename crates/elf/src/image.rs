@@ -88,7 +88,10 @@ impl<'a> Image<'a> {
             section_names_index,
             loads,
         };
-        image.dynamic = Dynamic::read(&image)?;
+        if let Some(segment) = image.segment(abi::PT_DYNAMIC) {
+            let bytes = image.read(segment.file_span()).ok_or(Malformed("its dynamic section is not loaded"))?;
+            image.dynamic = Dynamic::parse(bytes);
+        }
         Ok(image)
     }
 

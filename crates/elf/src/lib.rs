@@ -8,6 +8,7 @@ mod headers;
 mod image;
 mod limits;
 mod probes;
+mod relocations;
 #[doc(hidden)]
 pub mod sample;
 mod static_relocations;
@@ -15,7 +16,7 @@ mod symbols;
 pub mod unwind;
 pub mod write;
 
-pub use dynamic::{Dynamic, Relocation, RelocationKind};
+pub use dynamic::Dynamic;
 pub use error::Error;
 pub use exports::{Exports, Libc, Named};
 pub use guards::Guards;
@@ -24,5 +25,6 @@ pub use image::{Image, Note};
 /// The constants of the ELF specification.
 pub use object::elf as abi;
 pub use probes::Probe;
+pub use relocations::{Relocation, RelocationKind};
 pub use static_relocations::{Encoding, StaticRelocation};
 pub use symbols::Symbol;

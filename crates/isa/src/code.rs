@@ -1,6 +1,10 @@
 //! Machine code that does not know its addresses yet.
 
 use hotfold_base::Addr;
+use smallvec::SmallVec;
+
+/// The encoding of one instruction.
+pub type Bytes = SmallVec<[u8; 16]>;
 
 /// What a field will refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,15 +3,11 @@
 //! No table says which fields of an encoding are read and which written. Each choice of fields is tried, and the one
 //! that lifts to the wanted effects is kept, so a wrong guess at an encoding can only miss a chance.
 
-use smallvec::SmallVec;
-
 use crate::effects::{Effects, Location, Op};
 use crate::{Encoded, Insn, Isa, Reg};
 
 /// A backend has at most this many ways to apply a renaming.
 const CHOICES: u8 = 16;
-
-pub type Bytes = SmallVec<[u8; 16]>;
 
 /// `encoded`, but reading `rename(reg)` wherever it reads `reg`. It writes what it wrote. None if there is no such
 /// instruction.

@@ -5,15 +5,15 @@ use std::cell::RefCell;
 use hotfold_base::Addr;
 
 use crate::effects::{Arithmetic, Binary, Control, Effects, Location, Op, Transfer, Value};
-use crate::{Effect, Extend, Flag, Isa, Memory, Operation, Place, Reg, RegSet};
+use crate::{Conventions, Effect, Extend, Flag, Memory, Operation, Place, Reg, RegSet};
 
 thread_local! {
     static LIFTED: RefCell<Effects> = RefCell::default();
 }
 
-pub(crate) fn effect(isa: &(impl Isa + ?Sized), bytes: &[u8], addr: Addr) -> Effect {
+pub(crate) fn effect(lift: impl FnOnce(&mut Effects) -> bool, conventions: &Conventions) -> Effect {
     LIFTED.with_borrow_mut(|effects| {
-        if !isa.lift(bytes, addr, effects) {
+        if !lift(effects) {
             let all = RegSet(u32::MAX);
             return Effect { operation: Operation::Other, reads: all, operands: all, writes: RegSet(0) };
         }
@@ -21,7 +21,7 @@ pub(crate) fn effect(isa: &(impl Isa + ?Sized), bytes: &[u8], addr: Addr) -> Eff
         let operation = match effects.control {
             Control::Next => shape.operation(),
             Control::Branch { condition, negated, .. } => {
-                shape.range_check(condition, negated, isa.conventions().carry_is_borrow)
+                shape.range_check(condition, negated, conventions.carry_is_borrow)
             }
             Control::Transfer { kind: Transfer::Jump, target, .. } => shape.jump(target),
             _ => None,

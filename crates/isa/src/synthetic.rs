@@ -2,7 +2,7 @@
 
 use hotfold_base::Addr;
 
-use crate::{Insn, Isa, Reg, RegSet, Target};
+use crate::{Insn, Reg, RegSet, Target};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
@@ -20,11 +20,6 @@ impl Encoded {
         let mut own = [0; LONGEST_INSTRUCTION];
         own[..insn.len.into()].copy_from_slice(&bytes[..insn.len.into()]);
         Self { insn, bytes: own }
-    }
-
-    /// The instruction that `bytes` start with, which does not depend on its address.
-    pub(crate) fn of(isa: &dyn Isa, bytes: &[u8]) -> Option<Self> {
-        isa.decode_one(bytes, Addr(0)).map(|insn| Self::new(insn, bytes))
     }
 
     #[inline]

@@ -5,7 +5,6 @@ use hotfold_program::{FunctionId, Pin, Program, XrefKind};
 use hotfold_records::Tallied;
 use hotfold_rewrite::{Controls, Plan, whole};
 
-use crate::layout::MovedCode;
 use crate::{Error, Kernel};
 
 impl Kernel<'_> {
@@ -50,7 +49,7 @@ impl Kernel<'_> {
                 return Err(Error::NoRoom);
             }
             let mut plan = plan_for(&wanted[..count])?;
-            match MovedCode::new(self, program, &plan).and_then(|layout| self.grown_tables(program, &layout)) {
+            match self.place(program, &plan).and_then(|layout| self.grown_tables(program, &layout)) {
                 Err(Error::NoRoom) if count > 0 => count -= count.div_ceil(8),
                 Err(error) => return Err(error),
                 Ok(_) => {

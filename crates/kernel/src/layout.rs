@@ -1,12 +1,13 @@
 //! Where the moved functions are, and where each of their instructions has gone.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, OutputAddr, OutputSpan, Span};
 use hotfold_program::Program;
 use hotfold_records::{Fragment, Run, RunKind};
 use hotfold_rewrite::{Placed, Plan};
 
+use crate::Error;
 use crate::room::Room;
-use crate::{Error, Kernel};
+use crate::symbols::Symbols;
 
 /// As the compiler aligns them.
 const FUNCTION_ALIGN: u64 = 16;
@@ -31,10 +32,10 @@ pub(crate) struct MovedCode<'p> {
 }
 
 impl<'p> MovedCode<'p> {
-    pub fn new(kernel: &Kernel, program: &Program, plan: &'p Plan) -> Result<Self, Error> {
-        let mut room = kernel.room.clone();
+    pub fn new(program: &Program, symbols: &Symbols, mut room: Room, plan: &'p Plan) -> Result<Self, Error> {
         let allot = |function, size, align: u64| {
-            room.take(kernel.symbols.prefix(function).len(), size, align.max(FUNCTION_ALIGN))
+            let span = room.take(symbols.prefix(function).len(), size, align.max(FUNCTION_ALIGN))?;
+            Some(OutputSpan::sized(OutputAddr(span.start), size))
         };
         let placed = plan.place(program, allot).ok_or(Error::NoRoom)?;
         let moved = placed.link()?.into_iter().map(|(fragment, bytes)| {

@@ -21,7 +21,7 @@ pub(crate) struct GrownTables {
 impl Kernel<'_> {
     /// `plan` must come from this kernel's [`optimize`](Self::optimize) or [`scramble`](Self::scramble).
     pub fn write(&self, program: &Program, plan: &Plan) -> Result<Vec<u8>, Error> {
-        let (layout, mut out) = (MovedCode::new(self, program, plan)?, Loaded::new(self.image));
+        let (layout, mut out) = (self.place(program, plan)?, Loaded::new(self.image));
         for function in &layout.moved {
             let (start, prefix) = (function.fragment.span.start, self.symbols.prefix(function.old.start));
             out.copy(prefix, start.offset(-(prefix.len() as i64)));
@@ -57,7 +57,7 @@ impl Kernel<'_> {
     pub(crate) fn grown_tables(&self, program: &Program, layout: &MovedCode) -> Result<GrownTables, Error> {
         let (orc, kallsyms) = rayon::join(
             || self.orc.as_ref().map(|orc| orc.rebuild(self, program, layout)).transpose(),
-            || self.kallsyms.as_ref().map(|kallsyms| kallsyms.rebuild(self, layout)).transpose(),
+            || self.kallsyms.as_ref().map(|kallsyms| kallsyms.rebuild(self.image, &self.symbols, layout)).transpose(),
         );
         Ok(GrownTables { preambles: Preambles::assign(self, layout)?, orc: orc?, kallsyms: kallsyms? })
     }

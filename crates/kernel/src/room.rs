@@ -3,8 +3,7 @@
 use hotfold_base::{Addr, Span};
 use hotfold_program::Program;
 
-use crate::Kernel;
-use crate::symbols::RESERVED;
+use crate::symbols::{RESERVED, Symbols};
 
 /// A run of equal bytes this long is the linker's padding. Any shorter one may be there for a purpose.
 const SMALLEST_GAP: usize = 16 << 10;
@@ -18,19 +17,19 @@ pub(crate) struct Room(pub Vec<Span>);
 impl Room {
     /// What the build has reserved, and then the gaps from the lowest up. The later ones share a huge page with the
     /// entry code, which page-table isolation leaves mapped for user space.
-    pub fn find(kernel: &Kernel, program: &Program) -> Self {
+    pub fn find(program: &Program, symbols: &Symbols, text: Span) -> Self {
         let within_margins = |span: Span| Span::new(span.start.offset(MARGIN), span.end.offset(-MARGIN));
-        let reserved = kernel.symbols.between(RESERVED[0], RESERVED[1]).filter(|&span| kernel.text.covers(span));
-        let mut end = kernel.text.start;
-        let runs = kernel.image.read(kernel.text).unwrap_or_default().chunk_by(u8::eq).filter_map(|run| {
+        let reserved = symbols.between(RESERVED[0], RESERVED[1]).filter(|&span| text.covers(span));
+        let mut end = text.start;
+        let runs = program.image.read(text).unwrap_or_default().chunk_by(u8::eq).filter_map(|run| {
             end += run.len() as u64;
             (run.len() >= SMALLEST_GAP).then(|| Span::new(end.offset(-(run.len() as i64)), end))
         });
         let gaps = runs.filter(|&run| reserved.is_none_or(|reserved| !reserved.overlaps(run)));
 
-        let ranges = kernel.symbols.marked_ranges(kernel.text);
+        let ranges = symbols.marked_ranges(text);
         let is_unused = |&gap: &Span| {
-            let named = kernel.symbols.all.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.span());
+            let named = symbols.all.iter().filter(|symbol| symbol.is_located()).map(|symbol| symbol.span());
             !named.chain(ranges.iter().copied()).any(|span| span.overlaps(gap))
                 && program.xrefs_in(gap).iter().all(|xref| xref.kind.is_guess())
         };

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::address_dependent::{self, Runtime};
 use crate::groups::Groups;
 use crate::labels::{self, Verdict};
-use crate::return_addresses::ReturnAddressReaders;
+use crate::solutions::ReturnAddressReaders;
 use crate::tables::{self, Recovered, Tables};
 use crate::{Constraints, Function, Options, Pin, Program, XrefKind, discover, imports, pins, scan, vtables, xref};
 

@@ -5,13 +5,7 @@ use hotfold_elf::Symbol;
 use hotfold_isa::{Flow, Insn, Reference};
 use rayon::prelude::*;
 
-use crate::{Function, Pin, Program, Xref, XrefKind, imports};
-
-/// The code that can hold functions.
-pub(crate) fn function_space(image: &hotfold_elf::Image) -> Vec<Span> {
-    let stubs = imports::stub_spans(image);
-    image.code().into_iter().filter(|span| !stubs.contains(span)).collect()
-}
+use crate::{Function, Pin, Program, Xref, XrefKind};
 
 /// The functions that the file declares, sorted and disjoint. An unwind entry outranks a symbol's size.
 pub(crate) fn declared<'a>(program: &Program<'a>, symbols: &[&Symbol<'a>]) -> Vec<Function<'a>> {
@@ -108,6 +102,12 @@ pub(crate) fn decode_gap(program: &Program, gap: Span) -> Vec<Insn> {
         addr = insns.last().map_or(addr, Insn::end);
     }
     insns
+}
+
+impl Program<'_> {
+    pub(crate) fn is_filler(&self, span: Span) -> bool {
+        decode_gap(self, span).iter().all(Insn::is_filler)
+    }
 }
 
 fn may_end_a_function(insn: &Insn) -> bool {

@@ -21,21 +21,8 @@ use std::collections::BTreeSet;
 use hotfold_base::{Addr, Span};
 use hotfold_isa::{Flow, Insn, Locations};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
-use crate::{Body, Program, Xref, XrefKind, discover};
-
-#[derive(Debug, Default)]
-pub struct Liveness {
-    /// Sorted and disjoint.
-    units: Vec<Span>,
-    /// At the start of a unit, and at each address that something refers to. Empty sets are left out.
-    entries: FxHashMap<Addr, Locations>,
-    /// After the returns of each unit.
-    returns: Vec<Locations>,
-    pointers: Locations,
-    pointer_returns: Locations,
-}
+use crate::{Body, Liveness, Program, Xref, XrefKind, discover};
 
 /// What solving one unit shows.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::code_bits::CodeBits;
-use crate::{Function, FunctionId, Import, Pin, Revise, Xref, XrefKind, discover};
+use crate::{Function, FunctionId, Import, Pin, Revise, Xref, XrefKind, imports};
 
 pub struct Program<'a> {
     pub image: &'a Image<'a>,
@@ -44,7 +44,7 @@ pub struct Program<'a> {
     pub(crate) table_spans: Vec<(Span, Addr)>,
     /// Sorted.
     pub(crate) lookups: Vec<crate::Lookup>,
-    pub(crate) return_address_readers: crate::return_addresses::ReturnAddressReaders,
+    pub(crate) return_address_readers: crate::solutions::ReturnAddressReaders,
     pub(crate) liveness: std::sync::OnceLock<crate::Liveness>,
     pub(crate) edits_interrupted_code: std::sync::OnceLock<bool>,
 }
@@ -54,7 +54,8 @@ impl<'a> Program<'a> {
     pub(crate) fn empty(image: &'a Image<'a>) -> Result<Self, Error> {
         let isa = hotfold_isa::for_machine(image.machine);
         let (frames, relocations) = rayon::join(|| Frames::parse(image), || image.relocations());
-        let code = discover::function_space(image);
+        let stubs = imports::stub_spans(image);
+        let code: Vec<_> = image.code().into_iter().filter(|span| !stubs.contains(span)).collect();
         let mut probes: Vec<_> = image.probes().iter().map(|probe| probe.addr).collect();
         probes.sort_unstable();
         Ok(Self {
@@ -184,10 +185,6 @@ impl<'a> Program<'a> {
 
     pub(crate) fn is_code(&self, addr: Addr) -> bool {
         Span::find(&self.code, addr, |&region| region).is_some()
-    }
-
-    pub(crate) fn is_filler(&self, span: Span) -> bool {
-        discover::decode_gap(self, span).iter().all(Insn::is_filler)
     }
 
     /// Whether an instruction starts at `addr`, and it is not a function's first.

@@ -13,15 +13,8 @@ use hotfold_isa::effects::Effects;
 use hotfold_isa::{Flow, Insn, Memory, Reg};
 use rustc_hash::FxHashSet;
 
+use crate::solutions::ReturnAddressReaders;
 use crate::{Function, FunctionId, Program, XrefKind};
-
-#[derive(Debug, Default)]
-pub(crate) struct ReturnAddressReaders {
-    /// The functions that read it, or that hand it on to such a function by a tail call.
-    functions: FxHashSet<FunctionId>,
-    /// Whether a pointer may lead to a reader.
-    is_pointed_at: bool,
-}
 
 impl ReturnAddressReaders {
     pub fn find(program: &Program) -> Self {

@@ -1,4 +1,4 @@
-use hotfold_base::{Addr, Offset, Span};
+use hotfold_base::{Addr, Offset, OutputSpan};
 use hotfold_elf::unwind::{CieId, EncodedLsda};
 use hotfold_isa::Code;
 use hotfold_records::{Lag, Purpose, WitnessedFragment};
@@ -19,8 +19,7 @@ pub(crate) struct Fragment {
     pub runs: Vec<u8>,
     pub cut_points: Vec<u8>,
     pub unwind: Option<Unwind>,
-    /// Its addresses count from the fragment's start.
-    pub lag: Lag,
+    pub lag: Lag<Offset>,
     /// What is added to the indices of its counters.
     pub first_counter: u64,
 }
@@ -34,11 +33,16 @@ pub(crate) struct Unwind {
 
 impl Fragment {
     /// Its entry in the address map, once it lies at `span`.
-    pub fn mapped(&self, span: Span) -> hotfold_records::Fragment<'_> {
-        hotfold_records::Fragment { span, function: self.function, encoded_runs: &self.runs }
+    pub fn mapped(&self, span: OutputSpan) -> hotfold_records::Fragment<'_> {
+        hotfold_records::Fragment { span: span.in_file(), function: self.function, encoded_runs: &self.runs }
     }
 
-    pub fn witnessed(&self, span: Span) -> WitnessedFragment<'_> {
-        WitnessedFragment { span, purpose: self.purpose, function: self.function, encoded_cut_points: &self.cut_points }
+    pub fn witnessed(&self, span: OutputSpan) -> WitnessedFragment<'_> {
+        WitnessedFragment {
+            span: span.in_file(),
+            purpose: self.purpose,
+            function: self.function,
+            encoded_cut_points: &self.cut_points,
+        }
     }
 }

@@ -35,15 +35,14 @@ impl Plan {
         veneers::bridge(program, &mut self.fragments, &routines, extension.code)?;
         let first_routine = self.fragments.len();
         self.fragments.extend(routines);
-        let mut placement = Placement::new(program.isa, &self.fragments, extension.code);
+        let mut placement = Placement::new(program.isa, &self.fragments, OutputAddr(extension.code));
         let mut read_only = extension.read_only(image, placement.span.len());
         let mut hooks = Hooks::default();
         if let Some(runtime) = runtime {
             let routines = runtime.routines(program, extension.counters.start, read_only.next_addr())?;
             self.fragments.splice(first_routine.., routines);
             hooks = runtime.install(&placement.spans[first_routine..], &mut read_only);
-            (placement.counters, placement.recorder) =
-                (runtime.counters(extension.counters.start), OutputAddr(hooks.recorder));
+            (placement.counters, placement.recorder) = (runtime.counters(extension.counters.start), hooks.recorder);
         }
 
         placement.own_tables = own_tables::add(program, &self.fragments, &placement, &mut read_only)?;
@@ -93,7 +92,7 @@ impl Plan {
             .filter_map(|(fragment, span)| Some((fragment.unwind.as_ref()?, span)))
         {
             let lsda = unwind.lsda.as_ref().map(|lsda| lsda.append(&mut exception_tables, origin)).transpose()?;
-            fdes.push(NewFde { span, cie: unwind.cie, lsda, instructions: &unwind.instructions });
+            fdes.push(NewFde { span: span.in_file(), cie: unwind.cie, lsda, instructions: &unwind.instructions });
         }
         read_only.add(".hotfold.except_table", exception_tables);
         let tables = write_tables(&program.frames, &fdes, read_only.next_addr())?;
@@ -139,9 +138,9 @@ impl Plan {
             let first = fragment.mapped(span).cursor().next();
             let opens = first
                 .is_some_and(|first| first.is_ok_and(|first| first.of == original.start && first.inlined_at.is_none()));
-            match opens || placement.copy_of(original.start) == Some(OutputAddr(span.start)) {
-                true => copy.main = Some(span),
-                false => copy.others.push(span),
+            match opens || placement.copy_of(original.start) == Some(span.start) {
+                true => copy.main = Some(span.in_file()),
+                false => copy.others.push(span.in_file()),
             }
         }
         copies.into_values().collect()

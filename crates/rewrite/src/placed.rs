@@ -1,6 +1,6 @@
 //! The fragments of a plan in places that the caller finds for them, and writes them to.
 
-use hotfold_base::{Addr, OutputAddr, Span};
+use hotfold_base::{Addr, OutputAddr, OutputSpan};
 use hotfold_program::Program;
 use hotfold_records::Fragment;
 
@@ -18,7 +18,7 @@ impl Plan {
     pub fn place(
         &self,
         program: &Program,
-        mut allot: impl FnMut(Addr, u64, u64) -> Option<Span>,
+        mut allot: impl FnMut(Addr, u64, u64) -> Option<OutputSpan>,
     ) -> Option<Placed<'_>> {
         let spans = self
             .fragments
@@ -39,7 +39,7 @@ impl<'p> Placed<'p> {
     pub fn link(&self) -> Result<Vec<(Fragment<'p>, Vec<u8>)>, Error> {
         let linked = self.plan.fragments.iter().zip(&self.placement.spans).map(|(fragment, &span)| {
             let mut bytes = vec![0; fragment.code.bytes.len()];
-            self.placement.fill(&mut bytes, &fragment.code, OutputAddr(span.start), 0)?;
+            self.placement.fill(&mut bytes, &fragment.code, span.start, 0)?;
             Ok((fragment.mapped(span), bytes))
         });
         linked.collect()

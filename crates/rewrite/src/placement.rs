@@ -9,7 +9,7 @@
 //! Sizes are final before placement, so filling a field never moves code. A field that cannot reach its target takes a
 //! veneer, or else is an error. Fragments get disjoint slices of the new code and are linked in parallel; traps fill the gaps.
 
-use hotfold_base::{Addr, Offset, OutputAddr, Span};
+use hotfold_base::{Addr, Offset, OutputAddr, OutputSpan, Span};
 use hotfold_isa::{Code, Isa, Target};
 use hotfold_program::Program;
 use hotfold_records::{EditKind, Purpose};
@@ -25,9 +25,9 @@ use crate::runtime::Counters;
 
 pub(crate) struct Placement {
     isa: &'static dyn Isa,
-    pub span: Span,
+    pub span: OutputSpan,
     /// Of each fragment.
-    pub spans: Vec<Span>,
+    pub spans: Vec<OutputSpan>,
     /// From an old address to the code that stands for it.
     copies: FxHashMap<Addr, OutputAddr>,
     veneers: FxHashMap<Addr, Vec<OutputAddr>>,
@@ -38,11 +38,11 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub fn new(isa: &'static dyn Isa, fragments: &[Fragment], start: Addr) -> Self {
+    pub fn new(isa: &'static dyn Isa, fragments: &[Fragment], start: OutputAddr) -> Self {
         let mut end = start;
         let place = |fragment: &Fragment| {
             // The verifier refuses a fragment that has no safe place.
-            let start = safe_start(isa, &fragment.code.bytes, end, fragment.align).unwrap_or(end);
+            let start = safe_start(isa, &fragment.code.bytes, end.0, fragment.align).map_or(end, OutputAddr);
             let span = Span::sized(start, fragment.code.bytes.len() as u64);
             end = span.end;
             span
@@ -52,11 +52,11 @@ impl Placement {
     }
 
     /// Each fragment goes to its span, wherever that is.
-    pub fn scattered(isa: &'static dyn Isa, fragments: &[Fragment], spans: Vec<Span>) -> Self {
+    pub fn scattered(isa: &'static dyn Isa, fragments: &[Fragment], spans: Vec<OutputSpan>) -> Self {
         let (mut copies, mut veneers) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
         copies.reserve(fragments.iter().map(|fragment| fragment.entries.len()).sum());
         for (fragment, span) in fragments.iter().zip(&spans) {
-            let entries = fragment.entries.iter().map(|&(old, offset)| (old, OutputAddr(span.start) + offset));
+            let entries = fragment.entries.iter().map(|&(old, offset)| (old, span.start + offset));
             match fragment.purpose {
                 Purpose::Veneers => entries.for_each(|(old, veneer)| veneers.entry(old).or_default().push(veneer)),
                 _ => copies.extend(entries),
@@ -85,19 +85,19 @@ impl Placement {
 
     /// The bytes of the whole new code.
     pub fn link(&self, fragments: &[Fragment]) -> Result<Vec<u8>, Error> {
-        let mut bytes = self.traps(self.span);
+        let mut bytes = self.traps(self.span.len());
         let (mut rest, mut end) = (&mut bytes[..], self.span.start);
         let mut slots = Vec::with_capacity(fragments.len());
         for span in &self.spans {
             let (gap, slot);
-            (gap, rest) = rest.split_at_mut((span.end - end) as usize);
-            (_, slot) = gap.split_at_mut((span.start - end) as usize);
+            (gap, rest) = rest.split_at_mut(span.end.relative_to(end) as usize);
+            (_, slot) = gap.split_at_mut(span.start.relative_to(end) as usize);
             slots.push(slot);
             end = span.end;
         }
         let linked = fragments.par_iter().zip(&self.spans).zip(slots);
         let failed = linked.find_map_first(|((fragment, span), slot)| {
-            self.fill(slot, &fragment.code, OutputAddr(span.start), fragment.first_counter).err()
+            self.fill(slot, &fragment.code, span.start, fragment.first_counter).err()
         });
         failed.map_or(Ok(bytes), Err)
     }
@@ -136,10 +136,10 @@ impl Placement {
                 .to_le_bytes()
                 .into(),
             EditKind::Label => to.0.0.to_le_bytes().into(),
-            EditKind::Trap => self.traps(edit.span),
+            EditKind::Trap => self.traps(edit.span.len()),
             EditKind::Retarget => {
                 let code = program.decode(edit.span).first().and_then(|insn| retarget::code(program, insn));
-                let (code, mut bytes) = (code.ok_or(out_of_reach(from, to))?, self.traps(edit.span));
+                let (code, mut bytes) = (code.ok_or(out_of_reach(from, to))?, self.traps(edit.span.len()));
                 self.fill(&mut bytes, &code, from, 0).map(|()| bytes)?
             }
         })
@@ -155,14 +155,14 @@ impl Placement {
             Some((far, detour)) => far.far_jump(detour, Target::Fixed(to.0), &mut jump),
             None => self.isa.jump(forms.len() - 1, Target::Fixed(to.0), &mut jump),
         }
-        let mut bytes = self.traps(span);
+        let mut bytes = self.traps(span.len());
         self.fill(&mut bytes[..jump.bytes.len()], &jump, from, 0)?;
         Ok(bytes)
     }
 
-    fn traps(&self, span: Span) -> Vec<u8> {
+    fn traps(&self, size: u64) -> Vec<u8> {
         let trap = self.isa.conventions().trap;
-        trap.repeat(span.len() as usize / trap.len())
+        trap.repeat(size as usize / trap.len())
     }
 
     fn veneers_to(&self, target: Target) -> &[OutputAddr] {
@@ -181,7 +181,7 @@ mod tests {
 
     use super::*;
 
-    const START: Addr = Addr(0x9000);
+    const START: OutputAddr = OutputAddr(Addr(0x9000));
 
     /// A long jump to `target`, which stands for the old code at `old`.
     fn jump(old: u64, target: Target) -> Fragment {

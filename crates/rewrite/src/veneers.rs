@@ -14,7 +14,7 @@
 
 use std::collections::BTreeSet;
 
-use hotfold_base::{Addr, Extent, Offset, OutputAddr, Span};
+use hotfold_base::{Addr, Extent, Offset, OutputAddr, OutputSpan, Span};
 use hotfold_isa::{Code, ShortReach, Target};
 use hotfold_program::Program;
 use hotfold_records::{CutPoint, Purpose, Run, RunKind};
@@ -35,16 +35,15 @@ pub(crate) fn bridge(
     start: Addr,
 ) -> Result<(), Error> {
     let Some(far) = program.isa.short_reach() else { return Ok(()) };
+    let start = OutputAddr(start);
     let (placement, reach) = (Placement::new(program.isa, fragments, start), sure_reach(program));
-    if placement.span.end - program.image.span().start <= reach {
+    if Span::new(OutputAddr::unmoved(program.image.span().start), placement.span.end).len() <= reach {
         return Ok(());
     }
     let mut bridge = Bridge { program, far, reach, placement: &placement, copied: BTreeSet::new() };
     let mut rest = std::mem::take(fragments).into_iter();
-    let mut runs = placement
-        .spans
-        .chunk_by(|left, right| (left.start - start) / (reach / 2) == (right.start - start) / (reach / 2))
-        .peekable();
+    let stretch = |span: &OutputSpan| Span::new(start, span.start).len() / (reach / 2);
+    let mut runs = placement.spans.chunk_by(|left, right| stretch(left) == stretch(right)).peekable();
     loop {
         let spans = runs.next().unwrap_or_default();
         let (first, is_last) = (fragments.len(), runs.peek().is_none());
@@ -80,7 +79,7 @@ struct Bridge<'a> {
 
 impl Bridge<'_> {
     /// The fragments to put after `run`, so that it can get to all of `targets`.
-    fn island(&mut self, run: Span, mut targets: Vec<Addr>) -> Result<Vec<Fragment>, Error> {
+    fn island(&mut self, run: OutputSpan, mut targets: Vec<Addr>) -> Result<Vec<Fragment>, Error> {
         let (mut fragments, mut veneers, mut seen) = (Vec::new(), Veneers::default(), BTreeSet::new());
         while !targets.is_empty() {
             targets.retain(|&old| !self.is_near(run, old) && seen.insert(old));
@@ -100,9 +99,9 @@ impl Bridge<'_> {
         Ok(fragments)
     }
 
-    fn is_near(&self, run: Span, old: Addr) -> bool {
+    fn is_near(&self, run: OutputSpan, old: Addr) -> bool {
         let to = self.placement.destination(old);
-        [run.start, run.end].iter().all(|&from| to.relative_to(OutputAddr(from)).unsigned_abs() <= self.reach)
+        [run.start, run.end].iter().all(|&from| to.relative_to(from).unsigned_abs() <= self.reach)
     }
 
     /// A copy of the block at `old`, from there on. None if it has one already, or cannot have one.

@@ -1,4 +1,5 @@
 use hotfold_base::{Addr, Malformed};
+use rayon::prelude::*;
 
 /// Why an output cannot be trusted. The caller adds the files' names.
 #[derive(Debug, thiserror::Error)]
@@ -161,4 +162,9 @@ impl<T> Require<T> for Option<T> {
             None => Err(Error::Broken { at, rule }),
         }
     }
+}
+
+/// Checks `items` in parallel, and returns the error of the first that has one.
+pub(crate) fn each<T: Sync>(items: &[T], check: impl Fn(&T) -> Result<(), Error> + Sync + Send) -> Result<(), Error> {
+    items.par_iter().map(check).reduce(|| Ok(()), Result::and)
 }

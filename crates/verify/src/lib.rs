@@ -20,6 +20,7 @@ mod identical;
 mod identity;
 mod kernel;
 mod liveness;
+mod output;
 mod proof;
 mod reservations;
 mod rows;
@@ -30,19 +31,17 @@ mod symbolic;
 use hotfold_base::Addr;
 use hotfold_elf::{Image, Section, Symbol};
 use hotfold_records::{AddressMap, Edit, OwnTable, Purpose, StoredMap, StoredWitness, Witness};
-use rayon::prelude::*;
 
 use crate::arrivals::Arrivals;
-use crate::cut_points::{CutPoints, find_cycle};
+use crate::cut_points::CutPoints;
 pub use crate::error::{Error, Rule, Unproved};
-use crate::error::{Require, require};
+use crate::error::{Require, each, require};
 use crate::file::OutputSections;
 use crate::files::Files;
 use crate::frames::Unwinding;
-use crate::identical::Identical;
 pub use crate::kernel::verify_boot_image;
 use crate::liveness::Liveness;
-use crate::proof::{Context, Proved, Prover, Subroutine};
+use crate::proof::{Context, Subroutine};
 use crate::reservations::Reservations;
 use crate::survey::Survey;
 
@@ -91,9 +90,9 @@ fn verify_program(input: &Image, output: &Image, map: &AddressMap) -> Result<usi
         counters: layout.counters,
         own_tables: output.section(OwnTable::SECTION).map(Section::span).unwrap_or_default(),
         moved_pointers: edits::moved_pointers(&files, &layout, &map.edits, &survey.functions)?,
-        ..context(files, &unwinding, CutPoints::new(&witness, vec![layout.code], &map.edits))
+        ..Context::plain(files, &unwinding, CutPoints::new(&witness, vec![layout.code], &map.edits))
     };
-    let instructions = prove_all(&context, &witness, &layout, &map.edits)?;
+    let instructions = output::prove_all(&context, &witness, &layout, &map.edits)?;
     startup::check_entries(&context).map(|()| instructions)
 }
 
@@ -105,66 +104,4 @@ fn survey(files: Files, unwinding: &Unwinding, edits: &[Edit], watched: &[Addr])
     let arrivals = Arrivals::new(files, &unwinding.old, edits);
     arrivals.check_tables(&symbols)?;
     Survey::take(&files, &unwinding.old, &symbols, &arrivals, watched)
-}
-
-/// One in which new code may add nothing to what the original does.
-fn context<'a>(files: Files<'a>, unwinding: &'a Unwinding<'a>, cut_points: CutPoints) -> Context<'a> {
-    let (identical, reservations) =
-        (Identical::new(files, &unwinding.old), Reservations { files, exclusive_stores: &[] });
-    let (liveness, subroutines, counters, own_tables, moved_pointers) = Default::default();
-    Context {
-        files,
-        unwinding,
-        cut_points,
-        identical,
-        liveness,
-        reservations,
-        subroutines,
-        counters,
-        own_tables,
-        moved_pointers,
-    }
-}
-
-/// Proves every fragment and every edit, and returns how many instructions that took.
-fn prove_all(context: &Context, witness: &Witness, layout: &OutputSections, edits: &[Edit]) -> Result<usize, Error> {
-    let fragments = witness.fragments.par_iter().map(|fragment| {
-        let proved = match fragment.purpose {
-            Purpose::Copy | Purpose::Veneers => Prover::new(context).fragment(fragment),
-            Purpose::Startup => startup::check(context, fragment).map(|()| Proved::default()),
-            Purpose::Subroutine => require(fragment.encoded_cut_points.is_empty(), fragment.span.start, Rule::Witness)
-                .map(|()| Proved::default()),
-        };
-        proved.map_err(|error| vec![(fragment.function, error)])
-    });
-    let edits = edits.par_chunks(1 << 8).map(|edits| {
-        let mut prover = Prover::new(context);
-        let failures: Vec<_> =
-            edits.iter().filter_map(|edit| edits::check(context, &mut prover, layout, edit).err()).collect();
-        if failures.is_empty() { Ok(prover.proved()) } else { Err(failures) }
-    });
-
-    let (mut all, mut unproved) = (Proved::default(), Vec::new());
-    for result in fragments.chain(edits).collect::<Vec<_>>() {
-        match result {
-            Ok(proved) => {
-                all.instructions += proved.instructions;
-                all.stutters.extend(proved.stutters);
-            }
-            Err(failures) => failures
-                .into_iter()
-                .try_for_each(|(original, error)| Unproved::new(original, error).map(|it| unproved.push(it)))?,
-        }
-    }
-    if let Some(at) = find_cycle(all.stutters) {
-        let original =
-            context.cut_points.origin_of(at).map_or(Addr(0), |origin| origin.inlined_at.unwrap_or(origin.addr));
-        unproved.push(Unproved { original, at, rule: Rule::NoProgress });
-    }
-    if unproved.is_empty() { Ok(all.instructions) } else { Err(Error::Unproved(unproved)) }
-}
-
-/// Checks `items` in parallel, and returns the error of the first that has one.
-fn each<T: Sync>(items: &[T], check: impl Fn(&T) -> Result<(), Error> + Sync + Send) -> Result<(), Error> {
-    items.par_iter().map(check).reduce(|| Ok(()), Result::and)
 }

@@ -78,6 +78,10 @@ impl Flags {
     }
 }
 
+pub fn comma_list(list: &OsStr) -> impl Iterator<Item = &OsStr> {
+    list.as_bytes().split(|&byte| byte == b',').filter(|item| !item.is_empty()).map(OsStr::from_bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::catalog::LLVM_BOLT;

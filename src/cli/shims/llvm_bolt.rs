@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use hotfold::{Convert, Format, Instrument, Keep, Layout, Optimize, Profiles, Progress, shims};
 use regex::bytes::Regex;
 
-use super::comma_list;
 use super::flags::Flags;
+use super::flags::comma_list;
 use super::response::read_text;
+use crate::cli::shared::use_threads;
 use crate::cli::terminal::Terminal;
-use crate::cli::{Usage, summary, use_threads};
+use crate::cli::{Usage, summary};
 
 const DEFAULT_COUNTS: &str = "/tmp/prof.fdata";
 /// The output of a run that is only after a side effect, such as `-w`.

@@ -5,7 +5,6 @@ mod flags;
 mod llvm_bolt;
 mod response;
 
-use std::ffi::OsStr;
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use hotfold::shims::{self, MergedProfile};
 
 use self::catalog::{Group, Treatment};
-use self::flags::Flags;
+use self::flags::{Flags, comma_list};
 use super::Usage;
 use super::terminal::Terminal;
 
@@ -96,8 +95,4 @@ fn merge_fdata(flags: &Flags, terminal: &Terminal) -> Result<()> {
             merged.write(&mut out).and_then(|()| out.flush()).context("cannot write to standard output")
         }
     }
-}
-
-fn comma_list(list: &OsStr) -> impl Iterator<Item = &OsStr> {
-    list.as_bytes().split(|&byte| byte == b',').filter(|item| !item.is_empty()).map(OsStr::from_bytes)
 }

@@ -32,7 +32,7 @@ pub(super) fn update(store: &mut Store, extender: &mut Extender) -> Result<()> {
         let Some(extension) = extender.extend(store, &image.config, &image.layers)? else { continue };
         let (layer, config) = (&extension.layer.stored, &extension.config_fingerprint);
         let old_top = image.layers.last().map(|name| layer_id(name)).unwrap_or_default();
-        let (layer_name, config_name) = if store.has(oci::INDEX) {
+        let (layer_name, config_name) = if store.has(super::store::INDEX) {
             (oci::blob_name(layer), oci::blob_name(config))
         } else {
             let description = json!({ "id": layer.sha256, "parent": old_top });

@@ -24,7 +24,7 @@ use self::store::Store;
 use crate::{Bundle, Installed};
 
 pub(crate) fn is_layout(directory: &Path) -> bool {
-    directory.join("oci-layout").is_file() && directory.join(oci::INDEX).is_file()
+    directory.join("oci-layout").is_file() && directory.join(store::INDEX).is_file()
 }
 
 pub(crate) fn apply_to_layout(bundle: &Bundle, directory: &Path) -> Result<Installed> {
@@ -37,7 +37,7 @@ pub(crate) fn apply_to_layout(bundle: &Bundle, directory: &Path) -> Result<Insta
 pub(crate) fn apply_to_archive(bundle: &Bundle, archive: File, out: &mut impl Write) -> Result<Installed> {
     const UNKNOWN: &str = "it is neither a directory, a wheel, an OCI archive nor the output of `docker save`";
     let mut store = anyhow::Context::context(Store::archive(archive), UNKNOWN)?;
-    ensure!(store.has(oci::INDEX) || store.has(docker::MANIFEST), UNKNOWN);
+    ensure!(store.has(store::INDEX) || store.has(docker::MANIFEST), UNKNOWN);
     let installed = apply(bundle, &mut store)?;
     store.write_archive(out)?;
     Ok(installed)
@@ -45,7 +45,7 @@ pub(crate) fn apply_to_archive(bundle: &Bundle, archive: File, out: &mut impl Wr
 
 fn apply(bundle: &Bundle, store: &mut Store) -> Result<Installed> {
     let mut extender = Extender::new(bundle);
-    if store.has(oci::INDEX) {
+    if store.has(store::INDEX) {
         oci::update(store, &mut extender)?;
     }
     if store.has(docker::MANIFEST) {

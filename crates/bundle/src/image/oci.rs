@@ -8,10 +8,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::extend::Extender;
-use super::store::Store;
+use super::store::{INDEX, Store};
 use crate::Fingerprint;
 
-pub(super) const INDEX: &str = "index.json";
 const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
 const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json";

@@ -15,6 +15,7 @@ use tar::EntryType;
 use super::compression::Compression;
 use crate::fingerprint::{BUFFER_SIZE, open_regular};
 
+pub(super) const INDEX: &str = "index.json";
 const LARGEST_DOCUMENT: u64 = 64 << 20;
 const MOST_LINKS: usize = 8;
 const TAR_BLOCK: u64 = 512;
@@ -140,7 +141,7 @@ impl Store {
             let directory = path.parent().unwrap_or(top);
             let mut inner = directory.ancestors().take_while(|ancestor| ancestor != top);
             ensure!(!inner.any(Path::is_symlink), "{name:?} would be written through a symbolic link");
-            let mode = fs::metadata(top.join(super::oci::INDEX))?.permissions().mode() & 0o666;
+            let mode = fs::metadata(top.join(INDEX))?.permissions().mode() & 0o666;
             let mut write = || {
                 fs::create_dir_all(directory)?;
                 let mut file = tempfile::Builder::new().prefix(".hotfold-").tempfile_in(top)?;

@@ -6,7 +6,6 @@ use hotfold_base::{Malformed, Reader};
 
 use crate::error::{Error, Result};
 use crate::sections::Kind;
-use crate::splice::Label;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Field {
@@ -56,6 +55,17 @@ const OUTSIDE: Malformed = Malformed("a field lies outside its section");
 
 fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+/// Names the new bytes of a splice, so that other new bytes can refer to them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Label {
+    /// What the unit at this offset adds to a section other than `.debug_info`.
+    Unit(usize),
+    /// What replaces the entry at this offset.
+    Entry(usize),
+    /// What follows the children of the entry at this offset.
+    After(usize),
 }
 
 /// A field that holds an offset into `section`.

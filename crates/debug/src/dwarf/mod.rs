@@ -9,7 +9,7 @@ mod links;
 
 pub(crate) use entries::{Attribute, Declaration, Tree, attributes, code_ranges, root_attributes};
 pub(crate) use expression::{Edit, edited, expression_links, sole_operation};
-pub(crate) use field::{Contribution, Field, Link, Target};
+pub(crate) use field::{Contribution, Field, Label, Link, Target};
 pub(crate) use line_writer::LineWriter;
 pub(crate) use lines::{LineTable, Row, SourceFile};
 pub(crate) use links::{Holder, attribute_links, location_section, views_origin};

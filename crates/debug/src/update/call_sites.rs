@@ -18,9 +18,9 @@ use super::context::Context;
 use super::encode::NewEntry;
 use super::locations::sole_register;
 use super::unit::{END, Update};
-use crate::dwarf::{Attribute, Declaration, Target, Tree, Unit, Value, attributes};
+use crate::dwarf::{Attribute, Declaration, Label, Target, Tree, Unit, Value, attributes};
 use crate::error::Result;
-use crate::splice::{Blob, Label, Splice};
+use crate::splice::{Blob, Splice};
 
 /// The names that DWARF 5 and GNU's extension give the callee.
 const CALLEE: [DwAt; 2] = [DW_AT_call_origin, DW_AT_abstract_origin];

@@ -6,10 +6,10 @@ use hotfold_base::{Reader, Writer};
 use rustc_hash::FxHashMap;
 
 use super::callees::Callee;
-use crate::dwarf::{Contribution, Field, LineTable, SourceFile, Target, Unit, offset_in};
+use crate::dwarf::{Contribution, Field, Label, LineTable, SourceFile, Target, Unit, offset_in};
 use crate::error::{Error, Result};
 use crate::sections::{Kind, Sections};
-use crate::splice::{Blob, Label, Splice, Splices};
+use crate::splice::{Blob, Splice, Splices};
 
 pub(super) struct Files<'t, 'a> {
     unit: Unit<'a>,

@@ -8,9 +8,9 @@ use gimli::constants::*;
 use super::callees::Callee;
 use super::encode::NewEntry;
 use super::unit::{END, Update};
-use crate::dwarf::{Attribute, Target, Tree, attributes};
+use crate::dwarf::{Attribute, Label, Target, Tree, attributes};
 use crate::error::Result;
-use crate::splice::{Blob, Label};
+use crate::splice::Blob;
 
 const AGGREGATES: [DwTag; 4] = [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type, DW_TAG_enumeration_type];
 const PARTS: [DwTag; 4] = [DW_TAG_member, DW_TAG_enumerator, DW_TAG_subrange_type, DW_TAG_formal_parameter];

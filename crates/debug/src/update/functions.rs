@@ -23,11 +23,11 @@ use super::encode::NewEntry;
 use super::locations::{Location, Own, from_frame_address, sole_register};
 use super::states;
 use super::unit::{END, Parent, Update};
-use crate::dwarf::{Attribute, Target, Value, code_ranges};
+use crate::dwarf::{Attribute, Label, Target, Value, code_ranges};
 use crate::error::Result;
 use crate::sections::Kind;
 use crate::spans::{Spans, difference, holds, intersection, merged};
-use crate::splice::{Blob, Label, Splice};
+use crate::splice::{Blob, Splice};
 
 /// The attributes that say where an entry's code is.
 pub(super) const PLACES: [DwAt; 4] = [DW_AT_low_pc, DW_AT_high_pc, DW_AT_ranges, DW_AT_entry_pc];

@@ -13,10 +13,10 @@ use super::encode::NewEntry;
 use super::functions::entry_first;
 use super::locations::{self, Location};
 use super::unit::Update;
-use crate::dwarf::{Declaration, Target, Value, attributes, code_ranges};
+use crate::dwarf::{Declaration, Label, Target, Value, attributes, code_ranges};
 use crate::error::Result;
 use crate::spans::{Spans, difference, intersection, merged};
-use crate::splice::{Blob, Label};
+use crate::splice::Blob;
 
 /// A callee at one call.
 struct Call<'s, 'a> {

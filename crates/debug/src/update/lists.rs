@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 use super::context::Context;
 use super::encode::{NewEntry, append_expression};
 use super::locations::Location;
-use crate::dwarf::{Contribution, Field, Link, Target, Tree, Unit, attributes, location_section, views_origin};
+use crate::dwarf::{Contribution, Field, Label, Link, Target, Tree, Unit, attributes, location_section, views_origin};
 use crate::error::Result;
 use crate::sections::Kind;
-use crate::splice::{Blob, Label, Splice, Splices};
+use crate::splice::{Blob, Splice, Splices};
 use crate::split::SplitUnit;
 
 /// Where a list ends in DWARF 4.

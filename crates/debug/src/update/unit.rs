@@ -13,10 +13,10 @@ use super::files::Files;
 use super::grown::Instance;
 use super::home::Home;
 use super::lists::{self, Lists};
-use crate::dwarf::{Attribute, Contribution, Field, Target, Tree, Unit, Value, attributes, code_ranges};
+use crate::dwarf::{Attribute, Contribution, Field, Label, Target, Tree, Unit, Value, attributes, code_ranges};
 use crate::error::Result;
 use crate::sections::Kind;
-use crate::splice::{Blob, Label, Splice, Splices};
+use crate::splice::{Blob, Splice, Splices};
 use crate::split::{SplitUnit, id_field};
 
 /// Ends a list of children.

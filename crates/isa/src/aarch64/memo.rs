@@ -3,9 +3,8 @@
 
 use std::cell::RefCell;
 
-use super::Aarch64;
 use super::word::{Word, is};
-use crate::{Effect, Insn, summary};
+use crate::{Effect, Insn};
 
 const SLOT_BITS: u32 = 13;
 
@@ -13,8 +12,9 @@ thread_local! {
     static RECENT: RefCell<Vec<Option<(Word, Effect)>>> = RefCell::new(vec![None; 1 << SLOT_BITS]);
 }
 
-pub(super) fn effect(insn: &Insn, bytes: &[u8]) -> Effect {
-    let (word, compute) = (Word::read(bytes), || summary::effect(&Aarch64, bytes, insn.addr));
+/// What `compute` gives for `insn`, or has given for the same word.
+pub(super) fn effect(insn: &Insn, bytes: &[u8], compute: impl FnOnce() -> Effect) -> Effect {
+    let word = Word::read(bytes);
     // The effect of `adr`, `adrp` and a literal load holds an address.
     if is!(word, "...1 0000" | "..01 1.00") || bytes.len() < 4 || !insn.addr.0.is_multiple_of(4) {
         return compute();
@@ -32,14 +32,17 @@ mod tests {
     use hotfold_base::{Addr, Random};
 
     use super::*;
+    use crate::aarch64::Aarch64;
     use crate::aarch64::decode::instruction;
+    use crate::{Isa, summary};
 
     #[test]
     fn a_remembered_effect_holds_at_another_address() {
         let mut random = Random::new(1);
         for bytes in (0..20_000).map(|_| (random.bits() as u32).to_le_bytes()) {
             for addr in [Addr(0x1_0000_0000), Addr(0x2_0000_0004)] {
-                assert_eq!(effect(&instruction(&bytes, addr), &bytes), summary::effect(&Aarch64, &bytes, addr));
+                let compute = || summary::effect(|out| Aarch64.lift(&bytes, addr, out), Aarch64.conventions());
+                assert_eq!(effect(&instruction(&bytes, addr), &bytes, compute), compute());
             }
         }
     }

@@ -21,8 +21,9 @@ mod word;
 
 use hotfold_base::Addr;
 
+use crate::backend::encoded;
+use crate::code::Bytes;
 use crate::effects::Effects;
-use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
     Code, Comparison, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet,
@@ -73,7 +74,7 @@ impl Isa for Aarch64 {
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
-        memo::effect(insn, bytes)
+        memo::effect(insn, bytes, || crate::summary::effect(|out| self.lift(bytes, insn.addr, out), &CONVENTIONS))
     }
 
     fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
@@ -143,11 +144,11 @@ impl Isa for Aarch64 {
     }
 
     fn assign(&self, to: Reg, source: Source) -> Option<Encoded> {
-        Encoded::of(self, &operands::assign(to, source)?.to_le_bytes())
+        encoded(self, &operands::assign(to, source)?.to_le_bytes())
     }
 
     fn access_stack(&self, access: StackAccess) -> Option<Encoded> {
-        Encoded::of(self, &operands::access_stack(access)?.to_le_bytes())
+        encoded(self, &operands::access_stack(access)?.to_le_bytes())
     }
 
     fn rename_fields(&self, bytes: &[u8], choice: u8, rename: &dyn Fn(Reg) -> Reg) -> Option<Bytes> {

@@ -13,8 +13,9 @@ mod synthetic;
 
 use hotfold_base::Addr;
 
+use crate::backend::encoded;
+use crate::code::Bytes;
 use crate::effects::Effects;
-use crate::rename::Bytes;
 use crate::routine::Routine;
 use crate::{
     Code, Comparison, Conventions, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
@@ -142,11 +143,11 @@ impl Isa for X86 {
     }
 
     fn assign(&self, to: Reg, source: Source) -> Option<Encoded> {
-        Encoded::of(self, &operands::assign(to, source)?)
+        encoded(self, &operands::assign(to, source)?)
     }
 
     fn access_stack(&self, access: StackAccess) -> Option<Encoded> {
-        Encoded::of(self, &operands::access_stack(access)?)
+        encoded(self, &operands::access_stack(access)?)
     }
 
     fn rename_fields(&self, bytes: &[u8], choice: u8, rename: &dyn Fn(Reg) -> Reg) -> Option<Bytes> {

@@ -1,7 +1,7 @@
 //! Encodes register and memory operands: for renaming, and for the moves that make up for deferred work.
 
 use super::emit::opcode_index;
-use crate::rename::Bytes;
+use crate::code::Bytes;
 use crate::{Reg, Source, StackAccess};
 
 const RSP: Reg = Reg(4);

@@ -11,14 +11,15 @@ mod uses;
 use std::borrow::Cow;
 
 use hotfold_base::{Addr, Span, Writer};
+use hotfold_elf::Image;
 use rustc_hash::FxHashSet;
 
 use self::names::Tokens;
+use crate::Error;
 use crate::layout::MovedCode;
 use crate::loaded::Loaded;
 use crate::room::Room;
-use crate::symbols::RETIRED_SUFFIX;
-use crate::{Error, Kernel};
+use crate::symbols::{RETIRED_SUFFIX, Symbols};
 
 /// Ends the last copy in a gap, which would otherwise seem to reach the next function.
 const END_MARKER: &[u8] = b"hotfold_text_end";
@@ -128,8 +129,8 @@ impl<'a> Kallsyms<'a> {
         self.arrays.iter().map(|array| array.1)
     }
 
-    pub fn rebuild(&self, kernel: &Kernel, layout: &MovedCode) -> Result<Rebuilt, Error> {
-        let (addresses, added) = self.rename(kernel, layout)?;
+    pub fn rebuild(&self, image: &Image, symbols: &Symbols, layout: &MovedCode) -> Result<Rebuilt, Error> {
+        let (addresses, added) = self.rename(symbols, layout)?;
         let entries: Vec<_> = self.entries.iter().chain(&added).collect();
         let addresses: Vec<_> = addresses.into_iter().chain(added.iter().map(|entry| entry.addr)).collect();
         // The first name at an address is the one that is printed, so an old entry's goes before any marker's.
@@ -152,7 +153,7 @@ impl<'a> Kallsyms<'a> {
         let offsets = vec![0; order.len() * OFFSET_SIZE];
         let (mut room, mut contents) = (self.room(&layout.room), [names, offsets, by_name, markers]);
         let arrays = self.arrays.iter().map(|&(array, old)| {
-            let unchanged = || kernel.image.read(old).unwrap_or_default().to_vec();
+            let unchanged = || image.read(old).unwrap_or_default().to_vec();
             let mut bytes = contents.get_mut(array as usize).map_or_else(unchanged, std::mem::take);
             let new = room.take(0, bytes.len() as u64, ARRAY_ALIGN).ok_or(Error::NoRoom)?.start;
             if array == Array::Offsets {
@@ -166,8 +167,8 @@ impl<'a> Kallsyms<'a> {
     }
 
     /// The new address of each entry, and the entries to add.
-    fn rename(&self, kernel: &Kernel, layout: &MovedCode) -> Result<(Vec<Addr>, Vec<Entry<'a>>), Error> {
-        let functions = kernel.symbols.all.iter().filter(|symbol| symbol.is_function());
+    fn rename(&self, symbols: &Symbols, layout: &MovedCode) -> Result<(Vec<Addr>, Vec<Entry<'a>>), Error> {
+        let functions = symbols.all.iter().filter(|symbol| symbol.is_function());
         let functions: FxHashSet<_> = functions.map(|symbol| (symbol.addr, symbol.name)).collect();
         let new_entry = |addr, name: Vec<u8>| {
             let encoded = self.tokens.encode(LOCAL_CODE, &name).ok_or(Error::UnknownLayout("kallsyms"))?;

@@ -11,9 +11,8 @@ use std::ops::Range;
 use crate::chains::Chains;
 use crate::greedy::merge_chains;
 use crate::{Edge, Node};
-use score::{ExtTsp, Jump};
+use score::{ENTRY, ExtTsp, Jump};
 
-const ENTRY: u32 = 0;
 /// A huge function is first merged region by region, so that the work stays in the cache.
 const REGION_JUMPS: usize = 1 << 14;
 const MOST_REGIONS: usize = 32;

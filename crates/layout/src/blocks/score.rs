@@ -5,7 +5,6 @@
 
 use std::mem;
 
-use super::ENTRY;
 use crate::Edge;
 use crate::chains::Chains;
 use crate::greedy::Objective;
@@ -65,6 +64,9 @@ enum Piece {
     Guest,
 }
 use Piece::{Back, Front, Guest};
+
+/// The block that stays first.
+pub(super) const ENTRY: u32 = 0;
 
 const WHOLE_ORDERS: &[[Piece; 3]] = &[[Front, Back, Guest]];
 const CUT_ORDERS: &[[Piece; 3]] = &[[Front, Guest, Back], [Guest, Back, Front], [Back, Front, Guest]];

@@ -16,8 +16,9 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, Token, callee_token, set, token};
+use super::shapes::{has_same_graph, paired_calls, shape_of};
 use super::summary::Summary;
-use super::{blocks, names, shape_of};
+use super::{blocks, names};
 use crate::Build;
 
 /// The score that each round asks for, and by how much it must beat the next candidate's.
@@ -195,11 +196,11 @@ impl<'a> Search<'a> {
         old.calls.iter().find(|site| site.callee.is_some_and(is_missing))?;
         let new = shape_of(self.program, self.program.function_starting_at(found.of(old.addr)?)?);
         let known: FxHashSet<_> = old.calls.iter().filter_map(|site| found.of(site.callee?)).collect();
-        let sites = if super::has_same_graph(old, &new) {
+        let sites = if has_same_graph(old, &new) {
             old.calls.iter().zip(&new.calls).collect()
         } else {
             let new_graph = Graph::new(&new, |callee| known.get(&callee).copied());
-            super::paired_calls(old, &new, &blocks::pair(&Graph::new(old, |callee| found.of(callee)), &new_graph))
+            paired_calls(old, &new, &blocks::pair(&Graph::new(old, |callee| found.of(callee)), &new_graph))
         };
         let callees = sites.into_iter().filter_map(|(old, new)| old.callee.zip(new.callee));
         Some(callees.filter(|&(old, new)| is_missing(old) && !known.contains(&new)).collect())

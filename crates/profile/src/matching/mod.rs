@@ -14,13 +14,14 @@ mod functions;
 mod graph;
 mod names;
 mod new_callees;
+mod shapes;
 mod staleness;
 mod summary;
 mod yaml;
 
 use std::collections::BTreeMap;
 
-use hotfold_program::{FunctionId, Program};
+use hotfold_program::Program;
 use hotfold_records::{CallSite, Shape, Tally};
 use rayon::prelude::*;
 
@@ -28,6 +29,7 @@ use self::branch_statistics::BranchStatistics;
 use self::counts::OldVersion;
 use self::functions::Counterparts;
 use self::graph::{Graph, callee_token, set};
+use self::shapes::{has_same_graph, paired_calls, shape_of};
 pub use self::staleness::{Split, Staleness};
 use self::summary::Summary;
 use crate::{Build, FunctionProfile, Kind};
@@ -130,40 +132,6 @@ fn is_related(versions: &[Version], counterparts: &Counterparts, scale: &Scale) 
     let weights: Vec<_> = versions.par_iter().map(|version| (scale.of(version.old), is_similar(version))).collect();
     let total: f64 = weights.iter().map(|(weight, _)| weight).sum();
     weights.iter().filter(|(_, is_similar)| *is_similar).map(|(weight, _)| weight).sum::<f64>() > RELATED_WEIGHT * total
-}
-
-fn shape_of(program: &Program, id: FunctionId) -> Shape {
-    program.shape(&program.body(id))
-}
-
-/// Whether block corresponds to block, edge to edge and call to call, though instructions may have changed.
-fn has_same_graph(old: &Shape, new: &Shape) -> bool {
-    let blocks = || old.blocks.iter().zip(&new.blocks);
-    let alike = blocks().filter(|(old, new)| old.features == new.features || old.size == new.size).count();
-    let site = |site: &CallSite| (site.block, site.kind, site.callee.is_some());
-    old.blocks.len() == new.blocks.len()
-        && old.edges == new.edges
-        && blocks().all(|(old, new)| old.condition == new.condition)
-        && old.calls.iter().map(site).eq(new.calls.iter().map(site))
-        && 2 * alike + 1 >= old.blocks.len()
-}
-
-/// The call sites of paired blocks, in order, wherever both blocks have as many direct ones or as many indirect ones.
-fn paired_calls<'a>(old: &'a Shape, new: &'a Shape, origins: &[Option<u32>]) -> Vec<(&'a CallSite, &'a CallSite)> {
-    let mut pairs = Vec::new();
-    for news in new.calls.chunk_by(|a, b| a.block == b.block) {
-        let Some(origin) = origins[news[0].block as usize] else { continue };
-        let olds = &old.calls[old.calls.partition_point(|site| site.block < origin)..];
-        let olds = &olds[..olds.partition_point(|site| site.block == origin)];
-        for is_direct in [true, false] {
-            let [olds, news] =
-                [olds, news].map(|sites| sites.iter().filter(move |site| site.callee.is_some() == is_direct));
-            if olds.clone().count() == news.clone().count() {
-                pairs.extend(olds.zip(news));
-            }
-        }
-    }
-    pairs
 }
 
 struct Carrier<'a> {

@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::branch_statistics::BranchStatistics;
+use super::counts;
 use super::graph::Graph;
-use super::{counts, shape_of};
+use super::shapes::shape_of;
 use crate::{FunctionProfile, Kind};
 
 /// Guesses compound, so they are followed only this many calls deep.

@@ -5,9 +5,8 @@ use rustc_hash::FxHashSet;
 
 use super::graph::Graph;
 use super::slice::Dispatch;
-use super::{Format, Table};
 use crate::groups::{Groups, is_fragment};
-use crate::{Program, XrefKind};
+use crate::{Format, Program, Table, XrefKind};
 
 /// Reads the table that all of `dispatches` use. `None` if it leads nowhere inside this function or its fragments.
 pub(super) fn read(graph: &Graph, groups: &Groups, dispatches: &[Dispatch]) -> Option<Table> {

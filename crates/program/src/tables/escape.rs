@@ -4,9 +4,9 @@ use hotfold_base::Span;
 use hotfold_isa::{Extend, Operation, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Table;
 use super::graph::Graph;
 use super::slice::Dispatch;
+use crate::Table;
 
 /// The registers that hold the table's address, and those that hold an entry or the target made from one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

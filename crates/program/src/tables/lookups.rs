@@ -7,23 +7,12 @@ use hotfold_base::{Addr, Span};
 use hotfold_isa::{Encoded, Extend, Operation, Place, Synthetic};
 use rustc_hash::FxHashSet;
 
-use super::Table;
 use super::graph::Graph;
 use super::slice::Dispatch;
-use crate::{Program, XrefKind};
+use crate::{Lookup, Program, Table, XrefKind};
 
 /// How many copies of a table's address are followed.
 const DEPTH: u8 = 5;
-
-/// A load from a switch table, and the jump in the same block that goes by it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lookup {
-    pub load: Addr,
-    pub jump: Addr,
-    pub table: Addr,
-    /// For every index that the range check allows.
-    pub targets: Vec<Addr>,
-}
 
 impl Program<'_> {
     /// The lookups whose load lies in `span`, in order.

@@ -14,9 +14,8 @@ use hotfold_base::Addr;
 use hotfold_isa::{Extend, FlagUse, Memory, Operation, Place, Reg};
 use smallvec::SmallVec;
 
-use super::Format;
 use super::graph::{Calls, Graph};
-use crate::BlockId;
+use crate::{BlockId, Format};
 
 /// How many copies of a value are followed.
 const DEPTH: u8 = 4;

@@ -1,6 +1,6 @@
 //! A static stand-in for timing a layout: how much memory the code that ran is spread over, and how far it jumps.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, OutputAddr, Span};
 use hotfold_layout::{Edge, edge_score};
 use hotfold_program::Program;
 use hotfold_records::{BlockCounts, EdgeKind, Fragment, Stats, Tallied};
@@ -31,8 +31,8 @@ pub(crate) fn measure(
     let counts = BlockCounts::of(profile);
     let mut end = program.image.span().end.align_up(UNITS[2].1);
     let fragments = planned.iter().map(|fragment| {
-        let span = Span::sized(end.align_up(fragment.align.into()), fragment.code.bytes.len() as u64);
-        end = span.end;
+        let span = Span::sized(OutputAddr(end.align_up(fragment.align.into())), fragment.code.bytes.len() as u64);
+        end = span.end.0;
         fragment.mapped(span)
     });
     let mut fragments: Vec<_> = fragments.collect();

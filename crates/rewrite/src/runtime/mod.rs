@@ -8,7 +8,7 @@ mod startup;
 mod texts;
 mod writer;
 
-use hotfold_base::{Addr, Extent, Malformed, Offset, OutputAddr, Span};
+use hotfold_base::{Addr, Extent, Malformed, Offset, OutputAddr, OutputSpan, Span};
 use hotfold_elf::write::{Growth, ReadOnly};
 use hotfold_elf::{Image, Libc, abi};
 use hotfold_isa::routine::{Linkage, Routine};
@@ -65,7 +65,7 @@ const _: () = assert!(counts::ROW_SIZE == CounterStyle::SHARD_STRIDE);
 /// Where the routines are.
 #[derive(Default)]
 pub(crate) struct Hooks {
-    pub recorder: Addr,
+    pub recorder: OutputAddr,
     pub entry: Option<Addr>,
     pub init: Option<Addr>,
     pub names: Vec<(&'static str, Span)>,
@@ -129,16 +129,16 @@ impl Runtime {
     }
 
     /// `spans` are those of the routines.
-    pub fn install(&mut self, spans: &[Span], read_only: &mut ReadOnly) -> Hooks {
+    pub fn install(&mut self, spans: &[OutputSpan], read_only: &mut ReadOnly) -> Hooks {
         read_only.add(counts::SECTION, std::mem::take(&mut self.template));
         read_only.add(".hotfold.texts", self.texts.bytes());
         let (entry, init) = (self.entry.map(|_| spans[1]), self.init.and(spans.last().copied()));
         let names = [("__hotfold_record_call", Some(spans[0])), ("__hotfold_start", entry), ("__hotfold_init", init)];
         Hooks {
             recorder: spans[0].start,
-            entry: entry.map(|span| span.start),
-            init: init.map(|span| span.start),
-            names: names.into_iter().filter_map(|(name, span)| Some((name, span?))).collect(),
+            entry: entry.map(|span| span.start.0),
+            init: init.map(|span| span.start.0),
+            names: names.into_iter().filter_map(|(name, span)| Some((name, span?.in_file()))).collect(),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod arrivals;
 mod boot_image;
 mod cfi;
+mod checks;
 mod entries;
 mod kallsyms;
 mod orc;
@@ -19,18 +20,16 @@ use std::collections::HashMap;
 use hotfold_base::{Addr, Span};
 use hotfold_elf::{Image, Section, Symbol};
 use hotfold_isa::Role;
-use hotfold_records::{
-    AddressMap, CutPoint, Edit, EditKind, Fragment, Purpose, Run, RunKind, Witness, WitnessedFragment,
-};
+use hotfold_records::{AddressMap, Edit, EditKind, Fragment, Run, RunKind};
 
 pub use self::boot_image::verify_boot_image;
+pub(crate) use self::checks::verify;
 use self::read::{Names, merged, relative};
 pub(crate) use self::sites::Sites;
-use crate::cut_points::CutPoints;
 use crate::file::gaps;
 use crate::files::FILE_HEADER_SIZE;
 use crate::proof::{Context, Prover};
-use crate::{Error, Files, OutputSections, Require, Rule, Unwinding, require};
+use crate::{Error, Files, Require, Rule, require};
 
 struct Kernel<'a> {
     files: Files<'a>,
@@ -47,48 +46,6 @@ struct Kernel<'a> {
     functions: Vec<Span>,
     /// The size of the padding or the kCFI preamble that belongs before a function, by that function.
     prefixes: HashMap<Addr, u64>,
-}
-
-/// Returns how many instructions it proved.
-///
-/// The checks of the tables go by the address map, so that has to be proved too: each of its runs starts at a cut point.
-pub(crate) fn verify(input: &Image, output: &Image, map: &AddressMap) -> Result<usize, Error> {
-    let sites = Sites::read(input, output)?;
-    let (files, layout) = (Files::new(input, output, Some(&sites)), OutputSections::default());
-    let cut_points: Vec<_> = map.fragments.iter().map(encoded_cut_points).collect::<Result<_, _>>()?;
-    let fragments =
-        map.fragments.iter().zip(&cut_points).map(|(&Fragment { span, function, .. }, encoded_cut_points)| {
-            WitnessedFragment { span, purpose: Purpose::Copy, function, encoded_cut_points }
-        });
-    let witness = Witness { fragments: fragments.collect() };
-    let unwinding = Unwinding::check(&files, &witness.fragments, layout.code)?;
-    let code = map.fragments.iter().map(|fragment| fragment.span).collect();
-    let context = crate::context(files, &unwinding, CutPoints::new(&witness, code, &map.edits));
-    let instructions = crate::prove_all(&context, &witness, &layout, &map.edits)?;
-    check(&context, map).map(|()| instructions)
-}
-
-fn encoded_cut_points(fragment: &Fragment) -> Result<Vec<u8>, hotfold_records::Error> {
-    let point = |run: &Run| CutPoint::plain((run.span.start - fragment.span.start) as u32, run.of);
-    Ok(CutPoint::encode_all(&Vec::from_iter(fragment.runs()?.iter().map(point)), fragment.function))
-}
-
-fn check(context: &Context, map: &AddressMap) -> Result<(), Error> {
-    let kernel = Kernel::new(context, map)?;
-    kernel.check_copies()?;
-    let symbol_tables = kallsyms::check(&kernel)?;
-    let mut rewritten = tables::check(&kernel)?;
-    rewritten.extend(cfi::check(&kernel)?);
-    rewritten.extend(orc::check(&kernel)?);
-    rewritten.extend(symbol_tables.old_spans());
-    let fields = arrivals::check(&kernel, &rewritten, &symbol_tables)?;
-    relocations::check(&kernel)?;
-
-    let mut added: Vec<_> = kernel.fragments.iter().map(|fragment| kernel.with_prefix(fragment)).collect();
-    added.extend(symbol_tables.spilled());
-    kernel.check_room(&mut added)?;
-    let edits = map.edits.iter().map(Edit::span);
-    kernel.check_other_bytes([rewritten, fields, added, edits.collect()].concat())
 }
 
 impl<'a> Kernel<'a> {

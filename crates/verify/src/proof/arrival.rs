@@ -7,10 +7,10 @@ use hotfold_isa::effects::{Landing, Transfer};
 use hotfold_isa::{Locations, RegSet};
 
 use super::Prover;
-use super::memory::Spills;
-use super::original::Step;
+use super::footprint::Spills;
 use super::path::Path;
 use super::saves::{self, catch_up};
+use super::step::Step;
 use crate::cut_points::Origin;
 use crate::symbolic::{Access, Node, State};
 use crate::{Error, Require, Rule, require};

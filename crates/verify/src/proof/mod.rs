@@ -15,13 +15,18 @@
 //! No rule here knows what made the code. A new pass needs a new one only if it claims a new kind of state.
 
 mod arrival;
+mod context;
+mod footprint;
 mod lockstep;
 mod memory;
 mod original;
 mod path;
 mod saves;
+mod segment;
+mod step;
 mod subroutine;
 mod switch;
+mod unwind_data;
 mod unwinding;
 
 use hotfold_base::{Addr, Span};
@@ -30,33 +35,15 @@ use hotfold_isa::effects::Effects;
 use hotfold_records::{CutPoint, Purpose, WitnessedFragment};
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::context::Context;
 use self::original::Original;
 pub(crate) use self::subroutine::Subroutine;
-use self::unwinding::Unwind;
-use crate::cut_points::{CutPoints, Origin};
-use crate::frames::Unwinding;
-use crate::identical::Identical;
+use self::unwind_data::UnwindData;
+use crate::cut_points::Origin;
 use crate::identity::reads_return_address;
 use crate::liveness::Liveness;
-use crate::reservations::Reservations;
 use crate::symbolic::Terms;
-use crate::{Error, Files, Require, Rule, require};
-
-/// What all proofs share.
-pub(crate) struct Context<'a> {
-    pub files: Files<'a>,
-    pub unwinding: &'a Unwinding<'a>,
-    pub cut_points: CutPoints,
-    pub identical: Identical<'a>,
-    /// None if nothing counts as dead.
-    pub liveness: Option<Liveness<'a>>,
-    pub reservations: Reservations<'a>,
-    pub subroutines: Vec<Subroutine>,
-    pub counters: Span,
-    pub own_tables: Span,
-    /// By each value that a pointer has been changed to, the one that it had.
-    pub moved_pointers: FxHashMap<Addr, Addr>,
-}
+use crate::{Error, Require, Rule, require};
 
 #[derive(Default)]
 pub(crate) struct Proved {
@@ -72,7 +59,7 @@ pub(crate) struct Prover<'a> {
     /// The original function, as far as its unwind entry goes.
     function: Span,
     cut_points: Vec<CutPoint>,
-    unwind: Option<Unwind<'a>>,
+    unwind: Option<UnwindData<'a>>,
 
     /// Where the segment in hand starts.
     start: Addr,
@@ -126,7 +113,7 @@ impl<'a> Prover<'a> {
             && let Some(entries) = self.context.unwinding.entries(fragment)?
         {
             (self.function, self.unwind) =
-                (entries.old.span, Some(Unwind::read(&files, entries, &mut self.original.rows)?));
+                (entries.old.span, Some(UnwindData::read(&files, entries, &mut self.original.rows)?));
         }
         for index in 0..self.cut_points.len() {
             let point = self.cut_points[index].clone();

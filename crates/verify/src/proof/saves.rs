@@ -11,8 +11,8 @@ use hotfold_isa::effects::{Binary, Control, Effects, Location, Op, Transfer, Val
 use hotfold_isa::{Deferred, Extend, Isa, Reg, Source};
 use smallvec::SmallVec;
 
-use super::memory::Spills;
-use super::original::Step;
+use super::footprint::Spills;
+use super::step::Step;
 use crate::rows::{Cfa, OldRows, Row};
 use crate::symbolic::{Node, State, Term, Terms};
 

@@ -5,8 +5,7 @@ use hotfold_base::{Addr, Span};
 use hotfold_isa::effects::{Effects, Landing, Transfer};
 use hotfold_isa::{Locations, RegSet, Role};
 
-use super::Context;
-use super::memory::{Spills, is_to_counters};
+use super::footprint::{Spills, is_to_counters};
 use super::path::Path;
 use crate::symbolic::{Access, Call, Memory, Node, Outcome, State, Term, Terms};
 use crate::{Error, Files, Require, Rule};
@@ -97,9 +96,8 @@ impl Subroutine {
 
     /// Takes `path`, which has just called it, to where it returns. Its stack must lie below all that the caller keeps,
     /// and beyond the original's red zone, as the caller's lowest word then does.
-    pub(super) fn apply(&self, context: &Context, path: &mut Path) -> Option<Addr> {
-        let (files, call) = (context.files, path.state.call.take()?);
-        let conventions = files.isa.conventions();
+    pub(super) fn apply(&self, files: &Files, path: &mut Path) -> Option<Addr> {
+        let (conventions, call) = (files.isa.conventions(), path.state.call.take()?);
         let top = path.state.reg(conventions.stack_pointer);
         let may_land = path.state.came_by == Some((Transfer::Call, Landing::Unchecked))
             || path.state.came_by?.0 == Transfer::Call && files.new_insn(self.start)?.role == Role::Marker;

@@ -1,39 +1,18 @@
 //! At each instruction, an unwinder must find the caller and the handler that it finds in the original.
 
-use std::rc::Rc;
-
 use gimli::RegisterRule;
 use hotfold_base::{Addr, Span};
 use hotfold_isa::effects::{Location, Op};
 use hotfold_isa::{Conventions, Flow, Isa, RegSet, Role};
 
 use super::Prover;
-use super::memory::Spills;
-use super::original::{Observed, Step};
+use super::footprint::Spills;
+use super::original::Observed;
 use super::path::Path;
-use crate::frames::Entries;
-use crate::handlers::Handlers;
-use crate::rows::{Cfa, OldRows, Row, Rows, Saved};
+use super::step::Step;
+use crate::rows::{Cfa, Row, Saved};
 use crate::symbolic::{State, Term};
-use crate::{Error, Files, Require, Rule, require};
-
-/// The unwind data of a fragment and of its function.
-pub(super) struct Unwind<'a> {
-    old: Rc<Rows>,
-    new: Rows,
-    handlers: Option<Handlers<'a>>,
-    /// The addresses that are known to have equal rows, if they are as far into these two spans.
-    equal: [Span; 2],
-}
-
-impl<'a> Unwind<'a> {
-    pub fn read(files: &Files<'a>, entries: Entries, known: &mut OldRows) -> Result<Self, Error> {
-        let (old, new) = (Rows::read(files.input, entries.old).map(Rc::new), Rows::read(files.output, entries.new));
-        let (old, new) = old.zip(new).or_break(entries.new.span.start, Rule::UnwindEntry)?;
-        known.keep(old.clone());
-        Ok(Self { old, new, handlers: Handlers::new(files, entries)?, equal: Default::default() })
-    }
-}
+use crate::{Error, Rule, require};
 
 impl Prover<'_> {
     /// For an instruction that runs in just the state that its original has.

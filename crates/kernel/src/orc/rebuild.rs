@@ -1,61 +1,19 @@
-//! The unwinder's table: sorted addresses, and beside each the state of the stack from there on.
-//!
-//! States are copied and compared, never interpreted, so their format does not matter. The table keeps its length. Rows
-//! for the copies come from those of the retired originals, and from those that only say that the padding between two
-//! functions has no state.
+//! The rows of an output. The table keeps its length: rows for the copies come from those of the retired originals, and
+//! from those that only say that the padding between two functions has no state.
 
 use hotfold_base::{Addr, Span};
-use hotfold_elf::{Encoding, Image};
 use hotfold_isa::Insn;
 use hotfold_program::Program;
 use hotfold_records::RunKind;
 
+use super::{Orc, Row, State};
 use crate::layout::{Moved, MovedCode};
-use crate::loaded::Loaded;
-use crate::symbols::Symbols;
 use crate::{Error, Kernel, retire};
 
-type State = [u8; 6];
 const NO_STATE: State = [0; 6];
-const ADDRESS_SIZE: u64 = 4;
 const WIDEST_PADDING: u64 = 64;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Row {
-    from: Addr,
-    state: State,
-}
-
-pub(crate) struct Orc {
-    addresses: Span,
-    states: Span,
-    /// Of several for one address, the last holds.
-    rows: Vec<Row>,
-}
-
 impl Orc {
-    /// None if the kernel unwinds by frame pointers.
-    pub fn read(image: &Image, symbols: &Symbols) -> Result<Option<Self>, Error> {
-        let addresses = symbols.between("__start_orc_unwind_ip", "__stop_orc_unwind_ip");
-        let Some(addresses) = addresses.filter(|span| !span.is_empty()) else { return Ok(None) };
-        let read = || {
-            let states = symbols.between("__start_orc_unwind", "__stop_orc_unwind")?;
-            let (distances, []) = image.read(addresses)?.as_chunks::<4>() else { return None };
-            let (all_states, []) = image.read(states)?.as_chunks() else { return None };
-            let rows = distances.iter().zip(all_states).zip(0..).map(|((distance, &state), index)| {
-                Some(Row { from: Encoding::RELATIVE.read(distance, addresses.start + index * ADDRESS_SIZE)?, state })
-            });
-            let rows: Vec<_> = rows.collect::<Option<_>>()?;
-            let makes_sense = distances.len() == all_states.len() && rows.is_sorted_by_key(|row| row.from);
-            makes_sense.then_some(Self { addresses, states, rows })
-        };
-        read().map(Some).ok_or(Error::UnknownLayout("ORC table"))
-    }
-
-    pub fn spans(&self) -> [Span; 2] {
-        [self.addresses, self.states]
-    }
-
     /// A row that gives `from` the state of the original's `like`.
     fn row(&self, from: Addr, like: Addr) -> Row {
         let before = &self.rows[..self.rows.partition_point(|row| row.from <= like)];
@@ -97,13 +55,6 @@ impl Orc {
                 let changes = Span::new(run.of + 1, run.of + run.span.len()).select(&self.rows, |row| row.from);
                 rows.extend(changes.iter().map(|row| Row { from: run.span.start + (row.from - run.of), ..*row }));
             }
-        }
-    }
-
-    pub fn write(&self, rows: &[Row], out: &mut Loaded) {
-        for (row, index) in rows.iter().zip(0..) {
-            out.put_address(self.addresses.start + index * ADDRESS_SIZE, Encoding::RELATIVE, row.from);
-            out.put(self.states.start + index * size_of::<State>() as u64, &row.state);
         }
     }
 }
