@@ -17,14 +17,14 @@ pub(crate) struct Analyzed<'a> {
 
 impl<'a> Analyzed<'a> {
     pub fn new(image: &'a Image<'a>) -> Result<Self> {
-        Self::with(image, &Options::default())
+        Self::with(image, &Options::default(), false)
     }
 
-    fn with(image: &'a Image<'a>, options: &Options) -> Result<Self> {
+    fn with(image: &'a Image<'a>, options: &Options, is_forced: bool) -> Result<Self> {
         if !image.is_kernel() {
             return Ok(Self { program: Program::analyze_with(image, options)?, kernel: None });
         }
-        let (kernel, program) = Kernel::analyze(image, options)?;
+        let (kernel, program) = Kernel::analyze(image, options, is_forced)?;
         Ok(Self { program, kernel: Some(kernel) })
     }
 
@@ -32,7 +32,7 @@ impl<'a> Analyzed<'a> {
     pub fn of(input: &Input, image: &'a Image<'a>, keep: &Keep, progress: &dyn Progress) -> Result<Self> {
         let kept = keep.find(image).with_context(|| input.name())?;
         let options = Options { skipped: kept.spans() };
-        let analyzed = Self::with(image, &options).with_context(|| input.name())?;
+        let analyzed = Self::with(image, &options, keep.force).with_context(|| input.name())?;
         kept.warn_of_unmatched(&analyzed.program, progress);
         Ok(analyzed)
     }

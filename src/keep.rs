@@ -17,7 +17,8 @@ pub struct Keep {
     pub names: Vec<Regex>,
     /// Functions that overlap any of these ranges of link-time addresses.
     pub ranges: Vec<Range<u64>>,
-    /// Writes an output even if it cannot keep the input's stored hash, payload or privileges, and warns instead.
+    /// Writes an output even if it cannot keep the input's stored hash, payload or privileges, and warns instead. Lets
+    /// a kernel's copies lie in the pages that page-table isolation leaves mapped in user space.
     pub force: bool,
 }
 

@@ -50,7 +50,8 @@ pub struct KeepArgs {
     /// Leave the functions that overlap these hexadecimal addresses exactly as they are; may be repeated
     #[arg(long, value_name = "START-END", value_parser = address_range)]
     keep: Vec<Range<u64>>,
-    /// Write the output even if a stored hash will no longer fit, a payload may not be found, or privileges are lost
+    /// Write the output even if a stored hash will no longer fit, a payload may not be found, privileges are lost, or
+    /// a kernel's copies lie in the pages that page-table isolation leaves mapped in user space
     #[arg(long)]
     force: bool,
 }

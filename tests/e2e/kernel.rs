@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Trial> {
         every_table_follows_its_code,
         samples_find_their_way_back,
         what_does_not_fit_stays,
+        copies_stay_out_of_the_entry_pages,
         a_skipped_function_keeps_its_bytes,
         relocations_are_not_needed,
         damage_is_found,
@@ -217,6 +218,18 @@ fn what_does_not_fit_stays() {
     }
     let full = link("full", &["-DPADDING=64"]);
     hotfold!["optimize", full, "--scramble", "1", "-o", "out"].fails_with("__bolt_reserved_start");
+}
+
+fn copies_stay_out_of_the_entry_pages() {
+    const HUGE_PAGE: u64 = 2 << 20;
+    let roomy = link("roomy", &["-DISOLATED", &format!("-DPADDING={}", HUGE_PAGE + 40_000)]);
+    let output = Elf::read(&scrambled(&roomy, 1, &[]));
+    let page = |name| output.symbol(name).start / HUGE_PAGE;
+    assert!(page("backtrace") > page("__entry_text_start"));
+
+    let tight = link("tight", &["-DISOLATED", PADDED]);
+    hotfold!["optimize", tight, "--scramble", "1", "-o", "out"].fails_with("page-table isolation");
+    assert_boots_like(&scrambled(&tight, 1, &["--force"]), &tight);
 }
 
 fn a_skipped_function_keeps_its_bytes() {

@@ -46,7 +46,7 @@ impl Kernel<'_> {
         let mut count = sizes.take_while(|&total| total <= self.room.size()).count();
         loop {
             if count == 0 && !wanted.is_empty() {
-                return Err(Error::NoRoom);
+                return Err(if self.barred.is_some() { Error::NoIsolatedRoom } else { Error::NoRoom });
             }
             let mut plan = plan_for(&wanted[..count])?;
             match self.place(program, &plan).and_then(|layout| self.grown_tables(program, &layout)) {

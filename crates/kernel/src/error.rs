@@ -17,6 +17,12 @@ pub enum Error {
     )]
     NoRoom,
     #[error(
+        "the kernel's text has no room for new code outside the pages that page-table isolation leaves mapped in user \
+         space; reserve some in its linker script, between __bolt_reserved_start and __bolt_reserved_end, or give \
+         --force if it will run only on processors that Meltdown does not affect"
+    )]
+    NoIsolatedRoom,
+    #[error(
         "the instruction at {0} is named by one of its tables, and has no copy; leave its function alone with --keep"
     )]
     NoCopy(Addr),

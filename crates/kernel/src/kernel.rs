@@ -21,6 +21,8 @@ pub struct Kernel<'a> {
     pub(crate) orc: Option<Orc>,
     pub(crate) kallsyms: Option<Kallsyms<'a>>,
     pub(crate) room: Room,
+    /// The part of the text whose padding is no room.
+    pub(crate) barred: Option<Span>,
 }
 
 impl<'a> Kernel<'a> {
@@ -33,7 +35,7 @@ impl<'a> Kernel<'a> {
         let text = text.ok_or(Error::NoSymbols)?;
         let tables = tables::read_all(image, &symbols)?;
         let (orc, kallsyms) = (Orc::read(image, &symbols)?, Kallsyms::read(image, &symbols, text)?);
-        Ok(Self { image, symbols, text, tables, orc, kallsyms, room: Room::default() })
+        Ok(Self { image, symbols, text, tables, orc, kallsyms, room: Room::default(), barred: None })
     }
 
     /// Puts the fragments of `plan` in the room that there is.

@@ -15,9 +15,8 @@ const MARGIN: i64 = 64;
 pub(crate) struct Room(pub Vec<Span>);
 
 impl Room {
-    /// What the build has reserved, and then the gaps from the lowest up. The later ones share a huge page with the
-    /// entry code, which page-table isolation leaves mapped for user space.
-    pub fn find(program: &Program, symbols: &Symbols, text: Span) -> Self {
+    /// What the build has reserved, and then the gaps from the lowest up. No gap reaches into `barred`.
+    pub fn find(program: &Program, symbols: &Symbols, text: Span, barred: Span) -> Self {
         let within_margins = |span: Span| Span::new(span.start.offset(MARGIN), span.end.offset(-MARGIN));
         let reserved = symbols.between(RESERVED[0], RESERVED[1]).filter(|&span| text.covers(span));
         let mut end = text.start;
@@ -25,7 +24,9 @@ impl Room {
             end += run.len() as u64;
             (run.len() >= SMALLEST_GAP).then(|| Span::new(end.offset(-(run.len() as i64)), end))
         });
-        let gaps = runs.filter(|&run| reserved.is_none_or(|reserved| !reserved.overlaps(run)));
+        let gaps = runs
+            .flat_map(|run| outside(run, barred))
+            .filter(|&run| reserved.is_none_or(|reserved| !reserved.overlaps(run)));
 
         let ranges = symbols.marked_ranges(text);
         let is_unused = |&gap: &Span| {
@@ -49,6 +50,12 @@ impl Room {
             Some(span)
         })
     }
+}
+
+/// The parts of `gap` below and above `barred` that are still large enough.
+fn outside(gap: Span, barred: Span) -> impl Iterator<Item = Span> {
+    let parts = [Span::new(gap.start, gap.end.min(barred.start)), Span::new(gap.start.max(barred.end), gap.end)];
+    parts.into_iter().filter(|part| part.len() >= SMALLEST_GAP as u64)
 }
 
 #[cfg(test)]

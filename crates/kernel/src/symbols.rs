@@ -113,6 +113,15 @@ impl<'a> Symbols<'a> {
         ranges.collect()
     }
 
+    /// The huge pages that page-table isolation leaves mapped in user space. Their padding is there to keep all but the
+    /// entry code out. None if the kernel has no such isolation.
+    pub fn entry_pages(&self) -> Option<Span> {
+        const HUGE_PAGE: u64 = 2 << 20;
+        let entry = self.between("__entry_text_start", "__entry_text_end")?;
+        let pages = Span::new(Addr(entry.start.0 & !(HUGE_PAGE - 1)), entry.end.align_up(HUGE_PAGE));
+        self.all.iter().any(|symbol| symbol.name == b"pti_init").then_some(pages)
+    }
+
     /// The tables between a `__start_` and a `__stop_` whose names go on with `stem`.
     pub fn families(&self, stem: &str) -> Vec<Span> {
         let tables = self.all.iter().filter_map(|start| {

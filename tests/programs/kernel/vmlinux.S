@@ -214,6 +214,13 @@ __x86_indirect_its_thunk_r11: jmp *%r11
 // Rows that say nothing, as each object file of a kernel leaves some.
 .rept 64; FRAME 0; .endr
 
+#ifdef ISOLATED
+// The huge page of this code is the one that user space has too.
+.globl __entry_text_start, __entry_text_end, pti_init
+__entry_text_start: pti_init: ret
+__entry_text_end:
+#endif
+
 #ifdef RESERVED
 .globl __bolt_reserved_start, __bolt_reserved_end
 __bolt_reserved_start: .fill RESERVED, 1, 0xcc
