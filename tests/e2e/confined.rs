@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Trial> {
         the_environment_is_found_without_proc,
         a_read_only_or_full_disk_is_named,
         processes_get_lanes_of_their_own_on_overlayfs,
+        counts_are_not_copied_on_write,
         start_up_passes_the_usual_filters_and_interruptions,
     ]
 }
@@ -59,9 +60,21 @@ fn processes_get_lanes_of_their_own_on_overlayfs() {
     assert!(matches!(lanes[..], [a, b, c, again] if a < b && b < c && again == a), "{outcome}");
 }
 
+/// The file system only claims to be Btrfs.
+fn counts_are_not_copied_on_write() {
+    let instrumented = compile("branches.c", "static -nostdlib -fcf-protection=none").rewrite("instrument", &[]);
+    let asks = |options: &[&str]| {
+        cmd!["strace", "-o", "trace"].args(options).arg(&instrumented.file).succeeds();
+        std::fs::remove_file(instrumented.counts()).unwrap();
+        read_text(scratch("trace")).contains("FS_IOC_SETFLAGS, [FS_NOCOW_FL]")
+    };
+    assert!(asks(&["-e", "inject=fstatfs:poke_exit=@arg2=3e68239100000000"]));
+    assert!(!asks(&["-e", "inject=fstatfs:poke_exit=@arg2=53ef000000000000"]));
+}
+
 /// Those that the default profile of Docker allows, and systemd's groups `@default`, `@basic-io` and `@file-system`.
-const ALLOWED: &str = "clock_gettime close execve exit exit_group fallocate fcntl getpgid getpid linkat mmap munmap openat \
-                       pread64 prlimit64 pwrite64 read renameat2 unlinkat write";
+const ALLOWED: &str = "clock_gettime close execve exit exit_group fallocate fcntl fstatfs getpgid getpid linkat mmap munmap \
+                       openat pread64 prlimit64 pwrite64 read renameat2 unlinkat write";
 
 fn start_up_passes_the_usual_filters_and_interruptions() {
     let program = compile("branches.c", "static -nostdlib -fcf-protection=none");

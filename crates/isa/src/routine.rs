@@ -80,6 +80,8 @@ pub enum Syscall {
     GetPid,
     GetPgid,
     ClockGetTime,
+    Fstatfs,
+    Ioctl,
 }
 
 /// Memory operands are a variable and an offset of less than 256.

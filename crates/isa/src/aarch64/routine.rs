@@ -117,8 +117,10 @@ fn condition_code(condition: Condition) -> u32 {
 fn number(call: Syscall) -> u64 {
     match call {
         Syscall::Fcntl => 25,
+        Syscall::Ioctl => 29,
         Syscall::UnlinkAt => 35,
         Syscall::LinkAt => 37,
+        Syscall::Fstatfs => 44,
         Syscall::Fallocate => 47,
         Syscall::OpenAt => 56,
         Syscall::Close => 57,

@@ -144,8 +144,27 @@ impl Writer<'_> {
         script.set_sum(CURSOR, SCRATCH, scratch::TEXT);
     }
 
+    /// Btrfs finds a new block each time that it writes a page, so on a full disk a store to a counter would crash the
+    /// program. Only an empty file can be told not to.
+    fn forbid_copy_on_write(&mut self) {
+        const BTRFS_SUPER_MAGIC: i64 = 0x9123_683e;
+        const FS_IOC_SETFLAGS: i64 = 0x4008_6602;
+        const FS_NOCOW_FL: i64 = 0x80_0000;
+        let script = &mut self.script;
+        let done = script.label();
+        script.set_sum(FROM, SCRATCH, scratch::STRUCT);
+        script.system(Syscall::Fstatfs, &[FD.into(), FROM.into()]);
+        script.load(A, FROM, 0);
+        script.set(B, BTRFS_SUPER_MAGIC);
+        script.goto_if(A, NotEqual, B, done);
+        script.store(FS_NOCOW_FL, FROM, 0);
+        script.system(Syscall::Ioctl, &[FD.into(), FS_IOC_SETFLAGS.into(), FROM.into()]);
+        script.mark(done);
+    }
+
     /// Leaves in `LIMIT` how many bytes it did not write.
     fn write_template(&mut self, incomplete: Label) {
+        self.forbid_copy_on_write();
         self.fail_with(Text::NoRoom);
         let script = &mut self.script;
         script.set(FROM, self.startup.template.start);
