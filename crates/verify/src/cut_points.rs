@@ -44,10 +44,10 @@ impl From<CutPoint> for Origin {
 pub(crate) struct CutPoints {
     /// Where the new code is. Sorted.
     code: Vec<Span>,
-    /// Each with the address of its origin. Sorted.
-    points: Vec<(Addr, Addr)>,
-    /// The few whose origin is more than an address. Sorted.
-    lagging: Vec<(Addr, Origin)>,
+    /// Each with the address of its origin, and its position in `lagging` from one on, or else zero. Sorted.
+    points: Vec<(Addr, Addr, u32)>,
+    /// The few origins that are more than an address.
+    lagging: Vec<Origin>,
     directory: Directory,
     /// The old code at which nothing may arrive: traps, and other edits after their first byte.
     overwritten: Vec<Span>,
@@ -55,15 +55,16 @@ pub(crate) struct CutPoints {
 
 impl CutPoints {
     pub fn new(witness: &Witness, code: Vec<Span>, edits: &[Edit]) -> Self {
-        // A fragment whose cut points cannot be read fails its own proof.
-        let all = || {
-            witness.fragments.par_iter().flat_map_iter(|fragment| {
-                let points = fragment.cut_points().unwrap_or_default().into_iter();
-                points.map(|point| (fragment.span.start + point.offset.into(), Origin::from(point)))
-            })
-        };
-        let points: Vec<_> = all().map(|(addr, origin)| (addr, origin.addr)).collect();
-        let lagging = all().filter(|point| point.1 != Origin::at(point.1.addr)).collect();
+        let (mut points, mut lagging) = (Vec::new(), Vec::new());
+        for fragment in &witness.fragments {
+            // A fragment whose cut points cannot be read fails its own proof.
+            for point in fragment.cut_points().unwrap_or_default() {
+                let (addr, origin) = (fragment.span.start + point.offset.into(), Origin::from(point));
+                let lags = origin != Origin::at(origin.addr);
+                points.push((addr, origin.addr, if lags { lagging.len() as u32 + 1 } else { 0 }));
+                lagging.extend(lags.then_some(origin));
+            }
+        }
         let overwritten = edits.iter().filter_map(|edit| match edit.kind {
             EditKind::Redirect | EditKind::Retarget => Some(Span::new(edit.at + 1, edit.span().end)),
             EditKind::Trap => Some(edit.span()),
@@ -84,8 +85,8 @@ impl CutPoints {
             return Some(Origin::at(addr));
         }
         let point = self.points[self.directory.last_up_to(&self.points, addr, |point| point.0)?];
-        let lagging = self.lagging.binary_search_by_key(&addr, |point| point.0).ok();
-        (point.0 == addr).then(|| lagging.map_or(Origin::at(point.1), |index| self.lagging[index].1.clone()))
+        let lagging = point.2.checked_sub(1).map(|index| &self.lagging[index as usize]);
+        (point.0 == addr).then(|| lagging.cloned().unwrap_or(Origin::at(point.1)))
     }
 
     /// The same, for control that goes from `at` to `found`.

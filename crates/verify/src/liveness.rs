@@ -104,6 +104,10 @@ impl<'a> Liveness<'a> {
             if !open.registers.is_empty() && self.files.lift_old(addr, &mut effects) {
                 (reads.registers, overwrites.registers) = (effects.reads().registers, effects.writes().registers);
             }
+            // A profiler that interrupts the callee follows the frame pointer.
+            if insn.is_call() {
+                reads.registers = reads.registers.with(RegSet::of(self.files.isa.conventions().frame_pointer));
+            }
             // A debugger sees every register at a trap, and depends on none.
             read = read | open & if insn.flow == Flow::Trap { reads - self.volatile } else { reads };
             let open = open - overwrites - read;

@@ -33,9 +33,10 @@ impl Prover<'_> {
             match insn.flow {
                 Flow::Return | Flow::IndirectJump => return self.check_handler(insn.span(), copy),
                 Flow::Call | Flow::IndirectCall => {
-                    self.edges.extend(
-                        insn.destination().zip(files.new_insn(new)).map(|(callee, call)| (new, call.target, callee)),
-                    );
+                    // The original may first make another call, which is inlined and has left no instruction.
+                    if let Some((callee, call)) = insn.destination().zip(files.new_insn(new)) {
+                        self.check_edge(new, call.target, callee)?;
+                    }
                     return self.pair_calls(insn.span(), copy);
                 }
                 _ if insn.role == Role::Nop => {}

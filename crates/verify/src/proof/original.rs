@@ -86,8 +86,7 @@ impl<'a> Original<'a> {
     }
 
     pub fn decide(&self, condition: Term) -> Option<bool> {
-        let assumed = || self.facts.iter().find(|fact| fact.0 == condition).map(|fact| fact.1);
-        condition.as_constant().map(|number| number != 0).or_else(assumed)
+        decide(&self.facts, condition)
     }
 
     /// The address that `pointer` is, or has been found equal to. A pointer to a copy stands for the original.
@@ -144,34 +143,41 @@ impl<'a> Original<'a> {
     /// None where it is not known what the original does next. The accesses that it has made by then stay on the list,
     /// since a branch may depend on its own.
     fn advance(&mut self, terms: &mut Terms) -> Option<()> {
-        self.accesses.truncate(self.steps.last()?.accesses);
-        self.next_step(terms).map(|step| self.steps.push(step))
+        let count = Some(self.steps.len()).filter(|&count| count < MOST_STEPS)?;
+        let last = self.steps.last()?;
+        self.accesses.truncate(last.accesses);
+        let addr = self.resolve(terms, last.state.pc)?;
+        self.steps.extend_from_within(count - 1..);
+        let outcome = self.run_last(addr, terms);
+        self.steps.truncate(count + usize::from(outcome.is_some()));
+        outcome
     }
 
-    fn next_step(&mut self, terms: &mut Terms) -> Option<Step> {
-        let (files, last) = (self.context.files, self.steps.last().filter(|_| self.steps.len() < MOST_STEPS)?);
-        let (addr, conventions) = (self.resolve(terms, last.state.pc)?, files.isa.conventions());
-        files.lift_old(addr, &mut self.effects).then_some(())?;
-        let (mut state, insn) = (last.state.clone(), Span::sized(addr, self.effects.len.into()));
-        let mut saves = last.saves.clone();
-        if last.state.call.is_some_and(|call| call.slot.is_some())
-            && exposes_the_stack(&self.effects, conventions.stack_pointer)
-        {
+    /// Turns the last step into the one after its instruction, which is at `addr`.
+    fn run_last(&mut self, addr: Addr, terms: &mut Terms) -> Option<()> {
+        let Self { context: Context { files, .. }, rows, steps, accesses, facts, effects } = self;
+        let (Step { state, saves, unnamed, accesses: made, has_advanced }, stack_pointer) =
+            (steps.last_mut()?, files.isa.conventions().stack_pointer);
+        files.lift_old(addr, effects).then_some(())?;
+        if state.call.is_some_and(|call| call.slot.is_some()) && exposes_the_stack(effects, stack_pointer) {
             return None;
         }
-        let step = self.effects.stack_step(conventions.stack_pointer);
-        let mut log =
-            Log { isa: files.isa, accesses: &mut self.accesses, saves: &mut saves, rows: &mut self.rows, insn, step };
-        if let Outcome::Branch { condition, taken_if, target } = state.run(addr, &self.effects, terms, &mut log)?
-            && self.decide(condition)? == taken_if
+        let (insn, step) = (Span::sized(addr, effects.len.into()), effects.stack_step(stack_pointer));
+        let mut log = Log { isa: files.isa, accesses, saves, rows, insn, step };
+        if let Outcome::Branch { condition, taken_if, target } = state.run(addr, effects, terms, &mut log)?
+            && decide(facts, condition)? == taken_if
         {
             state.pc = Term::address(target);
         }
-        let has_advanced =
-            last.has_advanced || self.effects.control != Default::default() || !self.effects.ops.is_empty();
-        let unnamed = release(files.isa, &mut self.rows, addr, &state, &mut saves);
-        Some(Step { state, saves, unnamed, accesses: self.accesses.len(), has_advanced })
+        *has_advanced |= effects.control != Default::default() || !effects.ops.is_empty();
+        (*unnamed, *made) = (release(files.isa, rows, addr, state, saves), accesses.len());
+        Some(())
     }
+}
+
+fn decide(facts: &[(Term, bool)], condition: Term) -> Option<bool> {
+    let assumed = || facts.iter().find(|fact| fact.0 == condition).map(|fact| fact.1);
+    condition.as_constant().map(|number| number != 0).or_else(assumed)
 }
 
 /// Memory as the original uses it.

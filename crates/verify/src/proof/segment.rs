@@ -30,20 +30,20 @@ impl Prover<'_> {
         self.steps_left = SPARE_STEPS + 2 * self.span.len();
         let mut path = Path::new(state, start);
         path.footprint.prefers_spills = prefers_spills;
-        self.follow(path, start)
+        self.follow(&mut path, start)
     }
 
     /// Runs the instruction at `addr`, and goes on.
-    fn follow(&mut self, mut path: Path, mut addr: Addr) -> Result<(), Error> {
+    fn follow(&mut self, path: &mut Path, mut addr: Addr) -> Result<(), Error> {
         loop {
-            if let Outcome::Branch { condition, taken_if, target } = self.step(&mut path, addr)? {
+            if let Outcome::Branch { condition, taken_if, target } = self.step(path, addr)? {
                 match self.original.decide(condition) {
                     Some(holds) if holds == taken_if => path.state.pc = Term::address(target),
                     Some(_) => {}
                     None => return self.fork(path, condition, taken_if, target),
                 }
             }
-            match self.goes_on_at(&mut path)? {
+            match self.goes_on_at(path)? {
                 Some(next) => addr = next,
                 None => return Ok(()),
             }
@@ -84,16 +84,16 @@ impl Prover<'_> {
         Ok(outcome)
     }
 
-    fn fork(&mut self, mut path: Path, condition: Term, taken_if: bool, target: Addr) -> Result<(), Error> {
+    fn fork(&mut self, path: &mut Path, condition: Term, taken_if: bool, target: Addr) -> Result<(), Error> {
         path.branches += 1;
         require(path.branches <= MOST_BRANCHES, path.at, Rule::Witness)?;
         let (mut taken, mark) = (path.clone(), self.original.mark());
         taken.state.pc = Term::address(target);
         let is_new = condition != Term::ARBITRARY || !taken.has_come_round();
-        for (mut side, holds) in [(path, !taken_if)].into_iter().chain(is_new.then_some((taken, taken_if))) {
+        for (side, holds) in [(path, !taken_if)].into_iter().chain(is_new.then_some((&mut taken, taken_if))) {
             self.original.rewind(mark);
             self.original.assume(condition, holds);
-            if let Some(next) = self.goes_on_at(&mut side)? {
+            if let Some(next) = self.goes_on_at(side)? {
                 self.follow(side, next)?;
             }
         }

@@ -4,6 +4,7 @@ use super::footprint::Spills;
 use crate::symbolic::{State, Term};
 
 /// A state that the original goes through.
+#[derive(Clone)]
 pub(super) struct Step {
     pub state: State,
     /// The registers that it has [saved](super::saves) since the segment began, or that were deferred then.

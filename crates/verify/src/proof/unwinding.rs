@@ -183,7 +183,8 @@ fn recover_alike(isa: &dyn Isa, cfa: Term, old: Frame, new: Frame) -> bool {
     };
     let kept = RegSet(u32::MAX).without(isa.conventions().scratch.with(isa.conventions().linkage));
     let changed = kept.iter().filter(|&reg| old.1.reg(reg) != new.1.reg(reg)).map(|reg| isa.dwarf_number(reg));
-    old.0.saved.iter().chain(new.0.saved.iter()).map(|entry| entry.0).chain(changed).all(agrees)
+    let others = new.0.saved.iter().map(|entry| entry.0).chain(changed).filter(|&number| old.0.rule(number).is_none());
+    old.0.saved.iter().map(|entry| entry.0).chain(others).all(agrees)
 }
 
 /// What unwinding `callee` and then `caller` comes to, if both only have registers at fixed places of the stack. The

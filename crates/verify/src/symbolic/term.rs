@@ -17,7 +17,9 @@ const FIRST_INTERNED: u32 = 64;
 /// Clearing a table takes time for all its capacity, so one that a long block has grown is let go.
 const KEPT_CAPACITY: usize = 256;
 
+/// Packed, since each step of a proof copies a state of forty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
 pub(crate) struct Term {
     node: u32,
     offset: u64,
