@@ -53,7 +53,7 @@ pub enum Mobility {
     #[default]
     Stays,
     /// It may run later, or not at all if its result is never used. It is a save that the unwind rows name, or else it
-    /// sets a register that no unwinder needs, and flags that nothing reads.
+    /// only sets a register that no unwinder needs, and flags that nothing reads.
     Sinks,
     /// Only the branch right after it reads its flags.
     FeedsBranch,

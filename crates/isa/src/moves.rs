@@ -24,6 +24,12 @@ impl Effects {
         Some((to, source))
     }
 
+    /// The register that the instruction computes from other registers, if it does nothing else but set flags.
+    pub fn as_computation(&self) -> Option<Reg> {
+        let mut writes = self.register_writes()?;
+        writes.next().filter(|_| writes.next().is_none() && !self.uses_memory()).map(|write| write.0)
+    }
+
     /// What the instruction loads or stores, if it does nothing else.
     pub fn as_stack_access(&self, stack_pointer: Reg) -> Option<StackAccess> {
         let results = self.register_writes()?.filter(|write| write.0 != stack_pointer);

@@ -9,8 +9,8 @@ use crate::tuning::TUNING;
 /// What the passes are to achieve.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
-    /// Speed under a profile that executes this many instructions.
-    Speed { executed: f64 },
+    /// Speed under a profile that executes this many instructions, in a program with this many bytes of code.
+    Speed { executed: f64, code_size: u64 },
     /// As many transformations as are legal, chosen at random. That tests the passes.
     Scramble { seed: u64 },
 }
@@ -18,7 +18,23 @@ pub enum Goal {
 impl Goal {
     /// The count of something that happens this often per executed instruction. Without a profile, zero.
     pub(crate) fn per_instruction(self, share: f64) -> f64 {
-        if let Self::Speed { executed } = self { executed * share } else { 0.0 }
+        if let Self::Speed { executed, .. } = self { executed * share } else { 0.0 }
+    }
+
+    /// How many jumps, calls and returns a byte of inlined code must save.
+    pub(crate) fn inline_price(self) -> f64 {
+        self.per_instruction(TUNING.inline_price) * self.surcharge()
+    }
+
+    /// How much a byte of a function's own code must save, if it is repeated at this `price`.
+    pub(crate) fn repeat_price(self, price: f64) -> f64 {
+        self.per_instruction(price) * self.surcharge().min(TUNING.highest_repeat_surcharge)
+    }
+
+    /// A byte is more of a small program, and so costs more there.
+    fn surcharge(self) -> f64 {
+        let Self::Speed { code_size, .. } = self else { return 1.0 };
+        (TUNING.large_program as f64 / code_size.max(1) as f64).max(1.0)
     }
 
     /// Whether code that runs this often is worth looking at for what could sink.
@@ -29,7 +45,7 @@ impl Goal {
     /// Whether a callee that is called this often might pay for inlining its frame.
     pub fn may_afford_a_frame(self, calls: u64) -> bool {
         const SMALLEST_FRAME: f64 = 16.0;
-        2.0 * calls as f64 >= self.per_instruction(TUNING.inline_price) * SMALLEST_FRAME
+        2.0 * calls as f64 >= self.inline_price() * SMALLEST_FRAME
     }
 }
 

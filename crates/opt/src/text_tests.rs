@@ -29,7 +29,7 @@ fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<()
     match words.word().unwrap_or_default() {
         "" => {}
         "aarch64" => facts.machine = Machine::Aarch64,
-        "executed" => *goal = Goal::Speed { executed: words.number()? },
+        "executed" => *goal = Goal::Speed { executed: words.number()?, code_size: u64::MAX },
         "import" => _ = facts.import_slots.insert(words.addr()?, words.addr()?),
         "target" => facts.call_targets.entry(words.addr()?).or_default().push((words.addr()?, words.number()?)),
         "inlined" => _ = facts.inlined_counts.insert(words.addr()?, words.number()?),
@@ -44,7 +44,7 @@ fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<()
 
 /// What should follow the line that names the pass.
 fn result(input: &str, pass: &str, path: &Path) -> String {
-    let (mut facts, mut goal) = (Facts::new(Machine::X86_64), Goal::Speed { executed: 1000.0 });
+    let (mut facts, mut goal) = (Facts::new(Machine::X86_64), Goal::Speed { executed: 1000.0, code_size: u64::MAX });
     let header: Vec<_> = input.lines().take_while(|line| !line.starts_with("region")).collect();
     for line in &header {
         let read = read_fact(&mut Words::new(line), &mut facts, &mut goal);

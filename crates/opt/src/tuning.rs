@@ -4,6 +4,10 @@
 pub(crate) struct Tuning {
     /// How many jumps, calls and returns a byte of inlined code must save.
     pub inline_price: f64,
+    /// In a program with fewer bytes of code than this, prices rise in proportion. For code that is repeated within its
+    /// function they rise only so far: that hides no frame from a debugger, and a tiny program may be just one loop.
+    pub large_program: u64,
+    pub highest_repeat_surcharge: f64,
     /// The limits under which a callee is tried, to take the most profitable.
     pub inline_limits: [Limit; 3],
     /// How many instructions a byte of compensation code or of a block's version must save.
@@ -39,6 +43,8 @@ impl Tuning {
 
 pub(crate) const TUNING: Tuning = Tuning {
     inline_price: 1.5e-8,
+    large_program: 4 << 20,
+    highest_repeat_surcharge: 4.0,
     inline_limits: [
         Limit { size: 256, with_frame: false },
         Limit { size: 224, with_frame: true },

@@ -170,8 +170,9 @@ impl<'a> Program<'a> {
 
     /// Decodes one instruction without regard to those before it.
     pub fn instruction_at(&self, addr: Addr) -> Option<Insn> {
-        const LONGEST: usize = 15;
-        self.decode(Span::sized(addr, self.image.bytes_from(addr).len().min(LONGEST) as u64)).first().copied()
+        let mut insns = [self.isa.decode_one(self.image.bytes_from(addr), addr)?];
+        self.revise.iter().for_each(|revise| revise(&mut insns));
+        Some(insns[0])
     }
 
     /// Whether the function at `span` may be folded with another. A probe would tell them apart.

@@ -112,7 +112,13 @@ impl Marker<'_> {
 
     fn sets_what_no_unwinder_needs(&self, insn: &Insn) -> bool {
         let conventions = self.isa.conventions();
-        let Some((to, source)) = self.effects.as_assignment(conventions.stack_pointer) else { return false };
+        let (to, is_on_stack) = match self.effects.as_assignment(conventions.stack_pointer) {
+            Some((to, source)) => (to, matches!(source, Source::Stack(_))),
+            None => match self.effects.as_computation().filter(|&to| to != conventions.stack_pointer) {
+                Some(to) => (to, false),
+                None => return false,
+            },
+        };
         let row = self.frame.rows.at(insn.end());
         let is_free = to == conventions.stack_pointer
             || conventions.scratch.without(conventions.linkage).contains(to)
@@ -120,7 +126,7 @@ impl Marker<'_> {
         let is_base =
             matches!(row.cfa, Cfa::Register { register, .. } if self.isa.register_of_dwarf(register) == Some(to));
         is_free
-            && (!is_base || matches!(source, Source::Stack(_)))
+            && (!is_base || is_on_stack)
             && (self.effects.writes().flags.is_empty() || (self.has_dead_flags)(insn.end()))
     }
 }

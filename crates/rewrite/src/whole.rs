@@ -33,7 +33,7 @@ pub fn optimize(
     let known =
         || profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let arrivals = known().map(|(id, counts)| figures::arrivals(program, &weighed(program, &program.body(id), counts)));
-    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(profile));
+    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(program, profile));
     let functions = known().map(|(id, counts)| {
         finish(program, &program.body(id), counts, &arrivals, chosen.binary_search(&id).ok().map(|_| (goal, controls)))
     });

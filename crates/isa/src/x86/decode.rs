@@ -42,19 +42,38 @@ impl Facts {
     }
 }
 
-pub(super) fn decoder(bytes: &[u8], addr: Addr) -> Decoder<'_> {
-    Decoder::with_ip(64, bytes, addr.0, DecoderOptions::NONE)
+/// Lends `work` a decoder. That is too large to be returned for the sake of one instruction.
+#[inline(always)]
+pub(super) fn with_decoder<T>(bytes: &[u8], addr: Addr, work: impl FnOnce(&mut Decoder) -> T) -> T {
+    let mut decoder = Decoder::try_with_ip(64, bytes, addr.0, DecoderOptions::NONE);
+    work(decoder.as_mut().expect("the decoder knows 64-bit code"))
 }
 
-pub(super) fn instructions(bytes: &[u8], addr: Addr) -> impl Iterator<Item = Insn> {
-    let (mut decoder, mut raw, table) = (decoder(bytes, addr), Instruction::default(), &FACTS[..]);
-    std::iter::from_fn(move || decoder.can_decode().then(|| next(&mut decoder, &mut raw, table)))
+/// The instruction that `bytes` start with, as the decoder gives it.
+#[inline]
+pub(super) fn raw(bytes: &[u8], addr: Addr) -> Instruction {
+    with_decoder(bytes, addr, |decoder| decoder.decode())
+}
+
+pub(super) fn first(bytes: &[u8], addr: Addr) -> Option<Insn> {
+    with_decoder(bytes, addr, |decoder| {
+        decoder.can_decode().then(|| next(decoder, &mut Instruction::default(), &FACTS))
+    })
+}
+
+pub(super) fn all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
+    let (mut raw, table) = (Instruction::default(), &FACTS[..]);
+    with_decoder(bytes, addr, |decoder| {
+        while decoder.can_decode() {
+            out.push(next(decoder, &mut raw, table));
+        }
+    });
 }
 
 /// The first instruction, unless others of its encoding may differ in their flow or their use of the flags.
 pub(super) fn typical(bytes: &[u8]) -> Option<(Insn, Immediate)> {
     let mut raw = Instruction::default();
-    let insn = next(&mut decoder(bytes, Addr(0)), &mut raw, &FACTS);
+    let insn = with_decoder(bytes, Addr(0), |decoder| next(decoder, &mut raw, &FACTS));
     let facts = FACTS[raw.code() as usize];
     let is_typical = if insn.flow == Flow::Next { facts.plain.is_some() } else { insn.flow != Flow::Invalid };
     is_typical.then_some((insn, facts.immediate))
@@ -167,7 +186,7 @@ impl Immediate {
 }
 
 pub(super) fn opcode(bytes: &[u8]) -> u16 {
-    opcode_of(&decoder(bytes, Addr(0)).decode())
+    opcode_of(&raw(bytes, Addr(0)))
 }
 
 pub(super) fn opcode_of(raw: &Instruction) -> u16 {
@@ -196,9 +215,10 @@ mod tests {
         let mut random = Random::new(1);
         for size in (0..80).cycle().take(40_000) {
             let bytes: Vec<_> = (0..size).map(|_| random.below(256) as u8).collect();
-            let (addr, mut all) = (Addr(0x40_0000), Vec::new());
-            crate::x86::frequent::decode_all(&bytes, addr, &mut all);
-            assert_eq!(all, Vec::from_iter(instructions(&bytes, addr)), "{bytes:02x?}");
+            let (addr, mut found, mut expected) = (Addr(0x40_0000), Vec::new(), Vec::new());
+            crate::x86::frequent::decode_all(&bytes, addr, &mut found);
+            all(&bytes, addr, &mut expected);
+            assert_eq!(found, expected, "{bytes:02x?}");
         }
     }
 }

@@ -247,7 +247,7 @@ impl Operand {
     }
 }
 
-/// As [`decode::instructions`], and faster for many.
+/// As [`decode::all`], and faster for many.
 pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
     const WINDOW: usize = size_of::<Window>();
     let mut at = 0;
@@ -261,7 +261,7 @@ pub(super) fn decode_all(bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
             at += ENCODINGS.decode(&padded, rest.len(), addr + at as u64, out);
         }
         if at < bytes.len()
-            && let Some(rare) = decode::instructions(&bytes[at..], addr + at as u64).next()
+            && let Some(rare) = decode::first(&bytes[at..], addr + at as u64)
         {
             out.push(rare);
             at += usize::from(rare.len);
@@ -288,7 +288,7 @@ mod tests {
                 let (mut window, mut bytes) = (Window::default(), head.iter().chain(&start).chain(tail.iter().cycle()));
                 window.fill_with(|| *bytes.next().unwrap());
                 if let Some(insn) = ENCODINGS.find(&window).map(|found| found.insn(&window, ADDR)) {
-                    assert_eq!(Some(insn), decode::instructions(&window, ADDR).next(), "{window:02x?}");
+                    assert_eq!(Some(insn), decode::first(&window, ADDR), "{window:02x?}");
                     known += 1;
                 }
             }

@@ -12,7 +12,7 @@ pub(super) fn loose_hash(insn: &Insn, bytes: &[u8]) -> Option<u64> {
         Flow::Call | Flow::Return => return Some(decode::opcode(bytes).into()),
         _ => {}
     }
-    let raw = decode::decoder(bytes, insn.addr).decode();
+    let raw = decode::raw(bytes, insn.addr);
     let is_slot = raw.memory_base() == Register::RSP
         || raw.memory_base() == Register::RBP && (raw.memory_displacement64() as i64) < 0;
     let is_fixed = insn.reference != Reference::None || insn.immediate != 0;

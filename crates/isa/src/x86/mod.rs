@@ -64,11 +64,11 @@ impl Isa for X86 {
     }
 
     fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {
-        out.extend(decode::instructions(bytes, addr));
+        decode::all(bytes, addr, out);
     }
 
     fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
-        decode::instructions(bytes, addr).next()
+        decode::first(bytes, addr)
     }
 
     fn opcode(&self, bytes: &[u8]) -> u16 {
@@ -159,7 +159,7 @@ impl Isa for X86 {
     }
 
     fn is_plain_stub(&self, code: &[u8]) -> bool {
-        decode::instructions(code, Addr(0)).next().is_some_and(|first| first.flow == Flow::IndirectJump)
+        decode::first(code, Addr(0)).is_some_and(|first| first.flow == Flow::IndirectJump)
     }
 
     fn worth_of_spare(&self, comparison: &Comparison) -> Option<u32> {

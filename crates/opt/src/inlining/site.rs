@@ -135,7 +135,7 @@ impl<'a> Site<'a> {
 
     /// None if it does not pay for itself.
     fn profit(&self, Account { size, saved, .. }: Account) -> Option<f64> {
-        let price = self.context.goal.per_instruction(TUNING.inline_price);
+        let price = self.context.goal.inline_price();
         Some(saved - price * (size - CALL_SIZE)).filter(|&profit| saved > 0.0 && profit >= 0.0)
     }
 

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::tuning::TUNING;
 
 pub(super) fn run(region: &mut Region, context: &Context) {
-    let least = context.goal.per_instruction(TUNING.inline_price) * f64::from(context.isa().conventions().slot_growth);
+    let least = context.goal.repeat_price(TUNING.inline_price) * f64::from(context.isa().conventions().slot_growth);
     for block in &mut region.blocks {
         let is_hot = block.count > 0 && block.count as f64 >= least;
         for call in block.instructions.iter_mut().filter(|it| !it.is_fixed && context.allows(it.origin.outermost())) {

@@ -27,7 +27,7 @@ pub(super) fn run(region: &mut Region, context: &Context) {
         return;
     }
     let (price, mut random) =
-        (context.goal.per_instruction(TUNING.duplicate_price), context.random(region.function.start + 1));
+        (context.goal.repeat_price(TUNING.duplicate_price), context.random(region.function.start + 1));
     let mut profit = |saved: f64, size: u32| match &mut random {
         Some(random) => f64::from(random.one_in(8)),
         None if size <= TUNING.duplicate_size => saved - price * f64::from(size),
@@ -85,7 +85,9 @@ impl Trace {
 
     /// How often each copy would run. Trips round a loop are shared between the copy and the original.
     fn flows(&self, region: &Region) -> Vec<f64> {
-        let (mut flows, first, from) = (vec![1.0], BlockId::new(*self.blocks.start()), &region.blocks[self.from]);
+        let (first, from) = (BlockId::new(*self.blocks.start()), &region.blocks[self.from]);
+        let mut flows = Vec::with_capacity(LONGEST);
+        flows.push(1.0);
         for (block, next) in self.ids().zip(self.ids().skip(1)) {
             flows.push(flows[flows.len() - 1] * share(&region.blocks[block], Some(next)));
         }

@@ -127,7 +127,8 @@ impl<'s, O: Output> Sinker<'s, O> {
         match step.kind {
             Kind::Assign(to, source) if self.defer_move(to, source, size) => return,
             Kind::Assign(_, Source::Stack(_)) | Kind::Escape => self.flush_frame(false),
-            Kind::Assign(..) | Kind::Plain => {}
+            Kind::Assign(..) | Kind::Compute if self.fold_result(instruction, step) => return,
+            Kind::Assign(..) | Kind::Compute | Kind::Plain => {}
             Kind::Adjust if self.may_move_stack(step) => {
                 self.out.omit(frame, size);
                 self.defer_step(step.moves_stack);
@@ -150,6 +151,23 @@ impl<'s, O: Output> Sinker<'s, O> {
         self.state.moves.retain(|entry| !step.writes.contains(entry.0));
         self.shift(step.moves_stack);
         self.drop_released(instruction);
+    }
+
+    /// Gives a register the constant that `instruction` would compute. False unless all that it reads are constants.
+    fn fold_result(&mut self, instruction: &Instruction, step: &Step) -> bool {
+        let is_constant = |reg| matches!(self.state.source_of(reg), Some(Source::Constant(_)));
+        let Some(first) = step.reads.iter().next().filter(|_| step.reads.iter().all(is_constant)) else { return false };
+        let result = instruction.original().and_then(|encoded| folding::compute(self.isa, &self.state, encoded));
+        let Some((to, source)) = result.map(|(to, number)| (to, Source::Constant(number))) else { return false };
+        let Some(assignment) = self.isa.assign(to, source) else { return false };
+        if self.state.source_of(to).is_some() && self.assign(to, source) {
+            self.out.omit(Item(first.0), instruction.size());
+        } else if !self.defer_move(to, source, instruction.size()) {
+            self.clear(to);
+            self.out.keep(instruction, Some(Op::Rewritten(assignment)), &self.state);
+            self.state.moves.retain(|entry| entry.0 != to);
+        }
+        true
     }
 
     /// A register whose new value is deferred is free meanwhile, so the comparison need not spill one.

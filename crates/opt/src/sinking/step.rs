@@ -18,6 +18,8 @@ pub(super) enum Kind {
     Plain,
     /// The same, and it may be deferred.
     Assign(Reg, Source),
+    /// It computes a register from others, and may be deferred if those are constants.
+    Compute,
     /// It only moves the stack pointer, and may be deferred.
     Adjust,
     /// A store that may be deferred.
@@ -115,6 +117,7 @@ fn of_instruction(isa: &dyn Isa, region: &Region, instruction: &Instruction, eff
         (Some((to, Source::Stack(_))), _) if to == stack_pointer => Kind::Adjust,
         (Some((to, Source::Stack(_))), _) if to != conventions.frame_pointer => step.kind,
         (Some((to, source)), _) if to != stack_pointer && isa.assign(to, source).is_some() => Kind::Assign(to, source),
+        (None, _) if sinks && matches!(step.kind, Kind::Plain) => Kind::Compute,
         _ => step.kind,
     };
     step

@@ -27,7 +27,7 @@ const MOST_ROUNDS: usize = 4;
 const LEAST_BYTES: f64 = 2.0;
 
 pub(crate) fn sink(region: &mut Region, context: &Context) {
-    let price = context.goal.per_instruction(TUNING.sink_price);
+    let price = context.goal.repeat_price(TUNING.sink_price);
     if region.blocks.iter().all(|block| (block.count as f64) < price * LEAST_BYTES) {
         return;
     }

@@ -80,8 +80,10 @@ pub fn instrument(
     };
     planner.numbering = planner.number(profile);
 
-    let (goal, mut facts) =
-        (weights::goal(profile), facts::of(program, &Folding::default(), call_targets(program, profile.iter())));
+    let (goal, mut facts) = (
+        weights::goal(program, profile),
+        facts::of(program, &Folding::default(), call_targets(program, profile.iter())),
+    );
     facts.moved_pointers.clear();
     let candidates =
         planner.ran.par_iter().map(|(&id, &counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));

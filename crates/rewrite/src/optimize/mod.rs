@@ -75,7 +75,7 @@ fn optimize_except(
 ) -> Result<(Plan, Option<Vec<Addr>>), Error> {
     let ran = profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
-    let ((folding, leaders), goal) = rayon::join(|| fold(program, &ran, controls), || weights::goal(profile));
+    let ((folding, leaders), goal) = rayon::join(|| fold(program, &ran, controls), || weights::goal(program, profile));
     let tallies = ran.iter().map(|it| it.1).chain(leaders.iter().map(|it| &*it.1));
     let mut facts = facts::of(program, &folding, call_targets(program, tallies));
     let candidates = ran.par_iter().map(|&(id, counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));

@@ -8,8 +8,9 @@ use hotfold_records::{EdgeKind, Tallied};
 
 use crate::regions::{self, Parts};
 
-pub(crate) fn goal(profile: &[Tallied]) -> Goal {
-    Goal::Speed { executed: profile.iter().map(|function| function.tally.weight(&function.shape) as f64).sum() }
+pub(crate) fn goal(program: &Program, profile: &[Tallied]) -> Goal {
+    let executed = profile.iter().map(|function| function.tally.weight(&function.shape) as f64).sum();
+    Goal::Speed { executed, code_size: program.code_size() }
 }
 
 /// The counts of the edges by which `block` falls through and jumps, if it has them within its function.

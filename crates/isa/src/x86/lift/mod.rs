@@ -8,7 +8,7 @@ mod operands;
 use hotfold_base::Addr;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-use super::decode::{decoder, flow};
+use super::decode::{self, flow};
 use crate::Flow;
 use crate::builder::Builder;
 use crate::effects::{Control, Effects};
@@ -19,7 +19,7 @@ struct Lifter<'a> {
 }
 
 pub(super) fn lift(bytes: &[u8], addr: Addr, out: &mut Effects) -> bool {
-    let raw = decoder(bytes, addr).decode();
+    let raw = decode::raw(bytes, addr);
     let mut lifter = Lifter { raw: &raw, b: Builder::new(out) };
     let control = match flow(&raw) {
         Flow::Invalid => return false,
