@@ -6,7 +6,7 @@ use crate::code::Bytes;
 use crate::effects::Effects;
 use crate::{
     Code, Comparison, Conventions, Effect, Encoded, Field, Form, Insn, OutOfReach, Reg, ShortReach, Source,
-    StackAccess, Synthetic, Target, routine, summary,
+    StackAccess, Synthetic, Target, routine,
 };
 
 /// In every method, `bytes` are those of `insn`.
@@ -27,9 +27,7 @@ pub trait Isa: Sync {
     fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn>;
 
     /// A summary of what `insn` lifts to. Far slower than decoding.
-    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
-        summary::effect(|out| self.lift(bytes, insn.addr, out), self.conventions())
-    }
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect;
 
     /// A hash of the name of the operation that `bytes` start with. Profiles store it, so it must never change.
     fn opcode(&self, bytes: &[u8]) -> u16;

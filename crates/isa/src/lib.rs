@@ -14,6 +14,7 @@ pub mod effects;
 mod flags;
 mod insn;
 mod locations;
+mod memo;
 mod moves;
 mod rename;
 pub mod routine;

@@ -157,7 +157,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn decode(&self, span: Span) -> Vec<Insn> {
-        let mut insns = Vec::with_capacity(span.len() as usize / 4 + 1);
+        let mut insns = Vec::with_capacity(span.len() as usize / 3 + 4);
         self.isa.decode(self.image.read(span).unwrap_or_default(), span.start, &mut insns);
         // The no-op of a probe does work, and so is copied. Those that open a function stay where they are anyway.
         for &probe in span.select(&self.probes, |&probe| probe) {

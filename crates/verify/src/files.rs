@@ -61,8 +61,19 @@ impl<'a> Files<'a> {
         {
             return (insn.flow != Flow::Invalid).then_some(insn.target);
         }
-        (self.isa.lift(old_bytes, insn.addr, old) && self.isa.lift(new_bytes, addr, new)).then_some(())?;
         let target = self.isa.decode_one(new_bytes, addr).filter(|copy| copy.len == insn.len)?.target;
+        // Where the field is whole bytes, those around it decide the operation.
+        let [before, after] = [0..insn.field.into(), usize::from(insn.field) + size_of::<u32>()..old_bytes.len()];
+        if insn.field > 0
+            && insn.flow == Flow::Next
+            && matches!(insn.reference, Reference::Access | Reference::Address)
+            && [before, after]
+                .into_iter()
+                .all(|rest| old_bytes.get(rest.clone()).is_some_and(|it| *it == new_bytes[rest]))
+        {
+            return Some(target);
+        }
+        (self.isa.lift(old_bytes, insn.addr, old) && self.isa.lift(new_bytes, addr, new)).then_some(())?;
         let is_like = |(old, new): (&Op, &Op)| match (*old, *new) {
             (Op::ReturnAddress(_), Op::ReturnAddress(_)) => true,
             (Op::Address(from), Op::Address(to)) => (from, to) == (insn.target, target),

@@ -175,7 +175,9 @@ struct Interpreter<'a, 'b> {
 
 impl<'a, 'b> Interpreter<'a, 'b> {
     fn new(machine: Machine, cie: &'b Cie<'a>, initial: &'b Row<'a>, instructions: &'a [u8]) -> Self {
-        let (reader, row) = (Reader::new(instructions), initial.clone());
+        const USUAL_RULES: usize = 16;
+        let (reader, mut row) = (Reader::new(instructions), Row { rules: Vec::with_capacity(USUAL_RULES), ..*initial });
+        row.rules.extend(&initial.rules);
         Self { machine, cie, initial, reader, row, remembered: Vec::new(), cfa_offset: 0 }
     }
 

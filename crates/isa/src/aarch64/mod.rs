@@ -10,7 +10,6 @@ mod erratum;
 mod flags;
 mod lift;
 mod loose_hash;
-mod memo;
 mod operands;
 mod reach;
 mod routine;
@@ -19,15 +18,16 @@ mod synthetic;
 mod tests;
 mod word;
 
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Machine};
 
+use self::word::{Word, is};
 use crate::backend::encoded;
 use crate::code::Bytes;
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
     Code, Comparison, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet,
-    Role, ShortReach, Source, StackAccess, Synthetic, Target,
+    Role, ShortReach, Source, StackAccess, Synthetic, Target, memo, summary,
 };
 
 pub(crate) struct Aarch64;
@@ -74,7 +74,15 @@ impl Isa for Aarch64 {
     }
 
     fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
-        memo::effect(insn, bytes, || crate::summary::effect(|out| self.lift(bytes, insn.addr, out), &CONVENTIONS))
+        let compute = || summary::effect(|out| self.lift(bytes, insn.addr, out), &CONVENTIONS);
+        let word = Word::read(bytes);
+        // The effect of `adr`, `adrp` and a literal load holds an address.
+        if is!(word, "...1 0000" | "..01 1.00") || bytes.len() < 4 || !insn.addr.0.is_multiple_of(4) {
+            return compute();
+        }
+        // All direct jumps have one effect, and so have all direct calls.
+        let key = if is!(word, ".001 01") { word.0 & 0xfc00_0000 } else { word.0 };
+        memo::effect(Machine::Aarch64, &key.to_le_bytes(), compute)
     }
 
     fn decode_each(&self, bytes: &[u8], addr: Addr, out: &mut Vec<Insn>) {

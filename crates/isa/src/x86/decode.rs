@@ -23,7 +23,7 @@ struct Facts {
     opcode: u16,
     role: Role,
     /// None if the flow or the use of the flags depends on the operands.
-    plain: Option<FlagUse>,
+    fixed: Option<(Flow, FlagUse)>,
     immediate: Immediate,
 }
 
@@ -31,12 +31,16 @@ impl Facts {
     fn of_encoding(code: Code) -> Self {
         let mut raw = Instruction::default();
         raw.set_code(code);
-        let is_plain =
-            raw.flow_control() == FlowControl::Next && flow(&raw) == Flow::Next && !flags::depends_on_operands(&raw);
+        let fixed_flow = match code {
+            _ if raw.is_jcc_short_or_near() => Some(Flow::Branch),
+            Code::Call_rel32_64 | Code::Retnq => Some(flow(&raw)),
+            _ if raw.flow_control() != FlowControl::Next || flags::depends_on_operands(&raw) => None,
+            _ => Some(Flow::Next).filter(|&next| next == flow(&raw)),
+        };
         Self {
             opcode: xxh3_64(format!("{:?}", raw.mnemonic()).as_bytes()) as u16,
             role: role(&raw),
-            plain: is_plain.then(|| flag_use(&raw)),
+            fixed: fixed_flow.map(|flow| (flow, flag_use(&raw))),
             immediate: Immediate::of_encoding(code),
         }
     }
@@ -75,7 +79,7 @@ pub(super) fn typical(bytes: &[u8]) -> Option<(Insn, Immediate)> {
     let mut raw = Instruction::default();
     let insn = with_decoder(bytes, Addr(0), |decoder| next(decoder, &mut raw, &FACTS));
     let facts = FACTS[raw.code() as usize];
-    let is_typical = if insn.flow == Flow::Next { facts.plain.is_some() } else { insn.flow != Flow::Invalid };
+    let is_typical = if insn.flow == Flow::Next { facts.fixed.is_some() } else { insn.flow != Flow::Invalid };
     is_typical.then_some((insn, facts.immediate))
 }
 
@@ -83,10 +87,8 @@ pub(super) fn typical(bytes: &[u8]) -> Option<(Insn, Immediate)> {
 fn next(decoder: &mut Decoder, raw: &mut Instruction, table: &[Facts]) -> Insn {
     decoder.decode_out(raw);
     let facts = table[raw.code() as usize];
-    let (flow, flags) = match facts.plain.filter(|_| raw.memory_base() != Register::EIP) {
-        Some(flags) => (Flow::Next, flags),
-        None => (flow(raw), flag_use(raw)),
-    };
+    let fixed = facts.fixed.filter(|_| raw.memory_base() != Register::EIP);
+    let (flow, flags) = fixed.unwrap_or_else(|| (flow(raw), flag_use(raw)));
     let mut insn = Insn {
         addr: Addr(raw.ip()),
         target: Addr(0),

@@ -11,15 +11,15 @@ mod operands;
 mod routine;
 mod synthetic;
 
-use hotfold_base::Addr;
+use hotfold_base::{Addr, Machine};
 
 use crate::backend::encoded;
 use crate::code::Bytes;
 use crate::effects::Effects;
 use crate::routine::Routine;
 use crate::{
-    Code, Comparison, Conventions, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet, Role,
-    ShortReach, Source, StackAccess, Synthetic, Target,
+    Code, Comparison, Conventions, Effect, Encoded, Field, Flow, Form, Insn, Isa, OutOfReach, Reference, Reg, RegSet,
+    Role, ShortReach, Source, StackAccess, Synthetic, Target, memo, summary,
 };
 
 pub(crate) struct X86;
@@ -69,6 +69,19 @@ impl Isa for X86 {
 
     fn decode_one(&self, bytes: &[u8], addr: Addr) -> Option<Insn> {
         decode::first(bytes, addr)
+    }
+
+    fn effect(&self, insn: &Insn, bytes: &[u8]) -> Effect {
+        let compute = || summary::effect(|out| self.lift(bytes, insn.addr, out), &CONVENTIONS);
+        let key = match (bytes.get(..insn.len.into()), insn.reference) {
+            _ if insn.flow == Flow::Invalid => None,
+            // The distance of a call or a branch is no part of its effect.
+            (Some([0xe8, ..]), _) => Some(&bytes[..1]),
+            (Some([0x0f, 0x80..=0x8f, ..]), _) => Some(&bytes[..2]),
+            (_, Reference::Access | Reference::Address) => None,
+            (own, _) => own,
+        };
+        key.map_or_else(compute, |key| memo::effect(Machine::X86_64, key, compute))
     }
 
     fn opcode(&self, bytes: &[u8]) -> u16 {
