@@ -25,6 +25,8 @@ pub(crate) struct Moves<'a> {
     pub frames: Option<(Frames<'a>, Frames<'a>)>,
     /// The old code, ascending.
     code: Vec<Span>,
+    /// From the first fragment to the last.
+    pub new_code: Span,
     /// Sorted by their function.
     pub fragments: Vec<Fragment<'a>>,
     /// The jumps that lead from old code to new, ascending.
@@ -87,6 +89,11 @@ impl Mapping {
     }
 }
 
+/// `spans` are ascending.
+fn hull(spans: impl Iterator<Item = Span>) -> Span {
+    spans.reduce(|lower, higher| Span::new(lower.start, higher.end)).unwrap_or_default()
+}
+
 pub(crate) fn last_byte(span: Span) -> Span {
     Span::new(span.end.offset(-1), span.end)
 }
@@ -99,7 +106,13 @@ impl<'a> Moves<'a> {
         let jumps = map.edits.iter().filter(|edit| edit.kind == EditKind::Redirect).map(|edit| edit.span());
         let (old, new) = rayon::join(|| Frames::parse(original), || Frames::parse(image));
         let frames = old.ok().zip(new.ok());
-        Self { original, isa, changes, frames, code: original.code(), fragments, jumps: jumps.collect() }
+        let new_code = hull(map.fragments.iter().map(|fragment| fragment.span));
+        Self { original, isa, changes, frames, code: original.code(), new_code, fragments, jumps: jumps.collect() }
+    }
+
+    /// From the first byte of the old code to the last.
+    pub fn old_code(&self) -> Span {
+        hull(self.code.iter().copied())
     }
 
     /// Linkers give the functions that they discard an address outside the code.

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::kit::{Program, Trial, Variant, inspect, number, read, read_text, scratch, test_file, trial, write};
+use crate::kit::{
+    Program, Trial, Variant, compile, inspect, number, read, read_text, scratch, test_file, trial, write,
+};
 
 const FORMS: [(&str, &str); 4] = [
     ("gcc", "gcc -g -fno-ipa-icf"),
@@ -18,7 +20,11 @@ pub fn tests() -> Vec<Trial> {
         FORMS.map(|(name, form)| trial(format!("debug::transcripts::{name}"), move || check(name == "rustc", form)));
     forms
         .into_iter()
-        .chain(tests![debug_information_changes_no_instruction, each_folded_function_can_be_stopped_in])
+        .chain(tests![
+            debug_information_changes_no_instruction,
+            entry_values_are_found_through_pointers,
+            each_folded_function_can_be_stopped_in
+        ])
         .collect()
 }
 
@@ -32,6 +38,16 @@ fn debug_information_changes_no_instruction() {
         read(scratch("code"))
     });
     assert!(!with.is_empty() && with == without);
+}
+
+fn entry_values_are_found_through_pointers() {
+    for form in ["gcc -g", "gcc -gdwarf-4 -gsplit-dwarf nopie", "gcc lld -g -fcf-protection=full"] {
+        let program = compile("called_back.c", form);
+        let [old, new] = [&program, &program.tuned(&[])]
+            .map(|program| backtraces(program, "break stop_here\nrun\nbt\n").remove(0).remove(1));
+        assert!(old.variables.contains(&("amount@entry".into(), "8001".into())), "{form}: {old:?}");
+        assert_eq!(new, old, "{form}");
+    }
 }
 
 fn each_folded_function_can_be_stopped_in() {

@@ -9,6 +9,8 @@
 //! dwarf_procedure                                          |    no ranges, so its children's need lie in no scope
 //!     dwarf_procedure  <-----------------------------------+    ranges: the first byte of each body of f
 //! ```
+//!
+//! A call through a pointer has an expression for its target instead, which [`pointer_targets`](super::pointer_targets) extends.
 
 use gimli::constants::*;
 use hotfold_base::{Addr, Span};
@@ -17,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::context::Context;
 use super::encode::NewEntry;
 use super::locations::sole_register;
+use super::pointer_targets::{TARGET, through_entry_jump};
 use super::unit::{END, Update};
 use crate::dwarf::{Attribute, Declaration, Label, Target, Tree, Unit, Value, attributes};
 use crate::error::Result;
@@ -42,11 +45,17 @@ pub(super) fn return_address<'a>(unit: Unit<'a>, attributes: &[Attribute<'a>]) -
     address(unit, attributes, &[DW_AT_call_return_pc, DW_AT_low_pc])
 }
 
-/// The index of each call site that has something to tell about a callee that has moved, with that callee.
-pub(super) fn with_moved_callees<'a>(context: Context, unit: Unit<'a>, tree: &Tree) -> Result<Vec<(usize, Addr)>> {
+/// The index of a call site that has something to tell about a callee that may have moved, and that callee if it is known.
+pub(super) type MovedCall = (usize, Option<Addr>);
+
+pub(super) fn with_moved_callees<'a>(context: Context, unit: Unit<'a>, tree: &Tree) -> Result<Vec<MovedCall>> {
     let (moves, mut found) = (context.moves, Vec::new());
     for (index, entry) in tree.0.iter().enumerate().filter(|(_, entry)| is_call_site(entry.tag())) {
-        if !entry.shape.has_children() && !is_tail_call(tree, index) || entry.has(DW_AT_GNU_call_site_target) {
+        if !entry.shape.has_children() && !is_tail_call(tree, index) {
+            continue;
+        }
+        if TARGET.iter().any(|&name| entry.has(name)) {
+            found.push((index, None));
             continue;
         }
         let attributes = attributes(unit, entry.start)?;
@@ -62,20 +71,24 @@ pub(super) fn with_moved_callees<'a>(context: Context, unit: Unit<'a>, tree: &Tr
             let is_local = target.and_then(|it| moves.original.section_at(it)).is_some_and(|it| it.name == b".text");
             context.exports.get(linkage_name.or(name)?).copied().filter(|_| !is_local)
         };
-        found.extend(targets.find(|&target| moves.has_moved(target)).or_else(exported).map(|callee| (index, callee)));
+        found.extend(
+            targets.find(|&target| moves.has_moved(target)).or_else(exported).map(|callee| (index, Some(callee))),
+        );
     }
     Ok(found)
 }
 
 impl<'a> Update<'_, 'a> {
     /// Leads each of the `sites` to a stand-in for its callee. Their copies must be made afterwards.
-    pub fn redirect_call_sites(&mut self, sites: &[(usize, Addr)]) -> Result<()> {
-        if sites.is_empty() {
+    pub fn redirect_call_sites(&mut self, sites: &[MovedCall]) -> Result<()> {
+        sites.iter().filter(|site| site.1.is_none()).try_for_each(|site| self.extend_target(site.0))?;
+        let mut direct = sites.iter().filter_map(|&(index, callee)| Some((index, callee?))).peekable();
+        if direct.peek().is_none() {
             return Ok(());
         }
         let (root, mut out, mut known) = (self.tree.0[0], Blob::default(), FxHashMap::default());
         self.shapes.write(&NewEntry::new(&self.unit.header, DW_TAG_dwarf_procedure, true), &mut out);
-        for &(index, callee) in sites {
+        for (index, callee) in direct {
             let offset = *known.entry(callee).or_insert(out.bytes.len());
             if offset == out.bytes.len() {
                 let mut stand_in = NewEntry::new(&self.unit.header, DW_TAG_dwarf_procedure, false);
@@ -91,6 +104,17 @@ impl<'a> Update<'_, 'a> {
         }
         out.bytes.push(END);
         self.last_child = Some(Splice::insert(root.after - 1, out).labelled(Label::After(root.start)));
+        Ok(())
+    }
+
+    fn extend_target(&mut self, index: usize) -> Result<()> {
+        let target = self.attributes(index)?.into_iter().find(|attribute| TARGET.contains(&attribute.name()));
+        if let Some((name, Value::Exprloc(old))) = target.map(|target| (target.name(), target.value())) {
+            let mut site = self.like(index, self.tree.0[index].shape.has_children(), &[name])?;
+            let new = through_entry_jump(self.context.moves, &old.0, self.unit.encoding());
+            site.expression(name, &new, &self.unit.header)?;
+            self.replace(index, site);
+        }
         Ok(())
     }
 

@@ -21,6 +21,7 @@ use super::copies::Copy;
 use super::duplicates::instances;
 use super::encode::NewEntry;
 use super::locations::{Location, Own, from_frame_address, sole_register};
+use super::pointer_targets::{TARGET, through_entry_jump};
 use super::states;
 use super::unit::{END, Parent, Update};
 use crate::dwarf::{Attribute, Label, Target, Value, code_ranges};
@@ -301,6 +302,10 @@ impl<'a> Update<'_, 'a> {
                 })?,
             };
             match (location, attribute.value()) {
+                (Some(Location::Single(target)), _) if TARGET.contains(&name) => {
+                    let target = through_entry_jump(self.context.moves, &target, self.unit.encoding());
+                    entry.expression(name, &target, &self.unit.header)?;
+                }
                 (Some(Location::Single(new)), Value::Exprloc(old)) if new == old.0.slice() => {
                     entry.keep(attribute, &self.unit.header, self.info())?
                 }

@@ -32,6 +32,7 @@ mod locations;
 mod names;
 mod old_rows;
 mod old_scopes;
+mod pointer_targets;
 mod source;
 mod states;
 mod unit;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hotfold_base::{Addr, Span};
 use rayon::prelude::*;
 
-use super::call_sites::{is_call_site, with_moved_callees};
+use super::call_sites::{MovedCall, is_call_site, with_moved_callees};
 use super::callees::{Callee, Callees};
 use super::context::{Context, location_tables};
 use super::copies::{Breaks, Copy};
@@ -29,8 +29,7 @@ pub(super) struct Source<'a> {
     code: Spans,
     /// Whether any of that code has a copy, or runs in one.
     has_moved: bool,
-    /// The index of each call site whose callee has moved, with that callee.
-    call_sites: Vec<(usize, Addr)>,
+    call_sites: Vec<MovedCall>,
     split: Option<Split<'a>>,
 }
 
