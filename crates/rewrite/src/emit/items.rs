@@ -12,14 +12,15 @@
 //! then finds its state by itself. No landing pad lies at offset zero.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use hotfold_base::Addr;
 use hotfold_ir::{Block, BlockId, Condition, Destination, Edge, Instruction, Origin, Region, Terminator};
-use hotfold_isa::{Encoded, Isa, Role};
+use hotfold_isa::{Encoded, Insn, Isa, Role};
 use hotfold_program::Program;
 use hotfold_records::RunKind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::old_frame::OldFrame;
 
@@ -106,8 +107,19 @@ impl<'r> Items<'r> {
         for to in region.blocks.iter().flat_map(|block| block.terminator.edges()).filter_map(Edge::block) {
             ways_in.get_mut(to.index()).into_iter().for_each(|ways| *ways = ways.saturating_add(1));
         }
+        // A function may be inlined and then called, and the verifier cannot tell by itself which call is made.
+        let inlined = region.blocks.iter().map(|block| block.origin).filter(|it| it.frame.inlined_at.is_some());
+        let inlined: LazyCell<FxHashSet<_>, _> = LazyCell::new(|| inlined.map(|origin| origin.addr).collect());
+        let calls_again = |block: &Block| {
+            block
+                .instructions
+                .iter()
+                .filter_map(Instruction::insn)
+                .filter_map(Insn::destination)
+                .any(|to| inlined.contains(&to))
+        };
         for (id, block) in region.block_ids().zip(&region.blocks) {
-            let is_cut = block.origin.frame.deferred.is_none() || ways_in[id.index()] != 1;
+            let is_cut = block.origin.frame.deferred.is_none() || ways_in[id.index()] != 1 || calls_again(block);
             items.start(program.isa, block, is_cut);
             items.add(program.isa, block, BlockId(id.0 + 1));
         }
