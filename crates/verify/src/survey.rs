@@ -54,8 +54,9 @@ impl Survey {
             let (mut part, mut insns) = (Self::default(), Vec::new());
             for &function in functions {
                 insns.clear();
-                files.isa.decode_each(files.input.read(function).unwrap_or_default(), function.start, &mut insns);
                 let described = frames.covering(function.start).map(|fde| fde.span);
+                let code = files.input.read(without_padding(files, function, described)).unwrap_or_default();
+                files.isa.decode_each(code, function.start, &mut insns);
                 arrivals.check_function(function, described.is_some(), &insns)?;
                 // What has no unwind entry and does not decode is data.
                 let sure = described.map_or(&insns[..], |span| span.select(&insns, |insn| insn.addr));
@@ -110,6 +111,17 @@ impl Survey {
             self.cases.extend(unreached.map(|[_, case]| (insns[0].addr, case.addr)));
         }
         self.exclusive_stores.extend(insns.iter().filter(|insn| insn.role == Role::Commits).map(|insn| insn.addr));
+    }
+}
+
+/// `function` without the gap after what is `described`, if that holds only traps.
+fn without_padding(files: &Files, function: Span, described: Option<Span>) -> Span {
+    let end = described.map_or(function.end, |described| described.end.min(function.end));
+    let (gap, trap) = (files.input.read(Span::new(end, function.end)), files.isa.conventions().trap);
+    if gap.is_some_and(|gap| gap.chunks(trap.len()).all(|it| it == trap)) {
+        Span::new(function.start, end)
+    } else {
+        function
     }
 }
 

@@ -22,7 +22,7 @@ use hotfold_base::{Addr, Malformed};
 use hotfold_ir::Region;
 use hotfold_opt::{CALL_PASSES, Context, Controls, Goal, LAYOUT_PASSES, Targets};
 use hotfold_program::{Body, FunctionId, Program};
-use hotfold_records::Tallied;
+use hotfold_records::{CallSite, Tallied};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -184,7 +184,8 @@ type Counts = Vec<(Addr, u64)>;
 impl Planner<'_> {
     /// Where the copy of a function will send control without passing an old entry, and what it will run inlined.
     fn preview(&self, context: &Context, id: FunctionId, counts: &Tallied) -> (Counts, Counts) {
-        if !is_hot(context.goal, counts) {
+        let may_change = |site: &CallSite| site.callee.is_none_or(|callee| context.callees.contains_key(&callee));
+        if !is_hot(context.goal, counts) || !counts.shape.calls.iter().any(may_change) {
             return (figures::plain_arrivals(self.program, id, counts), Vec::new());
         }
         let (body, frame) = (self.program.body(id), OldFrame::read(self.program, id).ok().flatten());

@@ -1,6 +1,7 @@
 //! The short cut that most code takes: the same instruction in the same state does the same.
 
 use hotfold_base::{Addr, Span};
+use hotfold_isa::effects::{Control, Effects, Op};
 use hotfold_isa::{Flow, Insn, Role};
 
 use super::Prover;
@@ -22,6 +23,10 @@ impl Prover<'_> {
             {
                 let (target, next) = sites.toggle(files.isa, [files.input, files.output], &insn, new)?;
                 self.edges.extend([(new, target, insn.target), (new, next, insn.end())]);
+                return Ok(());
+            }
+            if insn.flow == Flow::Branch && self.branches_alike(old, new, end) {
+                self.instructions += 1;
                 return Ok(());
             }
             let copy = Span::sized(new, insn.len.into());
@@ -51,6 +56,32 @@ impl Prover<'_> {
             }
         }
         self.segment(new, &Origin::at(old), has_advanced)
+    }
+
+    /// Whether the instruction at `new` is the branch at `old`, perhaps inverted, and each of its sides leads straight to
+    /// what stands for the original's. It must last until `end`, which is the next cut point.
+    fn branches_alike(&mut self, old: Addr, new: Addr, end: Addr) -> bool {
+        let (files, [original, copy]) = (self.context.files, &mut self.scratch);
+        let is_alike = files.lift_old(old, original)
+            && files.isa.lift(files.output.bytes_from(new), new, copy)
+            && original.ops == copy.ops
+            && !copy.ops.iter().any(|op| matches!(op, Op::Load { .. } | Op::Store { .. } | Op::Perform(_)))
+            && new + copy.len.into() == end;
+        // The condition, and where control goes if that holds and if not.
+        let sides = |effects: &Effects, at: Addr| {
+            let Control::Branch { condition, negated, target } = effects.control else { return None };
+            let next = at + effects.len.into();
+            Some((condition, if negated { [next, target] } else { [target, next] }))
+        };
+        let Some(((test, expected), (own_test, found))) = sides(original, old).zip(sides(copy, new)) else {
+            return false;
+        };
+        let stands_for = |(found, expected)| self.origin_at(new, found).is_ok_and(|it| it == Origin::at(expected));
+        is_alike
+            && test == own_test
+            && end < self.span.end
+            && found.into_iter().zip(expected).all(stands_for)
+            && self.check_same_row(old, new).is_ok()
     }
 
     /// Whether the instruction at `new` is `old` again. A direct call may have another target.
