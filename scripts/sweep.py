@@ -47,13 +47,16 @@ def linked_files(directories: list[Path]) -> Iterator[Path]:
 
 def scramble(path: Path, output: Path, arguments: argparse.Namespace) -> Result:
     command = [arguments.hotfold, "optimize", path, "--scramble", str(arguments.seed), "-o", output]
+    command += arguments.options
+    # A failed proof would otherwise give a plain copy, and pass unseen.
+    environment = {**os.environ, "HOTFOLD_UNPROVED": str(output)}
     try:
-        ran = subprocess.run(command + arguments.options, capture_output=True, timeout=arguments.timeout, check=False)
+        ran = subprocess.run(command, capture_output=True, timeout=arguments.timeout, env=environment, check=False)
     except subprocess.TimeoutExpired:
         return Result(path, "hang")
     message = ran.stderr.decode(errors="replace").replace(f"hotfold: error: {path}: ", "").strip()
     if ran.returncode == 1:
-        return Result(path, "failed verification" if "failed its check" in message else "refused", message)
+        return Result(path, "failed verification" if "fails its proof" in message else "refused", message)
     if ran.returncode != 0:
         return Result(path, "panic", f"status {ran.returncode}: {message}")
 

@@ -29,6 +29,6 @@ pub fn optimize_with(profile: &[u8]) {
     let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus/program");
     assert!(program.exists(), "run fuzz/seed first");
     if let Err(message) = optimize(program, Layout::Profiled(as_file(profile).into())) {
-        assert!(!message.contains("failed its check"), "{message}");
+        assert!(!message.contains("could not be proved right"), "{message}");
     }
 }
