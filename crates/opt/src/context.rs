@@ -37,6 +37,11 @@ impl Goal {
         (TUNING.large_program as f64 / code_size.max(1) as f64).max(1.0)
     }
 
+    /// Whether speed is wanted, but nothing is known of what runs.
+    pub fn lacks_a_profile(self) -> bool {
+        matches!(self, Self::Speed { executed: 0.0, .. })
+    }
+
     /// Whether code that runs this often is worth looking at for what could sink.
     pub fn may_sink(self, runs: u64) -> bool {
         runs as f64 >= self.per_instruction(TUNING.sunk_runs)

@@ -19,5 +19,7 @@ pub use context::{Context, Goal};
 pub use controls::Controls;
 pub use facts::{Facts, Targets};
 pub use inlining::{Callees, InlinableBlock, RAREST_INLINED, inlinable_blocks, may_be_inlined};
-pub use passes::{CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, LAYOUT_PASSES, Pass, TABLE_PASSES, run};
+pub use passes::{
+    CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, LAYOUT_PASSES, Pass, TABLE_PASSES, UNPROFILED_PASSES, run,
+};
 pub use stack::leaks_the_stack;

@@ -14,10 +14,13 @@ use std::path::{Path, PathBuf};
 use hotfold_base::Machine;
 use hotfold_ir::text::{Words, parse, print};
 
-use crate::{CALL_PASSES, COUNTING_PASSES, Context, Controls, Facts, Goal, LAYOUT_PASSES, Pass, inlinable_blocks};
+use crate::{
+    CALL_PASSES, COUNTING_PASSES, Context, Controls, Facts, Goal, LAYOUT_PASSES, Pass, UNPROFILED_PASSES,
+    inlinable_blocks,
+};
 
 fn passes() -> impl Iterator<Item = &'static Pass> {
-    [CALL_PASSES, LAYOUT_PASSES, COUNTING_PASSES].into_iter().flatten()
+    [CALL_PASSES, LAYOUT_PASSES, COUNTING_PASSES, UNPROFILED_PASSES].into_iter().flatten()
 }
 
 fn files() -> Vec<PathBuf> {

@@ -17,6 +17,8 @@ pub(crate) struct Tuning {
     /// How many taken branches a byte of duplicated code must save, and the most bytes that are duplicated for one.
     pub duplicate_price: f64,
     pub duplicate_size: u32,
+    /// The most bytes that are duplicated to save a jump of which nothing is known.
+    pub duplicate_return_size: u32,
     /// The share of the remaining calls that a target needs to be promoted to a direct call.
     pub promotion_share: f64,
     /// How often a function must be entered to be aligned.
@@ -54,6 +56,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     sunk_runs: 3e-6,
     duplicate_price: 1e-7,
     duplicate_size: 96,
+    duplicate_return_size: 24,
     promotion_share: 0.6,
     aligned_entries: 1e-6,
     entry_align: 32,

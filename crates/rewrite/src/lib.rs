@@ -41,7 +41,8 @@ pub use sframe::sframe_code;
 
 /// The names that [`Controls`] knows: the passes on regions, and the steps that span regions.
 pub fn pass_names() -> impl Iterator<Item = &'static str> {
-    use hotfold_opt::{CALL_PASSES, COUNTING_PASSES, LAYOUT_PASSES};
-    let passes = [CALL_PASSES, LAYOUT_PASSES, COUNTING_PASSES].into_iter().flatten().map(|pass| pass.name);
-    passes.chain([folding::NAME, optimize::ORDER_FUNCTIONS, optimize::SPARE_FUNCTIONS, retarget::NAME])
+    use hotfold_opt::{CALL_PASSES, COUNTING_PASSES, LAYOUT_PASSES, UNPROFILED_PASSES};
+    let passes = [CALL_PASSES, LAYOUT_PASSES, COUNTING_PASSES, UNPROFILED_PASSES].into_iter().flatten();
+    let steps = [folding::NAME, optimize::ORDER_FUNCTIONS, optimize::SPARE_FUNCTIONS, retarget::NAME];
+    std::collections::BTreeSet::from_iter(passes.map(|pass| pass.name).chain(steps)).into_iter()
 }

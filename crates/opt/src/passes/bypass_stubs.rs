@@ -15,7 +15,7 @@ use crate::tuning::TUNING;
 pub(super) fn run(region: &mut Region, context: &Context) {
     let least = context.goal.repeat_price(TUNING.inline_price) * f64::from(context.isa().conventions().slot_growth);
     for block in &mut region.blocks {
-        let is_hot = block.count > 0 && block.count as f64 >= least;
+        let is_hot = context.goal.lacks_a_profile() || block.count > 0 && block.count as f64 >= least;
         for call in block.instructions.iter_mut().filter(|it| !it.is_fixed && context.allows(it.origin.outermost())) {
             let Some((stub, slot)) = call.callee().and_then(|stub| Some((stub, slot_of(stub, context)?))) else {
                 continue;
@@ -34,7 +34,8 @@ pub(super) fn run(region: &mut Region, context: &Context) {
 }
 
 fn bypass_tail_call(block: &mut Block, context: &Context) {
-    if let Terminator::Jump(Edge { to: Destination::Code(stub), count: 1.. }) = block.terminator
+    if let Terminator::Jump(Edge { to: Destination::Code(stub), count }) = block.terminator
+        && (count > 0 || context.goal.lacks_a_profile())
         && let Some(slot) = slot_of(stub, context).filter(|_| block.end.addr != stub && context.allows(block.end.addr))
     {
         block.instructions.push(Instruction::synthetic(Synthetic::ThroughSlot { slot, is_call: false }, block.end));

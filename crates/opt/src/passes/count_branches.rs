@@ -9,7 +9,8 @@
 //!                                         jmp  c
 //! ```
 //!
-//! Each new block goes where it adds the fewest jumps, since code that never ran keeps this order.
+//! Each new block goes where it adds the fewest jumps, since code that never ran keeps this order. One that must
+//! jump waits for the next gap, where the branch to it is short and the cache line is mostly at hand.
 
 use hotfold_base::Span;
 use hotfold_ir::{Block, BlockId, Condition, Counted, Destination, Edge, Instruction, Origin, Region, Terminator};
@@ -19,7 +20,7 @@ use crate::context::Context;
 
 pub(super) fn run(region: &mut Region, _: &Context) {
     let count = region.blocks.len();
-    let (mut order, mut last, mut in_front) = (Vec::with_capacity(count * 2), Vec::new(), vec![None; count]);
+    let (mut order, mut waiting, mut in_front) = (Vec::with_capacity(count * 2), Vec::new(), vec![None; count]);
     for id in region.block_ids() {
         order.extend(in_front[id.index()].into_iter().chain([id]));
         let [taken, next] = [Counted::Taken, Counted::Next].map(|side| split(region, id, side));
@@ -32,12 +33,15 @@ pub(super) fn run(region: &mut Region, _: &Context) {
             Some((counter, Some(to))) if in_front[to.index()].is_none() && !is_fallen_into(to) => {
                 in_front[to.index()] = Some(counter);
             }
-            other => last.extend(other.map(|(counter, _)| counter)),
+            other => waiting.extend(other.map(|(counter, _)| counter)),
         }
         order.extend(next.map(|(counter, _)| counter));
+        if next.is_none() && region.blocks[id].terminator.edges().all(|edge| edge.block() != Some(BlockId(id.0 + 1))) {
+            order.append(&mut waiting);
+        }
     }
     if region.blocks.len() > count {
-        order.append(&mut last);
+        order.append(&mut waiting);
         region.reorder(&order);
     }
 }

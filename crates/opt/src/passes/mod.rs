@@ -4,6 +4,7 @@ mod align_blocks;
 mod bypass_stubs;
 mod count_branches;
 mod discount_inlined;
+mod duplicate_returns;
 mod duplicate_tails;
 mod inline_calls;
 mod order_blocks;
@@ -65,6 +66,10 @@ pub const COUNTED_LAYOUT_PASSES: &[Pass] = &[
 
 /// Those of [`LAYOUT_PASSES`] that code without counts needs too.
 pub const TABLE_PASSES: &[Pass] = &[pass("relocate-tables", relocate_tables::run)];
+
+/// The passes that make up for some of the jumps that counters add, if there is no profile at all.
+pub const UNPROFILED_PASSES: &[Pass] =
+    &[pass("bypass-stubs", bypass_stubs::run), pass("duplicate-returns", duplicate_returns::run)];
 
 /// Runs lists of passes on `region`.
 pub fn run(lists: &[&[Pass]], region: &mut Region, context: &Context) {

@@ -14,7 +14,9 @@ mod scratch;
 use hotfold_base::{Addr, Malformed};
 use hotfold_ir::Region;
 use hotfold_isa::CounterStyle;
-use hotfold_opt::{CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, Callees, Context, Controls, TABLE_PASSES};
+use hotfold_opt::{
+    CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, Callees, Context, Controls, TABLE_PASSES, UNPROFILED_PASSES,
+};
 use hotfold_program::{FunctionId, Program};
 use hotfold_records::counts::{Counter, Described, Description};
 use hotfold_records::{Stats, Tallied};
@@ -237,7 +239,8 @@ impl<'a> Planner<'a> {
             assembled(&mut region).map(|fragment| Weighed::new(fragment, &region, counts))
         });
         let cold = part(false).map(|mut region| {
-            hotfold_opt::run(&[COUNTING_PASSES, TABLE_PASSES], &mut region, context);
+            let guesses = if context.goal.lacks_a_profile() { UNPROFILED_PASSES } else { &[] };
+            hotfold_opt::run(&[COUNTING_PASSES, TABLE_PASSES, guesses], &mut region, context);
             assembled(&mut region).map(|fragment| Fragment { align: fragment.align.max(16), ..fragment })
         });
         let counters = &function.scheme.counters;
