@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hotfold_profile::bolt::Names;
-use hotfold_program::Program;
+use hotfold_program::{Pin, Program};
 use hotfold_rewrite::{Instrumentation, instrument};
 
 use crate::analyzed::Analyzed;
@@ -68,6 +68,9 @@ fn require_movable_code(program: &Program) -> Result<()> {
     match program.functions.iter().find_map(|function| function.pin?.language()) {
         Some(language) => {
             bail!("it holds only {language} code, which cannot move: its runtime knows frames by address")
+        }
+        None if program.functions.iter().any(|function| function.pin == Some(Pin::Gprof)) => {
+            bail!("it was linked with -pg, and gprof would lose the calls in code that moves; build it without")
         }
         None => bail!("it has no function that can be moved"),
     }

@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Trial> {
         a_file_that_patchelf_edited,
         a_file_of_debug_information,
         text_relocations,
+        a_program_for_gprof,
     ]
 }
 
@@ -221,4 +222,13 @@ fn text_relocations() {
     let output = program.sibling("scrambled");
     scramble(&program, &output).succeeds();
     output.assert_runs_like(&program, &["judge"]);
+}
+
+fn a_program_for_gprof() {
+    let program = compile("small.c", "pie stripped -pg");
+    hotfold!["instrument", program.file, "-o", "out"].fails_with("linked with -pg");
+    for program in [program, compile("small.c", "static -pg")] {
+        let scrambled = program.rewrite("optimize", args!["--scramble", "1"]);
+        assert_eq!(number(&inspect(&scrambled.file), "functions.moved"), 0.0);
+    }
 }

@@ -27,5 +27,6 @@ pub(crate) fn find(program: &Program, runtimes: &[Runtime], symbols: &[&Symbol])
     found.extend(ranges::by_use(program));
     found.extend(returns::callers(program));
     found.extend(returns::tabulated(program));
+    found.extend(returns::under_gprof(program));
     found
 }

@@ -73,3 +73,10 @@ pub(super) fn tabulated(program: &Program) -> Vec<(Span, Pin)> {
     };
     program.function_ids().filter(is_tabulated).map(|id| (program.functions[id].span, Pin::ReturnAddress)).collect()
 }
+
+/// All the code of a program that was linked with `-pg`. Its profiler counts only the addresses within the old code.
+/// In a static program, that code shows as a range between two addresses.
+pub(super) fn under_gprof(program: &Program) -> Vec<(Span, Pin)> {
+    let is_profiled = program.imports.iter().any(|import| import.name == b"__monstartup");
+    program.code.iter().filter(|_| is_profiled).map(|&span| (span, Pin::Gprof)).collect()
+}
