@@ -193,7 +193,7 @@ impl<'a> Site<'a> {
 
     /// Whether a later pass will save a call to `addr` the jump of an import stub.
     fn is_stub(&self, addr: Addr) -> bool {
-        self.context.facts.import_slots.contains_key(&addr)
+        !self.context.facts.has_jump_only_targets && self.context.facts.import_slots.contains_key(&addr)
     }
 
     /// Copies a block of a callee and those that it leads to. `scale` turns the callee's counts into this site's.

@@ -16,7 +16,10 @@ pub(super) fn run(region: &mut Region, context: &Context) {
     let least = context.goal.repeat_price(TUNING.inline_price) * f64::from(context.isa().conventions().slot_growth);
     for block in &mut region.blocks {
         let is_hot = context.goal.lacks_a_profile() || block.count > 0 && block.count as f64 >= least;
-        for call in block.instructions.iter_mut().filter(|it| !it.is_fixed && context.allows(it.origin.outermost())) {
+        // A stub jumps, and so may lead to a marker that admits no call.
+        let may_call = !context.facts.has_jump_only_targets;
+        let is_free = |it: &&mut Instruction| may_call && !it.is_fixed && context.allows(it.origin.outermost());
+        for call in block.instructions.iter_mut().filter(is_free) {
             let Some((stub, slot)) = call.callee().and_then(|stub| Some((stub, slot_of(stub, context)?))) else {
                 continue;
             };

@@ -12,7 +12,7 @@ use super::path::Path;
 use super::saves::{self, catch_up};
 use super::step::Step;
 use crate::cut_points::Origin;
-use crate::symbolic::{Access, Node, State};
+use crate::symbolic::{Node, State};
 use crate::{Error, Require, Rule, require};
 
 impl Prover<'_> {
@@ -77,19 +77,14 @@ impl Prover<'_> {
         self.finish(path, index)
     }
 
-    /// A return and a jump differ to a shadow stack. A slot that the loader fills holds a function, which any call may
-    /// land on.
+    /// A return and a jump differ to a shadow stack, and a call may not land on every marker that a jump may.
     fn may_land_alike(&self, path: &Path, old: &State) -> bool {
         let (Some((old_kind, old_landing)), Some((kind, landing))) = (old.came_by, path.state.came_by) else {
             return false;
         };
-        let is_from_a_slot = || {
-            let Some(Node::Observed(index)) = self.terms.node(old.pc) else { return false };
-            matches!(self.original.accesses[index as usize].access, Access::Load { address, .. } if address.as_address().is_some())
-        };
         let is_stricter = (old_landing, landing) == (Landing::AnyMarker, Landing::CallMarker);
         (old_kind == Transfer::Return) == (kind == Transfer::Return)
-            && (old_landing == landing || is_stricter && (!self.context.files.guards.targets || is_from_a_slot()))
+            && (old_landing == landing || is_stricter && !self.context.files.guards.targets)
     }
 
     /// Whether the original, which is at `addr`, has made the calls that `goal` and `path` together ask for.
