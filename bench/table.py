@@ -45,7 +45,7 @@ def timed(log: Path, *command: object) -> None:
 
 def stripped_size(file: Path) -> int:
     stripped = file.with_name("stripped")
-    output("strip", file, "-o", stripped)
+    output("aarch64-linux-gnu-strip" if file.parent.name.endswith("arm64") else "strip", file, "-o", stripped)
     size = stripped.stat().st_size
     stripped.unlink()
     return size
