@@ -32,6 +32,11 @@ impl<'a> Handlers<'a> {
         }
     }
 
+    /// For when the landing pads that were returned last have not been checked after all.
+    pub fn forget_pads(&mut self) {
+        self.last_pads = None;
+    }
+
     pub fn has_landing_pad(&self, old: Span) -> bool {
         self.old.call_site(old.end.offset(-1)).is_some_and(|site| site.landing_pad.is_some())
     }

@@ -163,13 +163,19 @@ impl<'a> Liveness<'a> {
         Span::find(self.functions, addr, |&function| function).map(|index| self.functions[index])
     }
 
+    /// Whether only padding follows `insn` in its function.
+    fn ends_its_function(&self, insn: &Insn) -> bool {
+        let end = self.function_at(insn.addr).map_or(insn.end(), |function| function.end);
+        let rest = std::iter::successors(self.files.old_insn(insn.end()), |last| self.files.old_insn(last.end()));
+        rest.take_while(|next| next.addr < end).all(|next| next.is_filler())
+    }
+
     /// The returns that control gets to from `entry` by direct jumps, and over calls within a function.
     fn returns_from(&self, entry: Addr) -> Vec<Addr> {
         let (mut pending, mut seen, mut returns) = (vec![entry], FxHashSet::default(), Vec::new());
         while let Some(addr) = pending.pop().filter(|_| seen.len() < SEARCH_LIMIT) {
             let Some(insn) = self.files.old_insn(addr).filter(|_| seen.insert(addr)) else { continue };
-            let goes_on = insn.continues()
-                && self.function_at(addr).is_some_and(|function| function.contains(insn.end()) || !insn.is_call());
+            let goes_on = insn.continues() && !(insn.is_call() && self.ends_its_function(&insn));
             pending
                 .extend(insn.destination().filter(|_| !insn.is_call()).into_iter().chain(goes_on.then(|| insn.end())));
             returns.extend((insn.flow == Flow::Return).then_some(addr));

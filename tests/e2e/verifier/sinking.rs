@@ -9,13 +9,14 @@ use crate::kit::{Trial, compile, inspect, number, trial};
 
 pub fn tests() -> Vec<Trial> {
     let each = |machine| trial(format!("verifier::deferred_saves_are_checked::{machine}"), move || check(machine));
-    ["x86_64", "aarch64"].map(each).into_iter().chain(tests![an_inlined_call_is_told_from_a_real_one]).collect()
+    ["x86_64", "aarch64"].map(each).into_iter().chain(tests![added_code_is_told_from_the_originals]).collect()
 }
 
-fn an_inlined_call_is_told_from_a_real_one() {
-    let program = compile("called_twice.c", "gcc");
-    for seed in 1..=24 {
-        program.rewrite("optimize", args!["--scramble", seed.to_string()]).assert_runs_like(&program, &[]);
+fn added_code_is_told_from_the_originals() {
+    for program in ["called_twice.c", "caught_up.S"].map(|source| compile(source, "gcc")) {
+        for seed in 1..=24 {
+            program.rewrite("optimize", args!["--scramble", seed.to_string()]).assert_runs_like(&program, &[]);
+        }
     }
 }
 

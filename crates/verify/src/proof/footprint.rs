@@ -19,7 +19,7 @@ pub(super) struct Footprint {
     pub counter_stores: u32,
     /// Whether it has made any access of its own.
     pub has_added: bool,
-    /// Whether a store that could be either the original's or a spill is taken for a spill.
+    /// Whether a store that could be either the original's next or a spill or a late save is taken for the latter.
     pub prefers_spills: bool,
 }
 

@@ -6,13 +6,23 @@ use hotfold_isa::{Flow, Insn, Role};
 
 use super::Prover;
 use crate::cut_points::Origin;
+use crate::handlers::Handlers;
 use crate::{Error, Rule, require};
 
 impl Prover<'_> {
     /// Proves the code from `new` on against the original from `old` on, when both have the same state.
     pub(super) fn lockstep(&mut self, new: Addr, old: Addr) -> Result<(), Error> {
-        // The short cut forgets what it has passed, such as that two registers are equal.
-        self.skip_in_step(new, old).or_else(|failure| self.segment(new, &Origin::at(old), false).map_err(|_| failure))
+        let (edges, returns, calls) = (self.edges.len(), self.returns.len(), self.calls.len());
+        let in_step = self.skip_in_step(new, old).and_then(|()| self.check_edges_beyond(edges));
+        // The short cut forgets what it has passed, such as that two registers are equal. It may also take code that
+        // catches up for the original's next instruction, or a call for an earlier one that is inlined.
+        in_step.or_else(|failure| {
+            self.edges.truncate(edges);
+            self.calls.truncate(calls);
+            self.unwind.iter_mut().filter_map(|unwind| unwind.handlers.as_mut()).for_each(Handlers::forget_pads);
+            self.returns.drain(returns..).for_each(|(address, _)| _ = self.return_addresses.remove(&address));
+            self.segment(new, &Origin::at(old), false).map_err(|_| failure)
+        })
     }
 
     fn skip_in_step(&mut self, mut new: Addr, mut old: Addr) -> Result<(), Error> {
@@ -38,10 +48,8 @@ impl Prover<'_> {
             match insn.flow {
                 Flow::Return | Flow::IndirectJump => return self.check_handler(insn.span(), copy),
                 Flow::Call | Flow::IndirectCall => {
-                    // The original may first make another call, which is inlined and has left no instruction.
-                    if let Some((callee, call)) = insn.destination().zip(files.new_insn(new)) {
-                        self.check_edge(new, call.target, callee)?;
-                    }
+                    let callees = insn.destination().zip(files.new_insn(new));
+                    self.edges.extend(callees.map(|(callee, call)| (new, call.target, callee)));
                     return self.pair_calls(insn.span(), copy);
                 }
                 _ if insn.role == Role::Nop => {}

@@ -38,6 +38,11 @@ impl Memory for NewMemory<'_, '_> {
         let is_a_spill = pushes
             || matches!(access, Access::Store { address, .. } if self.footprint.prefers_spills && self.is_unused(terms, address));
         if !is_a_spill {
+            let may_be_late = self.footprint.prefers_spills
+                && matches!(access, Access::Store { address, .. } if self.footprint.saves.get(address).is_none());
+            if let Some(result) = may_be_late.then(|| self.as_a_save(terms, access)).flatten() {
+                return Some(result);
+            }
             if let Some(result) = self.as_the_original(terms, access) {
                 return self.is_in_order(state, access).then_some(result);
             }

@@ -172,7 +172,14 @@ impl<'a> Prover<'a> {
             self.start = new;
             self.lockstep(new, old)?;
         }
-        while let Some((at, found, expected)) = self.edges.pop() {
+        self.check_edges_beyond(0)
+    }
+
+    /// Proves the pending edges, but for the first `count`.
+    fn check_edges_beyond(&mut self, count: usize) -> Result<(), Error> {
+        while self.edges.len() > count
+            && let Some((at, found, expected)) = self.edges.pop()
+        {
             self.check_edge(at, found, expected)?;
         }
         Ok(())
