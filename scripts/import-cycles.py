@@ -13,8 +13,10 @@ from pathlib import Path
 
 Module = tuple[str, ...]
 
-ITEM = re.compile(r"^(?:pub(?:\(\w+\))? )?(?:const |unsafe )?(?:struct|enum|trait|type|fn|const|static) (\w+)", re.M)
-USE = re.compile(r"^\s*(pub(?:\(\w+\))? )?use ([^;]*);", re.M)
+ITEM = re.compile(
+    r"^(?:pub(?:\(\w+\))? )?(?:const |unsafe )?(?:struct|enum|trait|type|fn|const|static) (\w+)", re.MULTILINE
+)
+USE = re.compile(r"^\s*(pub(?:\(\w+\))? )?use ([^;]*);", re.MULTILINE)
 PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
 
 
