@@ -119,29 +119,40 @@ fn cases(program: &Program, table: &Table) -> impl Iterator<Item = Xref> {
     })
 }
 
-/// Reads every address that code forms as a table of offsets from itself, in both directions, for as long as it is one.
+/// Reads every address that code forms as a table of offsets from itself, and every known table of offsets from a label
+/// past its ends: in both directions, for as long as it is one.
 pub(crate) fn suspects(program: &Program) -> Vec<Xref> {
     let is_formed = |xref: &Xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant);
     let by_target = program.xrefs.par_chunk_by(|left, right| left.target == right.target);
-    let tables = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
-    let suspects = tables.flat_map_iter(|table| {
+    let formed = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
+    let from_themselves = formed.map(|table| {
         let own = Span::find(&program.table_spans, table, |known| known.0).map(|index| program.table_spans[index].0);
-        let after = own.filter(|own| own.start == table).map_or(table, |own| own.end);
-        let run = move |first: Addr, step: i64| {
-            (0..).map(move |index| first.offset(index * step)).map_while(move |source| {
-                let target = table.offset((program.image.integer(source, 4)? as i32).into());
-                let is_case = program.starts.contains(target)
-                    || program
-                        .function_at(target.offset(-1))
-                        .is_some_and(|id| program.functions[id].span.end == target);
-                (is_case && target != table && program.table_owner(source).is_none()).then_some(Xref {
-                    target,
-                    source,
-                    kind: XrefKind::Suspect,
-                })
-            })
-        };
-        run(after, 4).chain(run(table.offset(-4), -4))
+        (own.filter(|own| own.start == table).unwrap_or(Span::sized(table, 0)), table, 4)
     });
-    suspects.collect()
+    let known = program.functions.par_iter().flat_map_iter(|function| &function.switches.tables);
+    let from_labels = known.filter_map(|table| {
+        let Format { addr, entry, shift, base } = table.format;
+        // Nearly any byte or halfword would pass for an entry.
+        Some((table.span(), base.filter(|&base| base != addr && shift == 0 && entry.size >= 4)?, entry.size))
+    });
+    from_themselves.chain(from_labels).flat_map_iter(|(known, base, size)| around(program, known, base, size)).collect()
+}
+
+/// The entries after and before `known` that lead from `base` to code.
+fn around(program: &Program, known: Span, base: Addr, size: u8) -> impl Iterator<Item = Xref> {
+    let run = move |first: Addr, step: i64| {
+        (0..).map(move |index| first.offset(index * step)).map_while(move |source| {
+            let target = base + Extend { size, signed: true }.apply(program.image.integer(source, size)?);
+            let ends_a_function =
+                || program.function_at(target.offset(-1)).is_some_and(|id| program.functions[id].span.end == target);
+            let is_case = (program.starts.contains(target) || ends_a_function()) && target != known.start;
+            (is_case && program.table_owner(source).is_none()).then_some(Xref {
+                target,
+                source,
+                kind: XrefKind::Suspect,
+            })
+        })
+    };
+    let step = i64::from(size);
+    run(known.end, step).chain(run(known.start.offset(-step), -step))
 }
