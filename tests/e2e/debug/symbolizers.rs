@@ -6,7 +6,7 @@ use super::checkers::{Faults, faults};
 use super::debuggers::gdb;
 use super::positions::assert_same_positions;
 use super::{debuggee, scrambled};
-use crate::kit::{Program, Trial, compile, read, trial, write};
+use crate::kit::{Program, Trial, Variant, compile, read, test_file, trial, write};
 
 const FORMS: [&str; 17] = [
     "gcc -g",
@@ -39,6 +39,7 @@ pub fn tests() -> Vec<Trial> {
         a_package_gets_a_successor,
         type_units_are_kept_and_indexed,
         each_callee_of_a_call_has_its_frame,
+        functions_folded_across_units_keep_their_lines,
         a_rust_panic_prints_the_same_backtrace
     ];
     c.into_iter().chain(cxx).chain(others).chain(large).collect()
@@ -47,6 +48,16 @@ pub fn tests() -> Vec<Trial> {
 fn each_callee_of_a_call_has_its_frame() {
     let program = compile("several_callees.c", "gcc -g");
     check(&program, &program.tuned(&[]).file, &faults(&program.file));
+}
+
+/// Given many addresses, `addr2line` asks any unit that it has read before, and whose line table covers the next.
+fn functions_folded_across_units_keep_their_lines() {
+    let source = test_file("programs/twin_units.c");
+    let other = write("other.c", format!("#define OTHER_UNIT\n#include {source:?}\n"));
+    let program = Program::build(&[source, other], &Variant::parse("gcc -g"));
+    for args in [&[][..], &["other"]] {
+        check(&program, &program.tuned(args).file, &faults(&program.file));
+    }
 }
 
 fn a_package_gets_a_successor() {

@@ -41,7 +41,8 @@ pub(super) fn update(
 /// Gives the lines of each folded function their places in the copy that it runs in, so that a breakpoint finds them.
 ///
 /// Symbolizers still give the lines of the function that was copied: in one sequence the last row of an address counts,
-/// and the ranges of no other unit hold the copy.
+/// and the ranges of no other unit hold the copy. But GNU addr2line asks any line table that it has read, so a sequence
+/// in another unit has all the rows of its function, and ends wherever the copy has other code.
 fn add_folded(moves: &Moves, table: &LineTable, code: &[Span], sequences: &mut Vec<(Span, Vec<Row>)>) -> Result<()> {
     let own = sequences.len();
     for &(folded, leader) in code.iter().flat_map(|&span| moves.folded_in(span)) {
@@ -50,13 +51,18 @@ fn add_folded(moves: &Moves, table: &LineTable, code: &[Span], sequences: &mut V
                 moves.mappings(fragment, |_| true)?.into_iter().filter(|it| it.is_copy && it.inlined_at.is_none());
             let shifted = |span: Span| Span::sized(folded + (span.start - leader), span.len());
             let moved = |it: Mapping| Mapping { old: shifted(it.old), omitted: shifted(it.omitted), ..it };
-            let rows = mappings.flat_map(|mapping| rows_of(table, moved(mapping))).map(|row| row.0);
-            let mut stops: Vec<_> = rows.filter(|row| row.is_statement).collect();
+            let mappings: Vec<_> = mappings.map(moved).collect();
+            let rows_in = |run: &[Mapping]| -> Vec<_> {
+                run.iter().flat_map(|&mapping| rows_of(table, mapping)).map(|row| row.0).collect()
+            };
             let Ok(index) = sequences[..own].binary_search_by_key(&fragment.span, |sequence| sequence.0) else {
-                sequences.push((fragment.span, stops));
+                let runs = mappings.chunk_by(|left, right| left.new.end == right.new.start);
+                sequences
+                    .extend(runs.map(|run| (Span::new(run[0].new.start, run[run.len() - 1].new.end), rows_in(run))));
                 continue;
             };
-            let rows = &mut sequences[index].1;
+            let (rows, mut stops) = (&mut sequences[index].1, rows_in(&mappings));
+            stops.retain(|stop| stop.is_statement);
             stops.retain(|stop| {
                 let here = Span::sized(stop.addr, 1).select(rows, |row| row.addr);
                 here.iter().any(|row| row.is_statement)
