@@ -24,8 +24,6 @@ pub struct Conventions {
     pub stack_pointer: Reg,
     /// The names of the general registers, by number.
     pub register_names: &'static [&'static str],
-    /// By how many bytes a call through a slot is longer than a direct one, if they are enough to matter.
-    pub slot_growth: u32,
     /// Whether some markers admit an indirect jump, and no call.
     pub has_jump_markers: bool,
     pub frame_pointer: Reg,

@@ -74,6 +74,13 @@ impl Context<'_> {
         self.controls.allows(addr)
     }
 
+    /// The slot of the import stub at `addr`, if a call or jump that runs this often is to go straight through it.
+    pub(crate) fn bypassed_slot(&self, addr: Addr, count: u64) -> Option<Addr> {
+        let least = if self.facts.has_distant_imports { TUNING.distant_import_calls } else { TUNING.near_import_calls };
+        let is_hot = count > 0 && count as f64 >= self.goal.per_instruction(least);
+        self.facts.import_slots.get(&addr).copied().filter(|_| is_hot || self.goal.lacks_a_profile())
+    }
+
     /// The source of random choices about the code at `addr`, if the goal is to scramble.
     pub(crate) fn random(&self, addr: Addr) -> Option<Random> {
         let Goal::Scramble { seed } = self.goal else { return None };

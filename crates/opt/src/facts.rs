@@ -19,6 +19,8 @@ pub struct Facts {
     pub may_duplicate: bool,
     /// By each import stub that does nothing else, the slot that it jumps through.
     pub import_slots: FxHashMap<Addr, Addr>,
+    /// Whether those slots lead further than a branch predictor's usual reach of 4 GiB.
+    pub has_distant_imports: bool,
     /// By the address of an indirect call or jump, the functions that it may be turned into a direct one to.
     pub call_targets: FxHashMap<Addr, Targets>,
     /// The functions whose pointers all lead to their copies.
@@ -37,6 +39,7 @@ impl Facts {
             flags_cross_pointers: false,
             may_duplicate: true,
             import_slots: FxHashMap::default(),
+            has_distant_imports: false,
             call_targets: FxHashMap::default(),
             moved_pointers: FxHashSet::default(),
             inlined_counts: FxHashMap::default(),

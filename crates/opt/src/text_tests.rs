@@ -7,7 +7,7 @@
 //! | `aarch64` | The machine, if it is not x86-64 |
 //! | `executed COUNT` | The goal is speed, under a profile of that many instructions. The default is 1,000 |
 //! | `import STUB SLOT`, `target SITE FUNCTION SHARE`, `inlined BLOCK COUNT`, `moved-pointer FUNCTION` | One entry of a table of [`Facts`] |
-//! | `loaded-as-linked`, `jump-only-targets`, `flags-cross-pointers` | That fact holds |
+//! | `loaded-as-linked`, `distant-imports`, `jump-only-targets`, `flags-cross-pointers` | That fact holds |
 
 use std::path::{Path, PathBuf};
 
@@ -34,6 +34,7 @@ fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<()
         "aarch64" => facts.machine = Machine::Aarch64,
         "executed" => *goal = Goal::Speed { executed: words.number()?, code_size: u64::MAX },
         "import" => _ = facts.import_slots.insert(words.addr()?, words.addr()?),
+        "distant-imports" => facts.has_distant_imports = true,
         "target" => facts.call_targets.entry(words.addr()?).or_default().push((words.addr()?, words.number()?)),
         "inlined" => _ = facts.inlined_counts.insert(words.addr()?, words.number()?),
         "moved-pointer" => _ = facts.moved_pointers.insert(words.addr()?),

@@ -19,6 +19,10 @@ pub(crate) struct Tuning {
     pub duplicate_size: u32,
     /// The most bytes that are duplicated to save a jump of which nothing is known.
     pub duplicate_return_size: u32,
+    /// How often an import must be called from one place to go without its stub, if it is near and if it is distant.
+    /// Intel's processors lose more on many indirect calls to distant targets than the stubs' jumps cost.
+    pub near_import_calls: f64,
+    pub distant_import_calls: f64,
     /// The share of the remaining calls that a target needs to be promoted to a direct call.
     pub promotion_share: f64,
     /// How often a function must be entered to be aligned.
@@ -57,6 +61,8 @@ pub(crate) const TUNING: Tuning = Tuning {
     duplicate_price: 1e-7,
     duplicate_size: 96,
     duplicate_return_size: 24,
+    near_import_calls: 2e-7,
+    distant_import_calls: 1e-3,
     promotion_share: 0.6,
     aligned_entries: 1e-6,
     entry_align: 32,

@@ -1,6 +1,7 @@
 //! What the passes are told about the program as a whole.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::{Addr, Machine, Span};
+use hotfold_elf::abi;
 use hotfold_ir::Region;
 use hotfold_isa::Role;
 use hotfold_opt::{Callees, Facts, Goal, Targets, inlinable_blocks, may_be_inlined};
@@ -21,7 +22,10 @@ pub(crate) fn of(program: &Program, folding: &Folding, mut call_targets: FxHashM
     call_targets.values_mut().for_each(|targets| targets.retain(|target| is_allowed(target.0)));
     let targets = call_targets.values().flatten().map(|target| target.0);
     let stubs = program.imports.iter().filter(|import| is_plain_stub(program, import));
+    // Linux maps libraries next to each other, and far from the program. AArch64 is not known to mind.
+    let is_far_from_libraries = !program.image.is_library() && program.image.dynamic.value(abi::DT_NEEDED).is_some();
     Facts {
+        has_distant_imports: is_far_from_libraries && program.image.machine == Machine::X86_64,
         is_loaded_as_linked: !program.image.position_independent,
         has_jump_only_targets: program.isa.conventions().has_jump_markers && program.image.guards().targets,
         flags_cross_pointers: !program.liveness().through_pointers().is_empty(),

@@ -33,7 +33,6 @@ static CONVENTIONS: Conventions = Conventions {
     register_names: &[
         "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
     ],
-    slot_growth: 0,
     has_jump_markers: false,
     frame_pointer: Reg(5),
     red_zone: synthetic::RED_ZONE,

@@ -182,18 +182,17 @@ impl<'a> Site<'a> {
 
     /// A block that calls the callee's code at `target`.
     pub(super) fn side_exit(&mut self, target: Addr, depth: u32, count: u64) -> BlockId {
-        if self.is_stub(target) {
+        if self.skips_a_stub(target, count) {
             self.account.saved += count as f64;
-            self.account.size += f64::from(self.context.isa().conventions().slot_growth);
         }
         let call =
             if depth == 0 { Synthetic::Call(target) } else { Synthetic::CallIntoFrame { target, slot: depth - SLOT } };
         self.calling(Instruction::synthetic(call, self.in_callee(target, depth)), count)
     }
 
-    /// Whether a later pass will save a call to `addr` the jump of an import stub.
-    fn is_stub(&self, addr: Addr) -> bool {
-        !self.context.facts.has_jump_only_targets && self.context.facts.import_slots.contains_key(&addr)
+    /// Whether a later pass will save these calls to `addr` the jump of an import stub.
+    fn skips_a_stub(&self, addr: Addr, count: u64) -> bool {
+        !self.context.facts.has_jump_only_targets && self.context.bypassed_slot(addr, count).is_some()
     }
 
     /// Copies a block of a callee and those that it leads to. `scale` turns the callee's counts into this site's.
@@ -253,7 +252,7 @@ impl<'a> Site<'a> {
         if self.region.blocks[id].instructions.first().is_some_and(|first| first.callee().is_some()) {
             // The way back from a call that is off the main path takes a jump, and a call into a frame two more.
             let jumps = match depth {
-                0 if self.is_stub(to) => -1.0,
+                0 if self.skips_a_stub(to, count) => -1.0,
                 0 if is_tail_call => 0.0,
                 0 => 1.0,
                 _ => 3.0,
