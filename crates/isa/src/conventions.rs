@@ -26,6 +26,8 @@ pub struct Conventions {
     pub register_names: &'static [&'static str],
     /// Whether some markers admit an indirect jump, and no call.
     pub has_jump_markers: bool,
+    /// Whether compilers write switch tables of distances from a label, and not only from the table itself.
+    pub switches_count_from_labels: bool,
     pub frame_pointer: Reg,
     /// How many bytes below the stack pointer may hold data.
     pub red_zone: u32,

@@ -44,6 +44,7 @@ static CONVENTIONS: Conventions = Conventions {
         "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29", "x30", "sp",
     ],
     has_jump_markers: true,
+    switches_count_from_labels: true,
     frame_pointer: Reg(29),
     red_zone: 0,
     first_arguments: RegSet(0b11),

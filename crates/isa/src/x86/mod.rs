@@ -34,6 +34,7 @@ static CONVENTIONS: Conventions = Conventions {
         "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
     ],
     has_jump_markers: false,
+    switches_count_from_labels: false,
     frame_pointer: Reg(5),
     red_zone: synthetic::RED_ZONE,
     // rdi and rsi.

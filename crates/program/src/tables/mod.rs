@@ -3,13 +3,15 @@
 //! Two questions are kept apart, because their errors cost differently:
 //!
 //! - *Where may a jump lead?* Too many answers cost a few blocks; too few would let an edit cover a case. So the tables
-//!   that [`slice`] recognises are backed by [`suspects`], which needs no data flow at all.
+//!   that [`slice`] recognises are backed by [`suspects`], which needs no data flow at all. Those
+//!   that a programmer has filled are not trusted ([`label_sums`]).
 //! - *Which entries may change?* Only those that are proven to belong to the table ([`entries`]), and whose values go
 //!   nowhere but into the jump ([`escape`]). The other cases get on-ramps.
 
 mod entries;
 mod escape;
 mod graph;
+mod label_sums;
 mod lookups;
 mod slice;
 
@@ -67,8 +69,11 @@ fn recover(program: &Program, groups: &Groups, id: FunctionId) -> Recovered {
         let (mut found, dispatches) = recover_once(&graph, groups);
         if found.switches == known {
             for (table, dispatches) in found.switches.tables.iter_mut().zip(&dispatches) {
-                table.is_private = table.format.base.is_some() && !escape::escapes(&graph, table, dispatches);
+                table.is_private = table.format.base.is_some()
+                    && !dispatches.iter().any(|dispatch| label_sums::is_by_differences(&graph, dispatch))
+                    && !escape::escapes(&graph, table, dispatches);
             }
+            found.opaque |= found.has_pointer_jump && label_sums::adds_to_a_label(&graph, &found.switches.tables);
             if !found.opaque {
                 found.lookups = lookups::find(&graph, &found.switches.tables, &dispatches);
             }
@@ -87,6 +92,7 @@ fn recover_once(graph: &Graph, groups: &Groups) -> (Recovered, Vec<Vec<Dispatch>
         recovered.opaque |= is_opaque;
         recovered.has_pointer_jump |= is_pointer;
         for dispatch in dispatches {
+            recovered.opaque |= label_sums::is_by_differences(graph, &dispatch);
             by_table.entry((dispatch.format.addr, dispatch.format.base)).or_default().push(dispatch);
         }
     }
@@ -119,40 +125,29 @@ fn cases(program: &Program, table: &Table) -> impl Iterator<Item = Xref> {
     })
 }
 
-/// Reads every address that code forms as a table of offsets from itself, and every known table of offsets from a label
-/// past its ends: in both directions, for as long as it is one.
+/// Reads every address that code forms as a table of offsets from itself, in both directions, for as long as it is one.
 pub(crate) fn suspects(program: &Program) -> Vec<Xref> {
     let is_formed = |xref: &Xref| matches!(xref.kind, XrefKind::Address | XrefKind::Constant);
     let by_target = program.xrefs.par_chunk_by(|left, right| left.target == right.target);
-    let formed = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
-    let from_themselves = formed.map(|table| {
+    let tables = by_target.filter(|same| same.iter().any(is_formed)).map(|same| same[0].target);
+    let suspects = tables.flat_map_iter(|table| {
         let own = Span::find(&program.table_spans, table, |known| known.0).map(|index| program.table_spans[index].0);
-        (own.filter(|own| own.start == table).unwrap_or(Span::sized(table, 0)), table, 4)
-    });
-    let known = program.functions.par_iter().flat_map_iter(|function| &function.switches.tables);
-    let from_labels = known.filter_map(|table| {
-        let Format { addr, entry, shift, base } = table.format;
-        // Nearly any byte or halfword would pass for an entry.
-        Some((table.span(), base.filter(|&base| base != addr && shift == 0 && entry.size >= 4)?, entry.size))
-    });
-    from_themselves.chain(from_labels).flat_map_iter(|(known, base, size)| around(program, known, base, size)).collect()
-}
-
-/// The entries after and before `known` that lead from `base` to code.
-fn around(program: &Program, known: Span, base: Addr, size: u8) -> impl Iterator<Item = Xref> {
-    let run = move |first: Addr, step: i64| {
-        (0..).map(move |index| first.offset(index * step)).map_while(move |source| {
-            let target = base + Extend { size, signed: true }.apply(program.image.integer(source, size)?);
-            let ends_a_function =
-                || program.function_at(target.offset(-1)).is_some_and(|id| program.functions[id].span.end == target);
-            let is_case = (program.starts.contains(target) || ends_a_function()) && target != known.start;
-            (is_case && program.table_owner(source).is_none()).then_some(Xref {
-                target,
-                source,
-                kind: XrefKind::Suspect,
+        let after = own.filter(|own| own.start == table).map_or(table, |own| own.end);
+        let run = move |first: Addr, step: i64| {
+            (0..).map(move |index| first.offset(index * step)).map_while(move |source| {
+                let target = table.offset((program.image.integer(source, 4)? as i32).into());
+                let is_case = program.starts.contains(target)
+                    || program
+                        .function_at(target.offset(-1))
+                        .is_some_and(|id| program.functions[id].span.end == target);
+                (is_case && target != table && program.table_owner(source).is_none()).then_some(Xref {
+                    target,
+                    source,
+                    kind: XrefKind::Suspect,
+                })
             })
-        })
-    };
-    let step = i64::from(size);
-    run(known.end, step).chain(run(known.start.offset(-step), -step))
+        };
+        run(after, 4).chain(run(table.offset(-4), -4))
+    });
+    suspects.collect()
 }

@@ -15,6 +15,7 @@ use hotfold_isa::{Extend, FlagUse, Memory, Operation, Place, Reg};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Calls, Graph};
+use super::label_sums;
 use crate::{BlockId, Format};
 
 /// How many copies of a value are followed.
@@ -110,6 +111,7 @@ impl Slicer<'_> {
 
     fn pointer(&mut self, memory: Memory, load: usize) {
         self.jump.is_pointer = true;
+        self.jump.is_opaque |= label_sums::labels(self.graph).next().is_some() && self.holds_a_sum(memory);
         let Some(index) = memory.index.filter(|_| memory.scale == 8) else { return };
         let tables = match memory.base {
             Some(base) => self.constants(base, load, DEPTH).iter().map(|constant| constant.value).collect(),
@@ -126,6 +128,21 @@ impl Slicer<'_> {
                 steps: Vec::new(),
             });
         }
+    }
+
+    /// Whether a sum with a table's entry is spilled to `slot`. Without optimization, clang passes every target of a
+    /// `goto` through the stack.
+    fn holds_a_sum(&self, slot: Memory) -> bool {
+        let conventions = self.graph.program.isa.conventions();
+        let is_on_stack = [conventions.stack_pointer, conventions.frame_pointer].map(Some).contains(&slot.base);
+        let is_a_sum = |at: usize| match self.graph.effect(at).operation {
+            Operation::Add { left, right, .. } => {
+                [left, right].into_iter().any(|reg| !self.entries(reg, at, Extend::NONE, DEPTH).is_empty())
+            }
+            _ => false,
+        };
+        let stores = if is_on_stack && slot.index.is_none() { self.graph.stores_to(slot) } else { &[] };
+        stores.iter().any(|&(at, from)| self.graph.definitions(from, at, Calls::Clobber).into_iter().any(is_a_sum))
     }
 
     /// Recognises `base + (entry << shift)`, where the last of `steps` is the sum.
