@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 
+use hotfold_base::Span;
 use hotfold_isa::{Effect, Insn, Memory, Operation, Reg, RegSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::{BlockId, Body, Program};
+use crate::{BlockId, Body, Program, Xref, XrefKind};
 
 pub(super) type EffectCache = Vec<OnceCell<Effect>>;
 
@@ -137,6 +138,15 @@ impl<'a> Graph<'a> {
     /// The indices of a node's instructions; none for a table.
     pub fn insns(&self, node: u32) -> std::ops::Range<usize> {
         self.body.blocks.get(node as usize).map_or(0..0, |block| block.insns.start as usize..block.insns.end as usize)
+    }
+
+    /// The xrefs that hold the address of one of the function's instructions, other than its first.
+    pub fn labels(&self) -> impl Iterator<Item = &Xref> {
+        use XrefKind::{Address, Constant, Pointer, Word};
+        let inner = self.body.xrefs_in(Span::new(self.body.span.start + 1, self.body.span.end)).iter();
+        inner.filter(|xref| {
+            matches!(xref.kind, Address | Constant | Pointer | Word) && self.program.starts.contains(xref.target)
+        })
     }
 
     pub fn block_of(&self, index: usize) -> BlockId {

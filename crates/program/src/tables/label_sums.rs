@@ -4,13 +4,13 @@
 //! several arrays, and no reference marks where they lead. So a table of them only suggests cases: its function is
 //! opaque, and its entries never change. That goes for any function that jumps through pointers and adds to a label.
 
-use hotfold_base::{Addr, Span};
+use hotfold_base::Addr;
 use hotfold_isa::{Operation, RegSet};
 use rustc_hash::FxHashMap;
 
 use super::graph::Graph;
 use super::slice::Dispatch;
-use crate::{Table, Xref, XrefKind};
+use crate::{Table, XrefKind};
 
 /// Whether `dispatch` counts from a label, and is no switch as a compiler writes one.
 pub(super) fn is_by_differences(graph: &Graph, dispatch: &Dispatch) -> bool {
@@ -20,21 +20,12 @@ pub(super) fn is_by_differences(graph: &Graph, dispatch: &Dispatch) -> bool {
     !is_a_switch && format.base.is_some_and(|base| base != format.addr && program.is_code(base))
 }
 
-/// The xrefs that hold the address of one of the function's instructions, other than its first.
-pub(super) fn labels<'g>(graph: &Graph<'g>) -> impl Iterator<Item = &'g Xref> + use<'g> {
-    use XrefKind::{Address, Constant, Pointer, Word};
-    let (program, body) = (graph.program, graph.body);
-    let inner = body.xrefs_in(Span::new(body.span.start + 1, body.span.end)).iter();
-    inner
-        .filter(|xref| matches!(xref.kind, Address | Constant | Pointer | Word) && program.starts.contains(xref.target))
-}
-
 /// Whether the function computes with a label that it forms, other than the base of one of its `tables`.
 pub(super) fn adds_to_a_label(graph: &Graph, tables: &[Table]) -> bool {
     let mut bases: Vec<Addr> = tables.iter().filter_map(|table| table.format.base).collect();
     bases.sort_unstable();
     let mut pending = Vec::new();
-    for xref in labels(graph).filter(|xref| bases.binary_search(&xref.target).is_err()) {
+    for xref in graph.labels().filter(|xref| bases.binary_search(&xref.target).is_err()) {
         let Ok(at) = graph.body.insns.binary_search_by_key(&xref.source, |insn| insn.addr) else { continue };
         if xref.kind == XrefKind::Constant && computes(graph, at) {
             return true;

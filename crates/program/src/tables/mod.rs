@@ -3,8 +3,8 @@
 //! Two questions are kept apart, because their errors cost differently:
 //!
 //! - *Where may a jump lead?* Too many answers cost a few blocks; too few would let an edit cover a case. So the tables
-//!   that [`slice`] recognises are backed by [`suspects`], which needs no data flow at all. Those
-//!   that a programmer has filled are not trusted ([`label_sums`]).
+//!   that [`slice`] recognises are backed by [`suspects`], which needs no data flow at all. Those that a programmer
+//!   has filled are not trusted ([`label_sums`]).
 //! - *Which entries may change?* Only those that are proven to belong to the table ([`entries`]), and whose values go
 //!   nowhere but into the jump ([`escape`]). The other cases get on-ramps.
 

@@ -15,7 +15,6 @@ use hotfold_isa::{Extend, FlagUse, Memory, Operation, Place, Reg};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Calls, Graph};
-use super::label_sums;
 use crate::{BlockId, Format};
 
 /// How many copies of a value are followed.
@@ -111,7 +110,7 @@ impl Slicer<'_> {
 
     fn pointer(&mut self, memory: Memory, load: usize) {
         self.jump.is_pointer = true;
-        self.jump.is_opaque |= label_sums::labels(self.graph).next().is_some() && self.holds_a_sum(memory);
+        self.jump.is_opaque |= self.graph.labels().next().is_some() && self.holds_a_sum(memory);
         let Some(index) = memory.index.filter(|_| memory.scale == 8) else { return };
         let tables = match memory.base {
             Some(base) => self.constants(base, load, DEPTH).iter().map(|constant| constant.value).collect(),
