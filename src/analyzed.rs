@@ -5,7 +5,7 @@ use hotfold_elf::Image;
 use hotfold_kernel::Kernel;
 use hotfold_program::{Options, Program};
 use hotfold_records::{Lag, Tallied};
-use hotfold_rewrite::{Controls, Plan, Scramble};
+use hotfold_rewrite::{Accuracy, Controls, Plan, Scramble};
 
 use crate::files::Input;
 use crate::{Keep, Progress};
@@ -37,10 +37,10 @@ impl<'a> Analyzed<'a> {
         Ok(analyzed)
     }
 
-    pub fn optimize(&self, profile: &[Tallied], controls: &Controls) -> Result<Plan> {
+    pub fn optimize(&self, profile: &[Tallied], accuracy: Accuracy, controls: &Controls) -> Result<Plan> {
         Ok(match &self.kernel {
             Some(kernel) => kernel.optimize(&self.program, profile, controls)?,
-            None => hotfold_rewrite::optimize(&self.program, profile, controls)?,
+            None => hotfold_rewrite::optimize(&self.program, profile, accuracy, controls)?,
         })
     }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use hotfold_profile::bolt::Names;
 use hotfold_program::{Pin, Program};
-use hotfold_rewrite::{Instrumentation, instrument};
+use hotfold_rewrite::{Accuracy, Instrumentation, instrument};
 
 use crate::analyzed::Analyzed;
 use crate::optimize::Settled;
@@ -48,9 +48,10 @@ impl Instrument {
                 is_concurrent: self.concurrent,
                 name_suffixes: Names::new(program).suffixes(),
             };
-            let profile = settled.as_ref().map_or(&[][..], |settled| &settled.functions);
-            let mut plan =
-                instrument(program, profile, &options, controls).with_context(|| self.input.display().to_string())?;
+            let (profile, accuracy) =
+                settled.as_ref().map_or((&[][..], Accuracy::Measured), |it| (&it.functions, it.accuracy));
+            let mut plan = instrument(program, profile, accuracy, &options, controls)
+                .with_context(|| self.input.display().to_string())?;
             plan.stats.0.extend(settled.iter().flat_map(|settled| settled.fit.0.clone()));
             Ok(plan)
         })

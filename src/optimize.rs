@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use hotfold_program::Program;
 use hotfold_records::{Stats, Tallied};
-use hotfold_rewrite::{Controls, Plan, Scramble};
+use hotfold_rewrite::{Accuracy, Controls, Plan, Scramble};
 
 use crate::analyzed::Analyzed;
 use crate::boot_image::{Template, vmlinux_beside};
@@ -88,6 +88,7 @@ impl Optimize {
 /// The counts that profiles come to for one program.
 pub(crate) struct Settled {
     pub functions: Vec<Tallied>,
+    pub accuracy: Accuracy,
     /// How well the profiles fit it.
     pub fit: Stats,
 }
@@ -100,12 +101,13 @@ impl Settled {
         let matched = profiles.matched(profile, program, progress)?;
         profiles.warn_if_thin(&matched, progress);
         let fit = matched.stats();
-        Ok(Self { functions: matched.settle(program, &emphasis), fit })
+        let accuracy = if matched.has_only_samples() { Accuracy::Estimated } else { Accuracy::Measured };
+        Ok(Self { functions: matched.settle(program, &emphasis), accuracy, fit })
     }
 
     pub fn plan(&self, analyzed: &Analyzed, controls: &Controls, progress: &dyn Progress) -> Result<Plan> {
         progress.phase("lay out");
-        let mut plan = analyzed.optimize(&self.functions, controls)?;
+        let mut plan = analyzed.optimize(&self.functions, self.accuracy, controls)?;
         plan.stats.0.extend(self.fit.0.clone());
         Ok(plan)
     }

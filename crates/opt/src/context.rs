@@ -10,9 +10,17 @@ use crate::tuning::TUNING;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
     /// Speed under a profile that executes this many instructions, in a program with this many bytes of code.
-    Speed { executed: f64, code_size: u64 },
+    Speed { executed: f64, code_size: u64, accuracy: Accuracy },
     /// As many transformations as are legal, chosen at random. That tests the passes.
     Scramble { seed: u64 },
+}
+
+/// How a profile's counts of branches and calls were obtained.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Accuracy {
+    Measured,
+    /// Inferred from timer samples alone.
+    Estimated,
 }
 
 impl Goal {
@@ -31,10 +39,11 @@ impl Goal {
         self.per_instruction(price) * self.surcharge().min(TUNING.highest_repeat_surcharge)
     }
 
-    /// A byte is more of a small program, and so costs more there.
+    /// A byte is more of a small program, and so costs more there. So it does where its gain is only a guess.
     fn surcharge(self) -> f64 {
-        let Self::Speed { code_size, .. } = self else { return 1.0 };
-        (TUNING.large_program as f64 / code_size.max(1) as f64).max(1.0)
+        let Self::Speed { code_size, accuracy, .. } = self else { return 1.0 };
+        let least = if accuracy == Accuracy::Estimated { TUNING.estimate_surcharge } else { 1.0 };
+        (TUNING.large_program as f64 / code_size.max(1) as f64).max(least)
     }
 
     /// Whether speed is wanted, but nothing is known of what runs.

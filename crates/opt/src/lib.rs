@@ -15,7 +15,7 @@ mod stack;
 mod text_tests;
 mod tuning;
 
-pub use context::{Context, Goal};
+pub use context::{Accuracy, Context, Goal};
 pub use controls::Controls;
 pub use facts::{Facts, Targets};
 pub use inlining::{Callees, InlinableBlock, RAREST_INLINED, inlinable_blocks, may_be_inlined};

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `aarch64` | The machine, if it is not x86-64 |
 //! | `executed COUNT` | The goal is speed, under a profile of that many instructions. The default is 1,000 |
+//! | `estimated COUNT` | The same, but the profile is estimated from samples |
 //! | `import STUB SLOT`, `target SITE FUNCTION SHARE`, `inlined BLOCK COUNT`, `moved-pointer FUNCTION` | One entry of a table of [`Facts`] |
 //! | `loaded-as-linked`, `distant-imports`, `jump-only-targets`, `flags-cross-pointers` | That fact holds |
 
@@ -15,7 +16,7 @@ use hotfold_base::Machine;
 use hotfold_ir::text::{Words, parse, print};
 
 use crate::{
-    CALL_PASSES, COUNTING_PASSES, Context, Controls, Facts, Goal, LAYOUT_PASSES, Pass, UNPROFILED_PASSES,
+    Accuracy, CALL_PASSES, COUNTING_PASSES, Context, Controls, Facts, Goal, LAYOUT_PASSES, Pass, UNPROFILED_PASSES,
     inlinable_blocks,
 };
 
@@ -28,11 +29,16 @@ fn files() -> Vec<PathBuf> {
     folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+fn speed(executed: f64, accuracy: Accuracy) -> Goal {
+    Goal::Speed { executed, code_size: u64::MAX, accuracy }
+}
+
 fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<(), &'static str> {
     match words.word().unwrap_or_default() {
         "" => {}
         "aarch64" => facts.machine = Machine::Aarch64,
-        "executed" => *goal = Goal::Speed { executed: words.number()?, code_size: u64::MAX },
+        "executed" => *goal = speed(words.number()?, Accuracy::Measured),
+        "estimated" => *goal = speed(words.number()?, Accuracy::Estimated),
         "import" => _ = facts.import_slots.insert(words.addr()?, words.addr()?),
         "distant-imports" => facts.has_distant_imports = true,
         "target" => facts.call_targets.entry(words.addr()?).or_default().push((words.addr()?, words.number()?)),
@@ -48,7 +54,7 @@ fn read_fact(words: &mut Words, facts: &mut Facts, goal: &mut Goal) -> Result<()
 
 /// What should follow the line that names the pass.
 fn result(input: &str, pass: &str, path: &Path) -> String {
-    let (mut facts, mut goal) = (Facts::new(Machine::X86_64), Goal::Speed { executed: 1000.0, code_size: u64::MAX });
+    let (mut facts, mut goal) = (Facts::new(Machine::X86_64), speed(1000.0, Accuracy::Measured));
     let header: Vec<_> = input.lines().take_while(|line| !line.starts_with("region")).collect();
     for line in &header {
         let read = read_fact(&mut Words::new(line), &mut facts, &mut goal);

@@ -8,6 +8,8 @@ pub(crate) struct Tuning {
     /// function they rise only so far: that hides no frame from a debugger, and a tiny program may be just one loop.
     pub large_program: u64,
     pub highest_repeat_surcharge: f64,
+    /// The least that prices rise by under estimated counts, where one sample makes a rare block look warm.
+    pub estimate_surcharge: f64,
     /// The limits under which a callee is tried, to take the most profitable.
     pub inline_limits: [Limit; 3],
     /// How many instructions a byte of compensation code or of a block's version must save.
@@ -51,6 +53,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     inline_price: 1.5e-8,
     large_program: 4 << 20,
     highest_repeat_surcharge: 4.0,
+    estimate_surcharge: 7.0,
     inline_limits: [
         Limit { size: 256, with_frame: false },
         Limit { size: 224, with_frame: true },

@@ -23,6 +23,11 @@ impl Matched {
         Kind::among(|| self.functions.iter())
     }
 
+    /// Whether no execution was counted, not even for a prior.
+    pub fn has_only_samples(&self) -> bool {
+        self.functions.iter().flat_map(|function| function.tallies.keys()).all(|&kind| kind == Kind::Samples)
+    }
+
     /// Execution counts, sorted by address.
     pub fn settle(self, program: &Program, emphasis: &Emphasis) -> Vec<Tallied> {
         let [counts, mut branches, samples, priors] = self.by_kind();

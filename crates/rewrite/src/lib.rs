@@ -31,7 +31,7 @@ mod veneers;
 pub mod whole;
 
 pub use error::Error;
-pub use hotfold_opt::Controls;
+pub use hotfold_opt::{Accuracy, Controls};
 pub use instrument::{Instrumentation, instrument};
 pub use optimize::optimize;
 pub use placed::Placed;

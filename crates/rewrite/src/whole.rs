@@ -7,7 +7,7 @@
 use hotfold_base::{Addr, Malformed, Random, Span};
 use hotfold_ir::Region;
 use hotfold_isa::Flow;
-use hotfold_opt::{Callees, Context, Controls, Facts, Goal, LAYOUT_PASSES};
+use hotfold_opt::{Accuracy, Callees, Context, Controls, Facts, Goal, LAYOUT_PASSES};
 use hotfold_program::{BlockId, Body, Exit, FunctionId, Program, XrefKind};
 use hotfold_records::{Stats, Tallied};
 use rayon::prelude::*;
@@ -33,7 +33,7 @@ pub fn optimize(
     let known =
         || profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let arrivals = known().map(|(id, counts)| figures::arrivals(program, &weighed(program, &program.body(id), counts)));
-    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(program, profile));
+    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(program, profile, Accuracy::Measured));
     let functions = known().map(|(id, counts)| {
         finish(program, &program.body(id), counts, &arrivals, chosen.binary_search(&id).ok().map(|_| (goal, controls)))
     });

@@ -15,7 +15,8 @@ use hotfold_base::{Addr, Malformed};
 use hotfold_ir::Region;
 use hotfold_isa::CounterStyle;
 use hotfold_opt::{
-    CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, Callees, Context, Controls, TABLE_PASSES, UNPROFILED_PASSES,
+    Accuracy, CALL_PASSES, COUNTED_LAYOUT_PASSES, COUNTING_PASSES, Callees, Context, Controls, TABLE_PASSES,
+    UNPROFILED_PASSES,
 };
 use hotfold_program::{FunctionId, Program};
 use hotfold_records::counts::{Counter, Described, Description};
@@ -61,6 +62,7 @@ pub struct Instrumentation {
 pub fn instrument(
     program: &Program,
     profile: &[Tallied],
+    accuracy: Accuracy,
     options: &Instrumentation,
     controls: &Controls,
 ) -> Result<Plan, Error> {
@@ -83,7 +85,7 @@ pub fn instrument(
     planner.numbering = planner.number(profile);
 
     let (goal, mut facts) = (
-        weights::goal(program, profile),
+        weights::goal(program, profile, accuracy),
         facts::of(program, &Folding::default(), call_targets(program, profile.iter())),
     );
     facts.moved_pointers.clear();

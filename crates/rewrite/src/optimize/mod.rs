@@ -20,7 +20,7 @@ use std::cmp::Reverse;
 
 use hotfold_base::{Addr, Malformed};
 use hotfold_ir::Region;
-use hotfold_opt::{CALL_PASSES, Context, Controls, Goal, LAYOUT_PASSES, Targets};
+use hotfold_opt::{Accuracy, CALL_PASSES, Context, Controls, Goal, LAYOUT_PASSES, Targets};
 use hotfold_program::{Body, FunctionId, Program};
 use hotfold_records::{CallSite, Tallied};
 use rayon::prelude::*;
@@ -53,10 +53,15 @@ type Leader<'p> = (FunctionId, Cow<'p, Tallied>);
 /// The plan never takes more branches than the original. A call from another file passes a jump at the old entry,
 /// which a short function cannot make up for, so a library of those may lose as a whole. Then the functions that
 /// lose are left alone. Their callees now pass such a jump too, so that may have to be repeated.
-pub fn optimize(program: &Program, profile: &[Tallied], controls: &Controls) -> Result<Plan, Error> {
-    let (mut spared, mut retries) = (FxHashSet::default(), 0);
+pub fn optimize(
+    program: &Program,
+    profile: &[Tallied],
+    accuracy: Accuracy,
+    controls: &Controls,
+) -> Result<Plan, Error> {
+    let (goal, mut spared, mut retries) = (weights::goal(program, profile, accuracy), FxHashSet::default(), 0);
     loop {
-        let (plan, unprofitable) = optimize_except(program, profile, &spared, controls)?;
+        let (plan, unprofitable) = optimize_except(program, profile, goal, &spared, controls)?;
         match unprofitable.filter(|_| controls.is_enabled(SPARE_FUNCTIONS) && !plan.fragments.is_empty()) {
             None => return Ok(plan),
             Some(functions) if !functions.is_empty() && retries < MOST_RETRIES => spared.extend(functions),
@@ -70,12 +75,13 @@ pub fn optimize(program: &Program, profile: &[Tallied], controls: &Controls) -> 
 fn optimize_except(
     program: &Program,
     profile: &[Tallied],
+    goal: Goal,
     spared: &FxHashSet<Addr>,
     controls: &Controls,
 ) -> Result<(Plan, Option<Vec<Addr>>), Error> {
     let ran = profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
-    let ((folding, leaders), goal) = rayon::join(|| fold(program, &ran, controls), || weights::goal(program, profile));
+    let (folding, leaders) = fold(program, &ran, controls);
     let tallies = ran.iter().map(|it| it.1).chain(leaders.iter().map(|it| &*it.1));
     let mut facts = facts::of(program, &folding, call_targets(program, tallies));
     let candidates = ran.par_iter().map(|&(id, counts)| (id, goal.may_afford_a_frame(counts.tally.blocks[0]), counts));

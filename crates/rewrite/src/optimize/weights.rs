@@ -2,15 +2,15 @@
 
 use hotfold_base::Addr;
 use hotfold_ir::{Block, Edge, Region, Terminator};
-use hotfold_opt::{Goal, RAREST_INLINED};
+use hotfold_opt::{Accuracy, Goal, RAREST_INLINED};
 use hotfold_program::{BlockId, Body, Exit, Program};
 use hotfold_records::{EdgeKind, Tallied};
 
 use crate::regions::{self, Parts};
 
-pub(crate) fn goal(program: &Program, profile: &[Tallied]) -> Goal {
+pub(crate) fn goal(program: &Program, profile: &[Tallied], accuracy: Accuracy) -> Goal {
     let executed = profile.iter().map(|function| function.tally.weight(&function.shape) as f64).sum();
-    Goal::Speed { executed, code_size: program.code_size() }
+    Goal::Speed { executed, code_size: program.code_size(), accuracy }
 }
 
 /// The counts of the edges by which `block` falls through and jumps, if it has them within its function.
