@@ -151,6 +151,11 @@ impl Figures {
         Self::of_old_code(program, body, counts, &region, &vec![false; blocks], &old_blocks, &FxHashMap::default())
     }
 
+    /// How many more branches are taken than before, if any.
+    pub fn added_branches(&self) -> Option<u128> {
+        self.taken_after.checked_sub(self.taken_before).filter(|&added| added > 0)
+    }
+
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         stats.add("coverage", format!("{:.6}", self.covered as f64 / self.instructions.max(1) as f64));

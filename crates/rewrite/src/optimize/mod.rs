@@ -13,6 +13,7 @@ mod cold_calls;
 pub(crate) mod figures;
 pub(crate) mod footprint;
 pub(crate) mod function_order;
+mod sparing;
 pub(crate) mod weights;
 
 use std::borrow::Cow;
@@ -28,6 +29,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::figures::{Figures, totals};
 use self::function_order::Weighed;
+use self::sparing::Loss;
 use crate::emit::{OldFrame, assemble};
 use crate::error::Error;
 use crate::folding::Folding;
@@ -37,8 +39,7 @@ use crate::redirect::{PlannedEdit, Redirects};
 use crate::{facts, mobility, regions, retarget};
 
 pub(crate) use self::function_order::NAME as ORDER_FUNCTIONS;
-
-pub(crate) const SPARE_FUNCTIONS: &str = "spare-unprofitable";
+pub(crate) use self::sparing::NAME as SPARE_FUNCTIONS;
 
 /// The most functions that a thread takes at once. Hot ones lie together, and some take very long.
 const BATCH: usize = 32;
@@ -50,9 +51,8 @@ type Leader<'p> = (FunctionId, Cow<'p, Tallied>);
 
 /// The shapes in `profile` must be those that `program` gives, sorted by address. The counts may be anything.
 ///
-/// The plan never takes more branches than the original. A call from another file passes a jump at the old entry,
-/// which a short function cannot make up for, so a library of those may lose as a whole. Then the functions that
-/// lose are left alone. Their callees now pass such a jump too, so that may have to be repeated.
+/// The plan never takes more branches than the original. If it would, it is made again without the functions that
+/// [`sparing`] chooses.
 pub fn optimize(
     program: &Program,
     profile: &[Tallied],
@@ -71,7 +71,7 @@ pub fn optimize(
     }
 }
 
-/// If the plan loses as a whole, it comes with the functions whose copies are not worth their entry jumps.
+/// If the plan loses as a whole, it comes with the functions to spare next.
 fn optimize_except(
     program: &Program,
     profile: &[Tallied],
@@ -108,16 +108,16 @@ fn optimize_except(
     let (functions, edits): (Vec<_>, _) = rayon::join(|| functions.collect(), cold_calls);
 
     let (mut fragments, mut edits, mut figures) = (Vec::new(), edits.unwrap_or_default(), Figures::default());
-    let mut unprofitable = Vec::new();
+    let mut losses = Vec::new();
     for function in functions {
         let function = function?;
         fragments.extend(function.fragment);
         edits.extend(function.edits);
         figures += function.figures;
-        unprofitable.extend(function.unprofitable);
+        losses.extend(function.loss);
     }
     left_alone.iter().for_each(|&(id, counts)| figures += Figures::left_alone(program, &program.body(id), counts));
-    let unprofitable = (figures.taken_after > figures.taken_before).then_some(unprofitable);
+    let unprofitable = figures.added_branches().map(|branches| sparing::choose(losses, branches));
     // Ordering is serial, which leaves time to free what is no longer needed.
     let tidy = || {
         drop((facts, callees, leaders, arrivals));
@@ -180,8 +180,7 @@ struct Optimized {
     fragment: Option<Weighed>,
     edits: Vec<PlannedEdit>,
     figures: Figures,
-    /// The function and those folded into it, if the jumps into its copy cost more than that saves.
-    unprofitable: Vec<Addr>,
+    loss: Option<Loss>,
 }
 
 /// Addresses of the original, each with a count.
@@ -231,7 +230,7 @@ impl Planner<'_> {
         let mut figures =
             Figures::of_old_code(program, &body, counts, &region, &is_copied, &redirects.blocks, arrivals);
         if region.blocks.is_empty() {
-            return Ok(Optimized { fragment: None, edits: Vec::new(), figures, unprofitable: Vec::new() });
+            return Ok(Optimized { fragment: None, edits: Vec::new(), figures, loss: None });
         }
 
         hotfold_opt::run(&[CALL_PASSES, LAYOUT_PASSES], &mut region, context);
@@ -248,15 +247,8 @@ impl Planner<'_> {
         for &folded in folding.folded_into(id) {
             edits.extend(Redirects::plan(program, &program.body(folded), &is_entered, reach, true).edits());
         }
-        let loses = figures.taken_after > figures.taken_before && !figures.redirects.is_empty();
-        let unprofitable =
-            assembled.fragment.folded.iter().copied().chain([body.span.start]).filter(|_| loses).collect();
-        Ok(Optimized {
-            fragment: Some(Weighed::new(assembled.fragment, &region, counts)),
-            edits,
-            figures,
-            unprofitable,
-        })
+        let loss = Loss::of(&figures, assembled.fragment.folded.iter().copied().chain([body.span.start]));
+        Ok(Optimized { fragment: Some(Weighed::new(assembled.fragment, &region, counts)), edits, figures, loss })
     }
 }
 
