@@ -41,9 +41,13 @@ impl Goal {
 
     /// A byte is more of a small program, and so costs more there. So it does where its gain is only a guess.
     fn surcharge(self) -> f64 {
-        let Self::Speed { code_size, accuracy, .. } = self else { return 1.0 };
-        let least = if accuracy == Accuracy::Estimated { TUNING.estimate_surcharge } else { 1.0 };
+        let Self::Speed { code_size, .. } = self else { return 1.0 };
+        let least = if self.is_estimated() { TUNING.estimate_surcharge } else { 1.0 };
         (TUNING.large_program as f64 / code_size.max(1) as f64).max(least)
+    }
+
+    pub fn is_estimated(self) -> bool {
+        matches!(self, Self::Speed { accuracy: Accuracy::Estimated, .. })
     }
 
     /// Whether speed is wanted, but nothing is known of what runs.
@@ -85,7 +89,11 @@ impl Context<'_> {
 
     /// The slot of the import stub at `addr`, if a call or jump that runs this often is to go straight through it.
     pub(crate) fn bypassed_slot(&self, addr: Addr, count: u64) -> Option<Addr> {
-        let least = if self.facts.has_distant_imports { TUNING.distant_import_calls } else { TUNING.near_import_calls };
+        let least = match self.facts.has_distant_imports {
+            true if self.goal.is_estimated() => TUNING.estimated_distant_import_calls,
+            true => TUNING.distant_import_calls,
+            false => TUNING.near_import_calls,
+        };
         let is_hot = count > 0 && count as f64 >= self.goal.per_instruction(least);
         self.facts.import_slots.get(&addr).copied().filter(|_| is_hot || self.goal.lacks_a_profile())
     }

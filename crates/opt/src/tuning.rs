@@ -25,6 +25,8 @@ pub(crate) struct Tuning {
     /// Intel's processors lose more on many indirect calls to distant targets than the stubs' jumps cost.
     pub near_import_calls: f64,
     pub distant_import_calls: f64,
+    /// The same for estimated counts, which may miss the hottest calls: the samples of those lie in the library.
+    pub estimated_distant_import_calls: f64,
     /// The share of the remaining calls that a target needs to be promoted to a direct call.
     pub promotion_share: f64,
     /// How often a function must be entered to be aligned.
@@ -66,6 +68,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     duplicate_return_size: 24,
     near_import_calls: 2e-7,
     distant_import_calls: 1e-3,
+    estimated_distant_import_calls: 1e-4,
     promotion_share: 0.6,
     aligned_entries: 1e-6,
     entry_align: 32,

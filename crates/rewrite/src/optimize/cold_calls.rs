@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 
 use hotfold_base::Addr;
 use hotfold_isa::Insn;
+use hotfold_opt::Goal;
 use hotfold_program::{FunctionId, Program};
 use hotfold_records::Tallied;
 use rustc_hash::FxHashSet;
@@ -18,12 +19,15 @@ use crate::retarget;
 
 /// About how many jumps and calls of code that never ran are led to the copies.
 const MOST_EDITS: usize = 20_000;
+/// The same under samples, which miss much code that did run.
+const MOST_EDITS_IF_ESTIMATED: usize = 1_000_000;
 /// By what factor a function is less likely to run than the never-run code that calls it.
 const DECAY: u128 = 8;
 
 /// `leaders` are the functions that get a copy, sorted, with their counts.
 pub(super) fn edits(
     program: &Program,
+    goal: Goal,
     reach: Reach,
     folding: &Folding,
     leaders: &[(FunctionId, Cow<Tallied>)],
@@ -37,9 +41,10 @@ pub(super) fn edits(
         })
     };
 
+    let most_edits = if goal.is_estimated() { MOST_EDITS_IF_ESTIMATED } else { MOST_EDITS };
     let mut likeliest: BinaryHeap<_> = leaders.iter().map(|(id, it)| (it.tally.weight(&it.shape), *id)).collect();
     let (mut edits, mut seen) = (Vec::new(), FxHashSet::default());
-    while let Some((weight, id)) = likeliest.pop().filter(|_| edits.len() < MOST_EDITS) {
+    while let Some((weight, id)) = likeliest.pop().filter(|_| edits.len() < most_edits) {
         if program.functions[id].pin.is_some() {
             continue;
         }

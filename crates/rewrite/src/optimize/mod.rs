@@ -104,7 +104,7 @@ fn optimize_except(
     let functions =
         leaders.par_iter().with_max_len(BATCH).map(|(id, counts)| planner.finish(&context, *id, counts, &arrivals));
     let cold_calls =
-        || controls.is_enabled(retarget::NAME).then(|| cold_calls::edits(program, reach, &folding, &leaders));
+        || controls.is_enabled(retarget::NAME).then(|| cold_calls::edits(program, goal, reach, &folding, &leaders));
     let (functions, edits): (Vec<_>, _) = rayon::join(|| functions.collect(), cold_calls);
 
     let (mut fragments, mut edits, mut figures) = (Vec::new(), edits.unwrap_or_default(), Figures::default());
