@@ -39,7 +39,7 @@ impl<'a> Analyzed<'a> {
 
     pub fn optimize(&self, profile: &[Tallied], accuracy: Accuracy, controls: &Controls) -> Result<Plan> {
         Ok(match &self.kernel {
-            Some(kernel) => kernel.optimize(&self.program, profile, controls)?,
+            Some(kernel) => kernel.optimize(&self.program, profile, accuracy, controls)?,
             None => hotfold_rewrite::optimize(&self.program, profile, accuracy, controls)?,
         })
     }

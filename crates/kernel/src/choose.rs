@@ -3,13 +3,19 @@
 use hotfold_base::Random;
 use hotfold_program::{FunctionId, Pin, Program, XrefKind};
 use hotfold_records::Tallied;
-use hotfold_rewrite::{Controls, Plan, whole};
+use hotfold_rewrite::{Accuracy, Controls, Plan, whole};
 
 use crate::{Error, Kernel};
 
 impl Kernel<'_> {
     /// Moves the functions that ran, or those of them with the most executed instructions for their size.
-    pub fn optimize(&self, program: &Program, profile: &[Tallied], controls: &Controls) -> Result<Plan, Error> {
+    pub fn optimize(
+        &self,
+        program: &Program,
+        profile: &[Tallied],
+        accuracy: Accuracy,
+        controls: &Controls,
+    ) -> Result<Plan, Error> {
         let ran = profile.iter().filter_map(|Tallied { shape, tally }| {
             let density = tally.weight(shape) as f64 / f64::from(shape.size.max(1));
             Some((program.function_starting_at(shape.addr)?, density)).filter(|_| density > 0.0)
@@ -19,7 +25,7 @@ impl Kernel<'_> {
         self.fit(program, &Vec::from_iter(ran.iter().map(|function| function.0)), |chosen| {
             let mut chosen = chosen.to_vec();
             chosen.sort_unstable();
-            whole::optimize(program, profile, &chosen, controls)
+            whole::optimize(program, profile, accuracy, &chosen, controls)
         })
     }
 

@@ -27,13 +27,14 @@ use crate::regions::{self, Parts};
 pub fn optimize(
     program: &Program,
     profile: &[Tallied],
+    accuracy: Accuracy,
     chosen: &[FunctionId],
     controls: &Controls,
 ) -> Result<Plan, Error> {
     let known =
         || profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let arrivals = known().map(|(id, counts)| figures::arrivals(program, &weighed(program, &program.body(id), counts)));
-    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(program, profile, Accuracy::Measured));
+    let (arrivals, goal) = (totals(arrivals.collect()), weights::goal(program, profile, accuracy));
     let functions = known().map(|(id, counts)| {
         finish(program, &program.body(id), counts, &arrivals, chosen.binary_search(&id).ok().map(|_| (goal, controls)))
     });

@@ -26,9 +26,7 @@ pub(super) fn escapes(graph: &Graph, table: &Table, dispatches: &[Dispatch]) -> 
     let is_a_source =
         |addr| graph.body.insns.binary_search_by_key(&addr, |insn| insn.addr).is_ok_and(|at| sources.contains(&at));
     let xrefs = graph.program.xrefs_in(Span::new(table.format.addr, table.span().end));
-    dispatches.iter().any(|dispatch| dispatch.sources.is_empty())
-        || xrefs.iter().any(|xref| !is_a_source(xref.source))
-        || follow(graph, &sources, &steps).is_err()
+    xrefs.iter().any(|xref| !is_a_source(xref.source)) || follow(graph, &sources, &steps).is_err()
 }
 
 /// Follows the address forwards from each source, for as long as any register holds it or something made from it.

@@ -12,7 +12,7 @@
 
 use hotfold_base::Addr;
 use hotfold_isa::{Extend, FlagUse, Memory, Operation, Place, Reg};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::graph::{Calls, Graph};
 use crate::{BlockId, Format};
@@ -26,7 +26,7 @@ pub(super) struct Dispatch {
     pub format: Format,
     /// The number of entries that a range check allows.
     pub bound: Option<usize>,
-    /// The instructions that form the table's address in a register. None if it is the load's displacement.
+    /// The instructions that form the table's address.
     pub sources: Vec<usize>,
     /// The instructions from the load to the jump.
     pub steps: Vec<usize>,
@@ -60,14 +60,6 @@ struct Constant {
     source: usize,
 }
 
-/// What a table's entries are added to.
-#[derive(Clone, Copy)]
-enum Base {
-    In(Reg),
-    /// Position-dependent code can add a label as an immediate.
-    Label(Constant),
-}
-
 /// A load of a table's entry, with the instructions that carry it on.
 struct Entry {
     load: usize,
@@ -94,13 +86,9 @@ impl Slicer<'_> {
                 Operation::Load { from, extend: Extend::NONE, .. } => self.pointer(from, at),
                 Operation::Add { left, right, extend, shift, .. } => {
                     let commutes = extend == Extend::NONE && shift == 0;
-                    let found = self.offsets(Base::In(left), right, extend, shift, &steps)
-                        || commutes && self.offsets(Base::In(right), left, extend, 0, &steps);
+                    let found = self.offsets(left, right, extend, shift, &steps)
+                        || commutes && self.offsets(right, left, extend, 0, &steps);
                     self.jump.is_opaque |= !found;
-                }
-                Operation::Offset { from, by, .. } if self.is_absolute_label(Addr(by as u64)) => {
-                    let label = Constant { value: Addr(by as u64), source: at };
-                    self.jump.is_opaque |= !self.offsets(Base::Label(label), from, Extend::NONE, 0, &steps);
                 }
                 Operation::Offset { .. } | Operation::Arithmetic | Operation::Move { .. } => self.jump.is_opaque = true,
                 _ => self.jump.is_pointer = true,
@@ -145,44 +133,29 @@ impl Slicer<'_> {
     }
 
     /// Recognises `base + (entry << shift)`, where the last of `steps` is the sum.
-    fn offsets(&mut self, base: Base, entry: Reg, extend: Extend, shift: u8, steps: &[usize]) -> bool {
+    fn offsets(&mut self, base: Reg, entry: Reg, extend: Extend, shift: u8, steps: &[usize]) -> bool {
         let (sum, known) = (steps[steps.len() - 1], self.jump.dispatches.len());
         let entries = self.entries(entry, sum, extend, DEPTH);
-        let bases = match base {
-            _ if entries.is_empty() => return false,
-            Base::In(reg) => self.constants(reg, sum, DEPTH),
-            Base::Label(label) => smallvec![label],
-        };
+        let bases = if entries.is_empty() { SmallVec::new() } else { self.constants(base, sum, DEPTH) };
         for Entry { load, from, extend: entry, moves } in entries {
             // Without optimization, gcc scales the index by hand and uses the two registers the other way round.
-            let swapped = from.index.filter(|_| from.scale == 1).map(|table| (Some(table), from.base));
-            for (table, index) in [(from.base, from.index)].into_iter().chain(swapped) {
+            let swapped = from.index.filter(|_| from.scale == 1).map(|table| (table, from.base));
+            for (table, index) in from.base.map(|table| (table, from.index)).into_iter().chain(swapped) {
                 let bound = index.filter(|_| from.scale == entry.size).and_then(|index| self.bound(index, load));
-                let tables: SmallVec<[_; 2]> = match table {
-                    Some(reg) => {
-                        self.constants(reg, load, DEPTH).iter().map(|it| (it.value, Some(it.source))).collect()
-                    }
-                    None if self.graph.program.image.position_independent => continue,
-                    None => smallvec![(Addr(0), None)],
-                };
-                for (table, source) in tables.into_iter().take_while(|_| self.graph.can_visit(bases.len() + 1)) {
-                    let own: Vec<_> = bases.iter().filter(|base| base.value == table).collect();
+                let tables = self.constants(table, load, DEPTH);
+                for table in tables.into_iter().take_while(|_| self.graph.can_visit(bases.len() + 1)) {
+                    let own: Vec<_> = bases.iter().filter(|base| base.value == table.value).collect();
                     let Some(base) = own.first().copied().or(bases.first().filter(|_| bases.len() == 1)) else {
                         continue;
                     };
-                    let format = Format { addr: table.offset(from.offset), entry, shift, base: Some(base.value) };
-                    let sources = own.iter().map(|base| base.source).chain(source).collect();
+                    let format = Format { addr: table.value.offset(from.offset), entry, shift, base: Some(base.value) };
+                    let sources = own.iter().map(|base| base.source).chain([table.source]).collect();
                     let steps = [steps, &moves, &[load]].concat();
                     self.jump.dispatches.push(Dispatch { jump: self.addr, format, bound, sources, steps });
                 }
             }
         }
         self.jump.dispatches.len() > known
-    }
-
-    fn is_absolute_label(&self, value: Addr) -> bool {
-        let program = self.graph.program;
-        !program.image.position_independent && self.graph.body.span.contains(value) && program.starts.contains(value)
     }
 
     /// The indexed loads whose result, widened by `outer`, `reg` may hold before the instruction at `at`.

@@ -29,7 +29,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::figures::{Figures, totals};
 use self::function_order::Weighed;
-use self::sparing::Loss;
+use self::sparing::{Deficit, Loss};
 use crate::emit::{OldFrame, assemble};
 use crate::error::Error;
 use crate::folding::Folding;
@@ -61,8 +61,9 @@ pub fn optimize(
 ) -> Result<Plan, Error> {
     let (goal, mut spared, mut retries) = (weights::goal(program, profile, accuracy), FxHashSet::default(), 0);
     loop {
-        let (plan, unprofitable) = optimize_except(program, profile, goal, &spared, controls)?;
-        match unprofitable.filter(|_| controls.is_enabled(SPARE_FUNCTIONS) && !plan.fragments.is_empty()) {
+        let (plan, deficit) = optimize_except(program, profile, goal, &spared, controls)?;
+        let deficit = deficit.filter(|_| controls.is_enabled(SPARE_FUNCTIONS) && !plan.fragments.is_empty());
+        match deficit.map(|deficit| deficit.functions_to_spare(retries)) {
             None => return Ok(plan),
             Some(functions) if !functions.is_empty() && retries < MOST_RETRIES => spared.extend(functions),
             Some(_) => spared.extend(profile.iter().map(|counts| counts.shape.addr)),
@@ -71,14 +72,13 @@ pub fn optimize(
     }
 }
 
-/// If the plan loses as a whole, it comes with the functions to spare next.
 fn optimize_except(
     program: &Program,
     profile: &[Tallied],
     goal: Goal,
     spared: &FxHashSet<Addr>,
     controls: &Controls,
-) -> Result<(Plan, Option<Vec<Addr>>), Error> {
+) -> Result<(Plan, Option<Deficit>), Error> {
     let ran = profile.par_iter().filter_map(|counts| Some((program.function_starting_at(counts.shape.addr)?, counts)));
     let (left_alone, ran): (Vec<_>, Vec<_>) = ran.partition(|(_, counts)| spared.contains(&counts.shape.addr));
     let (folding, leaders) = fold(program, &ran, controls);
@@ -117,7 +117,7 @@ fn optimize_except(
         losses.extend(function.loss);
     }
     left_alone.iter().for_each(|&(id, counts)| figures += Figures::left_alone(program, &program.body(id), counts));
-    let unprofitable = figures.added_branches().map(|branches| sparing::choose(losses, branches));
+    let deficit = figures.added_branches().map(|branches| Deficit { branches, losses });
     // Ordering is serial, which leaves time to free what is no longer needed.
     let tidy = || {
         drop((facts, callees, leaders, arrivals));
@@ -133,7 +133,7 @@ fn optimize_except(
         figures.redirects,
         &mut stats,
     );
-    Ok((Plan::new(program, controls, Kind::Optimized { block_counts }, fragments, edits, stats), unprofitable))
+    Ok((Plan::new(program, controls, Kind::Optimized { block_counts }, fragments, edits, stats), deficit))
 }
 
 /// Folds the identical functions among those that `ran`, and gives the leaders. Both lists are sorted.

@@ -9,9 +9,6 @@ use super::figures::Figures;
 
 pub(crate) const NAME: &str = "spare-unprofitable";
 
-/// The callees of a spared function now pass a jump too, so more is spared than the plan seems to lose.
-const MARGIN: u128 = 2;
-
 /// What a copy costs, if the jumps into it outweigh the branches that it saves.
 pub(super) struct Loss {
     /// The function, and those folded into it.
@@ -31,18 +28,27 @@ impl Loss {
     }
 }
 
-/// The functions to leave alone in a plan that adds this many `branches`.
-pub(super) fn choose(mut losses: Vec<Loss>, branches: u128) -> Vec<Addr> {
-    losses.sort_by(|a, b| b.per_instruction().total_cmp(&a.per_instruction()));
-    let (mut spared, mut regained) = (Vec::new(), 0);
-    for loss in losses {
-        if regained >= branches * MARGIN {
-            break;
+/// How many branches a plan adds as a whole, with the copies that lose.
+pub(super) struct Deficit {
+    pub branches: u128,
+    pub losses: Vec<Loss>,
+}
+
+impl Deficit {
+    /// The callees of a spared function now pass a jump too, so more is spared than the deficit. The margin doubles with
+    /// each retry, since a plan that runs out of those moves nothing.
+    pub fn functions_to_spare(mut self, retries: usize) -> Vec<Addr> {
+        self.losses.sort_by(|a, b| b.per_instruction().total_cmp(&a.per_instruction()));
+        let (wanted, mut spared, mut regained) = (self.branches << (retries + 1), Vec::new(), 0);
+        for loss in self.losses {
+            if regained >= wanted {
+                break;
+            }
+            regained += loss.branches;
+            spared.extend(loss.functions);
         }
-        regained += loss.branches;
-        spared.extend(loss.functions);
+        spared
     }
-    spared
 }
 
 #[cfg(test)]
@@ -53,8 +59,10 @@ mod tests {
     fn short_functions_are_spared_before_one_that_barely_loses() {
         let loss = |addr, branches, instructions| Loss { functions: vec![Addr(addr)], branches, instructions };
         let losses = || vec![loss(1, 90, 100_000), loss(2, 30, 300), loss(3, 20, 40)];
-        assert_eq!(choose(losses(), 10), [Addr(3)]);
-        assert_eq!(choose(losses(), 20), [Addr(3), Addr(2)]);
-        assert_eq!(choose(losses(), 100), [Addr(3), Addr(2), Addr(1)]);
+        let spared = |branches, retries| Deficit { branches, losses: losses() }.functions_to_spare(retries);
+        assert_eq!(spared(10, 0), [Addr(3)]);
+        assert_eq!(spared(20, 0), [Addr(3), Addr(2)]);
+        assert_eq!(spared(100, 0), [Addr(3), Addr(2), Addr(1)]);
+        assert_eq!(spared(10, 2), [Addr(3), Addr(2), Addr(1)]);
     }
 }
